@@ -1,0 +1,428 @@
+package main
+
+// Git, and the question that it mostly answers: did anything change?
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A repo is a work tree, or a plain directory if gitDir is empty.
+type repo struct {
+	top, gitDir, common string
+
+	guarded bool   // an agent that must not reach the host writes here
+	inside  runner // if set, runs the git commands that read the agent's files
+	history string // commits that are not this run's, as rev-list arguments
+	looked  bool
+	sums    map[string]fileSum
+}
+
+func findRepo(dir string) (*repo, error) {
+	r := &repo{top: dir, sums: map[string]fileSum{}}
+	out, err := r.git("rev-parse", "--show-toplevel", "--absolute-git-dir", "--path-format=absolute", "--git-common-dir")
+	paths := strings.Split(out, "\n")
+	if err != nil || len(paths) != 3 {
+		if !installed("git") || strings.Contains(fmt.Sprint(err), "not a git repository") {
+			return r, nil
+		}
+		return nil, fmt.Errorf("cannot use the repository in %s: %v", dir, err)
+	}
+	if paths[0] == dir || !r.ok("check-ignore", "-q", ".") { // git sees nothing in an ignored folder
+		r.top, r.gitDir, r.common = paths[0], paths[1], paths[2]
+	}
+	return r, nil
+}
+
+func (r *repo) isGit() bool { return r.gitDir != "" }
+
+func (r *repo) command(stdin string, args ...string) job {
+	argv := []string{"git", "-c", "core.fsmonitor=false"}
+	return job{argv: append(argv, args...), dir: r.top, stdin: strings.NewReader(stdin), env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
+}
+
+// guard is the environment in which git on the host runs nothing of the agent's.
+func (r *repo) guard() []string {
+	if !r.guarded {
+		return nil
+	}
+	return []string{"GIT_DIR=" + r.gitDir, "GIT_COMMON_DIR=" + r.common, "GIT_WORK_TREE=" + r.top, "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
+}
+
+// host runs git on the host. It gives up on a remote that does not answer.
+func (r *repo) host(ctx context.Context, stdin string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	j := r.command(stdin, args...)
+	j.env = append(j.env, r.guard()...)
+	return runner(execute).output(ctx, j)
+}
+
+// git is host for a command that is quick, and better finished than interrupted.
+func (r *repo) git(args ...string) (string, error) { return r.host(context.Background(), "", args...) }
+
+func (r *repo) ok(args ...string) bool {
+	_, err := r.git(args...)
+	return err == nil
+}
+
+// resolve gives a commit's hash, or nothing.
+func (r *repo) resolve(name string) string {
+	hash, _ := r.git("rev-parse", "-q", "--verify", name+"^{commit}")
+	return hash
+}
+
+// work runs git on the files in dir, which may start filters and hooks.
+func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (string, error) {
+	j, run := r.command(stdin, args...), r.inside
+	if j.dir = dir; run == nil {
+		if run = execute; r.guarded {
+			j.env = append(j.env, r.guard()[3])
+		}
+	}
+	return run.output(ctx, j)
+}
+
+func splitZ(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == 0 })
+}
+
+// A snapshot is a work tree's content: a commit, and a sum for each file that
+// differs from it. Paths are relative to the top; watched files are absolute.
+type snapshot struct {
+	Head, Branch string
+	Files        map[string]string
+	tracked      bool // some file that git tracks is modified
+}
+
+func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
+	s := snapshot{Files: map[string]string{}}
+	for _, path := range watch {
+		if real, err := filepath.EvalSymlinks(path); err == nil {
+			s.Files[path] = r.sum(real)
+		}
+	}
+	if !r.isGit() {
+		r.walk(r.top, func(path string) { r.include(&s, path) })
+		return s, nil
+	}
+	err := r.status(context.WithoutCancel(ctx), &s, "")
+	r.looked = true
+	return s, err
+}
+
+// status adds the repository in the folder prefix to s, and those nested in it.
+func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
+	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames", "--ignore-submodules=" + cmp.Or(when(r.guarded && r.inside == nil, "dirty"), "none")}
+	if r.looked { // the first look may refresh the index, which speeds up the rest
+		args = append([]string{"--no-optional-locks"}, args...)
+	}
+	out, err := r.work(ctx, filepath.Join(r.top, prefix), "", args...)
+	for _, line := range splitZ(out) {
+		fields := strings.SplitN(line, " ", map[byte]int{'#': 3, '?': 2, '1': 9, 'u': 11}[line[0]])
+		if len(fields) < 2 {
+			continue
+		}
+		last := fields[len(fields)-1]
+		switch path := filepath.Join(prefix, last); {
+		case fields[1] == "branch.oid" && line[0] == '#' && prefix != "":
+			s.Files[prefix] = last
+		case fields[1] == "branch.oid" && line[0] == '#':
+			s.Head = strings.TrimPrefix(last, "(initial)")
+		case fields[1] == "branch.head" && line[0] == '#' && prefix == "":
+			s.Branch = last
+		case line[0] == '#' || strings.HasPrefix(line, "1 AD") || !filepath.IsLocal(path):
+		case r.include(s, path) == "folder" && exists(filepath.Join(r.top, path, ".git")):
+			r.status(ctx, s, path) // a broken nested repository is not our concern
+		default:
+			s.tracked = s.tracked || line[0] != '?'
+		}
+	}
+	return err
+}
+
+// include adds a file to s unless it is ralph's own, and returns its sum.
+func (r *repo) include(s *snapshot, path string) string {
+	sum := r.sum(filepath.Join(r.top, path))
+	if sum != "" && !strings.Contains("/"+path, "/"+runDir+"/") {
+		s.Files[path] = sum
+	}
+	return sum
+}
+
+// walk visits the files below dir, by their paths from the top.
+func (r *repo) walk(dir string, visit func(string)) {
+	filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() && (d.Name() == ".git" || strings.HasSuffix(path, "/"+runDir)) {
+			return filepath.SkipDir
+		} else if rel, _ := within(r.top, path); err == nil && !d.IsDir() {
+			visit(rel)
+		}
+		return nil
+	})
+}
+
+type fileSum struct {
+	size, modified int64
+	sum            string
+}
+
+// ourOutput is where stdout and stderr go: ralph > log is no change.
+var ourOutput = sync.OnceValues(func() (stdout, stderr fs.FileInfo) {
+	stdout, _ = os.Stdout.Stat()
+	stderr, _ = os.Stderr.Stat()
+	return stdout, stderr
+})
+
+// sum stands for a file's kind and content. Settled files are read only once.
+func (r *repo) sum(path string) string {
+	info, err := os.Lstat(path)
+	switch stdout, stderr := ourOutput(); {
+	case err != nil:
+		return "gone"
+	case os.SameFile(info, stdout) || os.SameFile(info, stderr):
+		return ""
+	case info.IsDir():
+		return "folder"
+	case !info.Mode().IsRegular():
+		target, _ := os.Readlink(path)
+		return "link " + target
+	}
+	known := r.sums[path]
+	if known.size != info.Size() || known.modified != changeTime(info) {
+		hash := sha256.New()
+		if f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0); err == nil {
+			io.Copy(hash, io.LimitReader(f, info.Size()))
+			f.Close()
+		}
+		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%x %o", hash.Sum(nil)[:12], info.Mode()&0o100)}
+		if time.Since(time.Unix(0, known.modified)) > 2*time.Second {
+			r.sums[path] = known
+		}
+	}
+	return known.sum
+}
+
+// differing lists the paths whose sums differ.
+func differing(a, b map[string]string) (paths []string) {
+	for path, sum := range a {
+		if b[path] != sum {
+			paths = append(paths, path)
+		}
+	}
+	for path, sum := range b {
+		if _, ok := a[path]; !ok && sum != "" {
+			paths = append(paths, path)
+		}
+	}
+	return slices.Sorted(slices.Values(paths))
+}
+
+var diaries = []string{"progress.txt", ".agent/NOTES.md", ".agent/STATUS.md"}
+
+// changes lists what differs between two snapshots, diaries apart.
+func (r *repo) changes(a, b snapshot) (paths []string, err error) {
+	if paths = differing(a.Files, b.Files); a.Head != b.Head {
+		args := []string{"diff-tree", "-r", "-z", "--name-only", a.Head, b.Head}
+		if a.Head == "" || b.Head == "" {
+			args = []string{"ls-tree", "-r", "-z", "--name-only", a.Head + b.Head}
+		}
+		var out string
+		out, err = r.git(args...)
+		paths = append(paths, splitZ(out)...)
+	}
+	return slices.DeleteFunc(paths, func(path string) bool {
+		return slices.ContainsFunc(diaries, func(diary string) bool { return strings.HasSuffix("/"+path, "/"+diary) })
+	}), err
+}
+
+// matching sums the files that pathspecs match, as seen from dir.
+func (r *repo) matching(ctx context.Context, dir string, specs []string) (s snapshot, err error) {
+	s.Files = map[string]string{}
+	for _, spec := range specs {
+		if !filepath.IsAbs(spec) {
+			spec = filepath.Join(dir, spec)
+		}
+		pattern, _ := within(r.top, spec)
+		if info, err := os.Stat(spec); err == nil && !info.IsDir() { // even an ignored one
+			s.Files[pattern] = r.sum(spec)
+		} else if !r.isGit() {
+			glob := re("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "(/|$)")
+			r.walk(r.top, func(path string) {
+				if pattern == "." || glob.MatchString(path) {
+					r.include(&s, path)
+				}
+			})
+		}
+	}
+	if r.isGit() {
+		var out string
+		out, err = r.git(slices.Concat([]string{"-C", dir, "ls-files", "-z", "-co", "--exclude-standard", "--full-name", "--"}, specs)...)
+		for _, path := range splitZ(out) {
+			if r.include(&s, path) == "gone" {
+				delete(s.Files, path)
+			}
+		}
+	}
+	return s, err
+}
+
+// noteHistory marks the commits that exist now as not this run's.
+func (r *repo) noteHistory() {
+	if r.isGit() {
+		r.history, _ = r.git("for-each-ref", "--format=^%(objectname)", "refs/heads", "refs/remotes")
+	}
+}
+
+// newCommits lists, oldest first, what was committed between two heads. Commits
+// that were only checked out or pulled are left out.
+func (r *repo) newCommits(from, to string) []string {
+	if from == to || to == "" {
+		return nil
+	}
+	since := fmt.Sprint("--max-age=", born.Add(-10*time.Minute).Unix())
+	out, _ := r.host(context.Background(), join("\n", to, when(from != "", "^"+from), r.history)+"\n", "rev-list", "--reverse", "--first-parent", "--ignore-missing", since, "--stdin")
+	commits := strings.Fields(out)
+	if len(commits) > 0 && from != "" && !r.ok("merge-base", "--is-ancestor", from, to) {
+		r.history = join("\n", r.history, "^"+from) // or coming back to it would count it twice
+	}
+	return commits
+}
+
+// astray says what is wrong with where git stands, if anything.
+func (r *repo) astray(s snapshot, branch string) string {
+	for _, mark := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"} {
+		if r.isGit() && exists(filepath.Join(r.gitDir, mark)) {
+			return "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"
+		}
+	}
+	return when(branch != "" && s.Branch != branch, fmt.Sprintf("the work belongs on the branch %s, but HEAD is on %s", branch, s.Branch))
+}
+
+func (r *repo) checkBranch(name string) error {
+	if strings.HasPrefix(name, "-") || name == "HEAD" || name == "@" || !r.ok("check-ref-format", "refs/heads/"+name) {
+		return fmt.Errorf("%q cannot be a branch's name\nhint: use one like ralph/my-feature", name)
+	}
+	return nil
+}
+
+// switchTo checks a branch out, and makes it from HEAD if it is new.
+func (r *repo) switchTo(name string) error {
+	if err := r.checkBranch(name); err != nil {
+		return err
+	}
+	if current, _ := r.git("branch", "--show-current"); current == name {
+		return nil
+	}
+	args := []string{"switch", "-q", "--no-overwrite-ignore", name}
+	if r.resolve("refs/heads/"+name)+r.resolve("refs/remotes/origin/"+name) == "" {
+		args = []string{"switch", "-q", "-c", name}
+	}
+	if _, err := r.git(args...); err != nil {
+		return fmt.Errorf("cannot switch to %s: %w\nhint: commit or stash your changes, or name another with -branch", name, err)
+	}
+	return nil
+}
+
+// uncommitted lists the files that are dirty, and not as they were found.
+func (s snapshot) uncommitted(found map[string]string) []string {
+	return slices.DeleteFunc(differing(s.Files, found), func(path string) bool { return s.Files[path] == "" || filepath.IsAbs(path) })
+}
+
+// commit commits the agent's changes, and none that the user had made or staged.
+func (r *repo) commit(ctx context.Context, s snapshot, found map[string]string, message string) (made bool, err error) {
+	paths := slices.DeleteFunc(s.uncommitted(found), func(path string) bool {
+		for ; path != "." && !exists(filepath.Join(r.top, path, ".git")); path = filepath.Dir(path) {
+		}
+		return path != "." // a nested repository's
+	})
+	if len(paths) == 0 {
+		return false, nil
+	}
+	list := strings.Join(paths, "\x00") + "\x00"
+	if _, err = r.work(ctx, r.top, list, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err == nil {
+		_, err = r.work(ctx, r.top, ":(literal)"+strings.Join(paths, "\x00:(literal)"), "commit", "-q", "--allow-empty", "-m", message, "--pathspec-from-file=-", "--pathspec-file-nul")
+	}
+	return err == nil, err
+}
+
+var errProtected = errors.New("is protected")
+
+// remote is where a branch is pushed to, or nothing if there is no such place.
+func (r *repo) remote(branch string) string {
+	out, _ := r.git("remote")
+	remotes := strings.Fields(out)
+	upstream, _ := r.git("config", "branch."+branch+".remote")
+	for _, name := range append([]string{upstream, "origin"}, remotes...) {
+		if slices.Contains(remotes, name) {
+			return name
+		}
+	}
+	return ""
+}
+
+// push names both ends in full, so that no setting can make it force or go elsewhere.
+func (r *repo) push(ctx context.Context, branch string, protected []string) error {
+	remote, ref := r.remote(branch), "refs/heads/"+branch
+	switch {
+	case slices.Contains(protected, branch):
+		return fmt.Errorf("%s %w; work on another with -branch", branch, errProtected)
+	case branch == "(detached)":
+		return errors.New("HEAD is on no branch")
+	case remote == "":
+		return errors.New("the repository has no remote")
+	}
+	_, err := r.host(ctx, "", "push", "-q", "--no-recurse-submodules", "--no-follow-tags", "--", remote, ref+":"+ref)
+	return err
+}
+
+// revert undoes the last commits that ralph recorded, all of them or none.
+func (c *cli) revert() error {
+	r := c.repo
+	lock, err := loopSlot.take(r.top)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	now, err := r.snapshot(c.ctx, nil)
+	if err != nil || now.tracked || r.astray(now, "") != "" {
+		return cmp.Or(err, errors.New("the work tree has uncommitted changes\nhint: commit or stash them first"))
+	}
+	s, _ := readState(filepath.Join(r.top, runDir))
+	var commits []string
+	for _, hash := range slices.Backward(s.Commits) {
+		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.ok("merge-base", "--is-ancestor", hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
+			commits = append(commits, hash)
+		}
+	}
+	if len(commits) < c.o.last {
+		return fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit", count(len(commits), "commit"), c.o.last)
+	}
+	subjects, _ := r.git(append([]string{"show", "-s", "--format=%h %s"}, commits...)...)
+	if c.o.dryRun {
+		c.out.say("would revert\n%s", subjects)
+		return nil
+	}
+	if _, err := r.git(append([]string{"revert", "--no-edit", "-m", "1"}, commits...)...); err != nil {
+		if !r.ok("revert", "--abort") {
+			r.git("reset", "-q", "--merge", now.Head)
+		}
+		return fmt.Errorf("cannot revert cleanly, so nothing was changed: %s\nhint: git revert %s lets you settle it by hand", firstLine(err), strings.Join(commits, " "))
+	}
+	c.out.say("reverted\n%s", subjects)
+	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(commits, hash) })
+	return writeFile(filepath.Join(r.top, runDir, "state.json"), encode(s, " "), 0o600)
+}

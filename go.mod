@@ -1,0 +1,3 @@
+module ralph
+
+go 1.24

@@ -1,0 +1,516 @@
+package main
+
+// What surrounds the loop: setting a run up, calling the agent and the user's
+// commands under a time limit, and telling people and programs what happened.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A workspace is a place where loops run, one after another.
+type workspace struct {
+	dir, home string // the agent's directory, and the top of the user's checkout
+	repo      *repo
+	store     *store
+	out       *printer
+	budget    *budget
+	box       sandbox
+	logins    []preset          // the agents that the sandbox must serve
+	item      string            // in a backlog: the item's id,
+	itemDir   string            // and its folder
+	found     map[string]string // uncommitted files that are not the agent's work
+	spent     int               // iterations that earlier loops used
+}
+
+// A budget covers a whole run, however many loops that is.
+type budget struct {
+	deadline time.Time
+	mu       sync.Mutex
+	spent    float64
+}
+
+func (b *budget) spend(cost *float64) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = *plus(&b.spent, cost)
+	return b.spent
+}
+
+func (b *budget) outlasts(t time.Time) bool { return !b.deadline.IsZero() && t.After(b.deadline) }
+
+// newBudget also ends the run when its time is up or ralph cancel asks.
+func (c *cli) newBudget() *budget {
+	b := &budget{}
+	if c.o.maxTime > 0 {
+		b.deadline = time.Now().Add(c.o.maxTime).Round(0)
+	}
+	go func() {
+		for now := range time.Tick(100 * time.Millisecond) {
+			if asked, after := cancelRequest(c.repo.top); asked && !after {
+				c.stop(because(cancelled, "by ralph cancel"))
+			} else if b.outlasts(now) {
+				c.stop(because(maxTime, "the time is up"))
+			}
+		}
+	}()
+	return b
+}
+
+// runHere runs one loop in the user's own work tree. first runs under the lock.
+func (c *cli) runHere(g goal, first func() error) error {
+	w := &workspace{dir: cwd(), home: c.repo.top, repo: c.repo, out: c.out}
+	if c.o.dryRun {
+		return w.dryRun(c.o, g)
+	}
+	if _, err := c.o.agents(); err != nil {
+		return err
+	}
+	lock, err := loopSlot.take(c.repo.top)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if w.store, err = openStore(c.repo.top, "", c.out); err != nil {
+		return err
+	}
+	w.budget, c.out.log = c.newBudget(), w.store.output
+	if err := first(); err != nil {
+		return err
+	}
+	return reported(w.pursue(c.ctx, c.o, g, true).exit)
+}
+
+// pursue runs a loop and reports on it. last closes the workspace first.
+func (w *workspace) pursue(ctx context.Context, o *options, g goal, last bool) halt {
+	l := &loop{workspace: w, goal: g, o: o, began: time.Now()}
+	l.list = cmp.Or(l.list, &tracker{})
+	l.list.out, l.list.trusted = w.out, func(path string) error { return trusted(o, path, w.repo.top, w.itemDir) }
+	l.limits = limits{left: -1, idle: o.idle, failures: o.failures, cost: o.maxCost, planning: g.planning}
+	if l.tally.spent = w.budget.spend(nil); g.noAgent {
+		l.limits.left = 0
+	} else if o.n > 0 {
+		l.limits.left = max(o.n-w.spent, 0)
+	}
+	w.store.Run, w.store.Started = fmt.Sprintf("%s-%d", l.began.Format("20060102-150405"), os.Getpid()), l.began
+	w.store.result = result{}
+	err := l.run(ctx)
+	console.show("~"+w.item, nil)
+	stop := halt{broke, 1, err.Error()}
+	if !errors.As(err, &stop) {
+		errors.As(context.Cause(ctx), &stop) // an error that an interruption caused
+	}
+	if last {
+		if err := w.close(); err != nil {
+			stop = halt{broke, 1, err.Error()}
+		}
+	}
+	w.spent += l.tally.iterations
+	return l.finish(stop)
+}
+
+func (w *workspace) close() error {
+	box := w.box
+	if w.box = nil; box == nil {
+		return nil
+	}
+	return box.close()
+}
+
+// prepare makes everything ready for the first iteration.
+func (l *loop) prepare(ctx context.Context) (err error) {
+	if l.agents, err = l.o.agents(); err != nil {
+		return err
+	}
+	if l.text, err = l.prompt(); err != nil {
+		return err
+	}
+	if err := l.list.begin(l.ungated); err != nil {
+		return err
+	}
+	if !l.repo.isGit() && (l.o.commit || l.o.push) {
+		return errors.New("-commit and -push need a git repository\nhint: git init")
+	}
+	l.emit(startEvent{l.header("start"), l.store.Run, l.agents[0].name, l.name, l.o.n})
+	l.out.say("%s", l.settings(l.o, l.agents[0], l.goal))
+	l.live("starting")
+	console.show("~"+l.item, func() string { return l.doing.Load().(func() string)() })
+	if err := l.store.save(); err != nil {
+		return err
+	}
+	if l.box == nil {
+		if err := l.openBox(ctx); err != nil {
+			return err
+		}
+	}
+	for _, a := range l.agents {
+		if _, err := runner(l.box.run).output(ctx, job{argv: a.probe(), dir: l.dir, light: true}); err != nil {
+			return a.missing(l.o.sandbox)
+		}
+	}
+	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
+		return err
+	}
+	if l.first = l.seen; l.found == nil {
+		l.found = maps.Clone(l.seen.Files)
+	}
+	l.repo.noteHistory()
+	if len(l.o.protect) > 0 {
+		if l.protected, err = l.repo.matching(ctx, l.dir, l.o.protect); err == nil && len(l.protected.Files) == 0 && l.item == "" {
+			l.out.warn("-protect matches no file: %s", some(l.o.protect))
+		}
+	}
+	return err
+}
+
+func (l *loop) openBox(ctx context.Context) (err error) {
+	for _, a := range l.agents {
+		l.logins = append(l.logins, a.preset)
+	}
+	if l.box, err = openSandbox(ctx, l.workspace, l.o, l.watch); err != nil || l.o.setup == "" {
+		return err
+	}
+	failure, err := l.script(ctx, l.o.setup, true)
+	if failure != "" {
+		return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
+	}
+	return err
+}
+
+// trusted refuses a file that a sandboxed agent could have pointed at the host's own.
+func trusted(o *options, path string, writable ...string) error {
+	real, err := filepath.EvalSymlinks(path)
+	for _, dir := range writable {
+		_, exposed := within(dir, absolute(path))
+		if _, stays := within(dir, absolute(real)); err == nil && o.sandbox != noSandbox && exposed && !stays {
+			return fmt.Errorf("%s is a link that leads out of the sandbox\nhint: if it is yours, name the file that it points to", relative(path))
+		}
+	}
+	return nil
+}
+
+// A turn is one run of an agent.
+type turn struct {
+	ran               bool
+	began             time.Time
+	exit              int
+	outcome           outcome
+	why               string // why it did not succeed
+	timedOut          bool
+	message           string
+	claim             claim
+	asked, passedOver bool // the prompt holds the signal; the agent gave one that does not count
+	resets            time.Time
+	cost              *float64
+	tokens            tokens
+}
+
+var errLingered = errors.New("it lingered")
+
+// call runs the agent once.
+func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
+	if text, err := l.prompt(); err != nil {
+		l.out.warn("using the prompt as it last was: %s", firstLine(err))
+	} else {
+		l.text = text
+	}
+	raw, err := l.store.newCall(l.text + note)
+	if err != nil {
+		return nil, err
+	}
+	defer raw.f.Close()
+	l.live(a.name + " is working")
+	l.out.detail(quote(a.argv...))
+	t := &turn{ran: true, began: time.Now()}
+	heard, stderr := newListener(a, l), &tail{max: 4 << 10}
+	var last atomic.Int64
+	last.Store(int64(awake()))
+	both := sink(func(p []byte) { raw.Write(p); last.Store(int64(awake())) })
+	j := job{argv: a.argv, stdin: strings.NewReader(l.text + note), stdout: io.MultiWriter(both, heard), stderr: io.MultiWriter(both, stderr), rewind: heard.rewind}
+	if a.spool {
+		j.argv = spooled(j.argv)
+	}
+	var overdue error
+	t.exit, overdue, err = l.supervise(ctx, j, func() error {
+		const lingerGrace = 3 * time.Second
+		if ended := time.Duration(heard.ended.Load()); ended > 0 && awake()-ended > lingerGrace {
+			return errLingered
+		} else if l.o.silence > 0 && awake()-time.Duration(last.Load()) > l.o.silence {
+			return fmt.Errorf("timed out after %v of silence", l.o.silence)
+		}
+		return nil
+	})
+	r := heard.finish()
+	l.out.endLine()
+	if overdue == errLingered || overdue != nil && r.ended.Load() > 0 {
+		t.exit, overdue = 0, nil
+	}
+	t.outcome, t.why = a.judge(r, t.exit, stderr.String())
+	if cause := cmp.Or(err, overdue); cause != nil {
+		t.outcome, t.why, t.timedOut = failed, cause.Error(), overdue != nil
+	}
+	t.message, t.resets, t.cost, t.tokens = r.message, r.resets, r.cost, r.tokens
+	for _, signal := range l.o.signals() {
+		t.asked = t.asked || strings.Contains(l.text, signal)
+	}
+	if t.outcome == succeeded {
+		t.claim, t.passedOver = findClaim(t.message, l.text+note, l.o.signals())
+	}
+	if said := lastLines(stderr.String(), 8); said != "" && err == nil {
+		l.out.print(l.o.verbose || t.outcome == failed || t.outcome == hopeless && !strings.Contains(t.why, said), dim, "  | "+strings.ReplaceAll(said, "\n", "\n  | "))
+	}
+	return t, err
+}
+
+// A listener turns an agent's stdout into words on ours, and a reply.
+type listener struct {
+	*reply
+	agent *agent
+	lines lineWriter
+	end   tail // of a plain command's output
+	show  func([]byte)
+}
+
+func newListener(a *agent, l *loop) *listener {
+	h := &listener{agent: a, end: tail{max: maxMessage}, show: l.out.words}
+	h.lines = lineWriter{max: 1 << 20, each: func(line []byte, cut int) { a.line(h.reply, line, cut) }}
+	h.reply = &reply{say: func(text string) { h.show([]byte(printable(text))) }, do: func(text string) { l.live(text); l.out.detail(text) }}
+	return h
+}
+
+func (h *listener) Write(p []byte) (int, error) {
+	if h.agent.decode != nil {
+		return h.lines.Write(p)
+	}
+	h.show(p)
+	return h.end.Write(p)
+}
+
+// rewind forgets what was heard. What follows was shown already.
+func (h *listener) rewind() {
+	h.show, h.lines.buf, h.end.buf = func([]byte) {}, nil, nil
+	h.message, h.failure, h.cost, h.tokens, h.errors = "", "", nil, tokens{}, 0
+}
+
+func (h *listener) finish() *reply {
+	if h.lines.flush(); h.agent.decode == nil {
+		h.message = h.end.String()
+	}
+	return h.reply
+}
+
+// script runs one of the user's commands, and returns the end of its output if it fails.
+func (l *loop) script(ctx context.Context, command string, stay bool) (failure string, err error) {
+	l.live("running " + oneLine(command))
+	l.out.detail(command)
+	said := &tail{max: 6 << 10}
+	j := job{argv: shell(command), stdout: said, stay: stay}
+	if stay {
+		j.argv = spooled(j.argv)
+	}
+	status, overdue, err := l.supervise(ctx, j, func() error { return nil })
+	if err != nil || status == 0 && overdue == nil {
+		return "", err
+	}
+	ending := cmp.Or(overdue, fmt.Errorf("exit status %d", status))
+	return join("\n", strings.ToValidUTF8(lastLines(said.String(), 100), ""), fmt.Sprintf("(%s: %v)", command, ending)), nil
+}
+
+// supervise runs j in the sandbox until it ends, times out or is overdue by test.
+func (l *loop) supervise(ctx context.Context, j job, test func() error) (status int, overdue, err error) {
+	limited, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		for start := awake(); sleepUntil(limited, time.Now().Add(50*time.Millisecond)); {
+			if l.o.timeout > 0 && awake()-start > l.o.timeout {
+				end(fmt.Errorf("timed out after %v", l.o.timeout))
+			} else if err := test(); err != nil {
+				end(err)
+			}
+		}
+	}()
+	j.dir, j.env = l.dir, l.environment()
+	status, err = l.box.run(limited, j)
+	return status, context.Cause(limited), cmp.Or(context.Cause(ctx), err)
+}
+
+// environment sets even what does not apply, so that an outer run's values do not show.
+func (l *loop) environment() (env []string) {
+	for name, value := range map[string]string{
+		"ITERATION": fmt.Sprint(l.spent + l.tally.iterations + 1), "PHASE": string(l.phase), "ITEM": l.item,
+		"ITEM_DIR": when(l.itemDir != "", l.box.path(l.itemDir)), "TASKS": when(l.list.path != "", l.box.path(l.list.path)), "TASK": l.list.current.name(),
+	} {
+		if name = "RALPH_" + name; value != "" || os.Getenv(name) != "" {
+			env = append(env, name+"="+clip(value, 4000))
+		}
+	}
+	return env
+}
+
+func (w *workspace) settings(o *options, a *agent, g goal) string {
+	gate := join(" and ", o.check, o.until)
+	return oneLine(join(", ", when(w.item != "", string(g.phase)), "prompt "+g.name, "agent "+join(" ", a.name, o.model),
+		when(g.list.path != "", "list "+relative(g.list.path)), cmp.Or(when(gate != "" && !g.ungated, "check "+gate), "no check"),
+		cmp.Or(when(o.n > 0, "up to "+count(o.n, "iteration")), "no iteration limit"),
+		cmp.Or(when(o.sandbox != noSandbox, "sandbox "+string(o.sandbox)), "unconfined")))
+}
+
+func (w *workspace) dryRun(o *options, g goal) error {
+	l := &loop{workspace: w, goal: g, o: o}
+	l.list = cmp.Or(l.list, &tracker{})
+	l.list.out, l.list.trusted, w.box = w.out, func(string) error { return nil }, &host{}
+	agents, err := o.agents()
+	text, unread := g.prompt()
+	if err := cmp.Or(err, unread, l.list.begin(g.ungated)); err != nil {
+		return err
+	}
+	s, _ := readState(filepath.Join(w.home, runDir))
+	w.store = &store{state: s}
+	l.list.update(false, 0)
+	console.write(os.Stdout, fmt.Appendf(nil, "%s\n%s  command  %s\n\n%s%s", w.settings(o, agents[0], l.goal), o.describe(), quote(agents[0].argv...), text, l.note(evidence{turn: &turn{}})))
+	return nil
+}
+
+// live says on the live line what is going on.
+func (l *loop) live(doing string) {
+	n := fmt.Sprint("iteration ", l.spent+l.tally.iterations+1, when(l.o.n > 0, fmt.Sprint("/", l.o.n)))
+	rest := join("  ", dollars(l.cost), l.list.progress().bar(), doing)
+	l.doing.Store(func() string {
+		return fmt.Sprintf("%s%s  %v  %s", l.out.mark, n, time.Since(l.began).Round(time.Second), rest)
+	})
+}
+
+func (l *loop) header(kind eventKind) header {
+	return header{kind, stamp(time.Now()), l.item, phaseName(when(l.item != "", string(l.phase)))}
+}
+
+// An event is anything that opens with a header.
+type event interface{ kind() eventKind }
+
+func (h header) kind() eventKind { return h.Event }
+
+func (l *loop) emit(e event) []byte {
+	line := encode(e, "")
+	if l.store.events.Write(line); l.o.json {
+		console.write(os.Stdout, line)
+	}
+	return line
+}
+
+func (l *loop) waiting(until time.Time, why string) {
+	text := fmt.Sprintf("waiting until %s: %s", until.Format(time.DateTime), why)
+	l.out.say("%s", text)
+	l.live(text)
+	l.store.Detail = text
+	l.store.save()
+	l.store.Detail = ""
+	l.notify(l.emit(waitEvent{l.header("wait"), stamp(until), why}), "", "")
+}
+
+// record puts an iteration in the events, on the screen and in the state.
+func (l *loop) record(e evidence, commits []string) error {
+	event := iterationEvent{header: l.header("iteration"), N: l.spent + l.tally.iterations, Seconds: seconds(time.Since(e.began)),
+		AgentExit: e.exit, Changed: e.changed, Check: e.check, Commits: append([]string{}, commits...),
+		Message: strings.TrimSpace(lastBytes(e.message, 16<<10)), Tasks: l.list.progress(), Cost: e.cost, Tokens: e.tokens, Error: e.why}
+	if e.claim != "" {
+		event.Signal = &e.claim
+	}
+	line := l.emit(event)
+	l.out.say("%v", event)
+	if against := e.against(); e.claim == claimComplete && against != "" {
+		l.out.say("claim refused: %s", against)
+	}
+	if e.check == checkFail && l.store.CheckError == "" {
+		l.notify(line, l.o.onError, "the check fails")
+	}
+	if e.check != checkNone || !l.ungated && e.outcome == succeeded {
+		l.store.CheckError, l.store.Unanswered = e.checkOutput, e.checkOutput
+	}
+	l.typed = ""
+	return l.save()
+}
+
+func (l *loop) save() error {
+	s := l.store
+	s.Iterations, s.Seconds, s.Cost, s.Tasks = l.tally.iterations, seconds(time.Since(l.began)), l.cost, l.list.progress()
+	s.Commits, l.saved = append(s.Commits, l.commits[l.saved:]...), len(l.commits)
+	return s.save()
+}
+
+// finish records why the loop stopped, and sums the run up.
+func (l *loop) finish(stop halt) halt {
+	s := l.store
+	s.Reason, s.Exit, s.Detail = stop.reason, &stop.exit, join("; ", stop.detail, when(l.unpushed != "", "not pushed: "+l.unpushed))
+	if err := l.save(); err != nil && stop.reason != broke {
+		l.out.fail(err)
+	}
+	line := l.emit(stopEvent{l.header("stop"), s.result})
+	text := "ralph: " + join(" ", when(l.item != "", string(l.phase)), stop.Error()) + "\n"
+	if stop.reason == broke {
+		text = "ralph: " + stop.detail + "\n"
+	}
+	if !l.o.quiet && l.tally.iterations > 0 && (l.item == "" || stop.exit != 0) {
+		dirty := len(l.seen.uncommitted(l.found)) > 0
+		text += rows("ran", s.result.String(), "tasks", join(", ", s.Tasks.bar(), l.list.remaining()), "check", lastLines(s.CheckError, 5),
+			"commits", when(l.repo.isGit(), join(", ", fmt.Sprint(len(l.commits)), when(dirty, "and uncommitted changes"), when(l.unpushed != "", "not pushed: "+l.unpushed))),
+			"log", relative(s.output.path),
+			"review", when(l.repo.isGit() && l.item == "", join("; ", when(len(l.commits) > 0, "git log -p "+when(l.first.Head != "", l.first.Head[:min(10, len(l.first.Head))]+"..")), when(dirty, "git status"))),
+			"go on", when(stop.exit != 0, quote(append([]string{"ralph"}, os.Args[1:]...)...)))
+	}
+	l.out.print(!l.o.quiet || stop.exit != 0, map[bool]colour{true: green, false: red}[stop.exit == 0], text)
+	l.notify(line, map[bool]string{true: l.o.onComplete, false: l.o.onError}[stop.exit == 0], stop.Error())
+	return stop
+}
+
+// notify runs -notify, and tells a target from amackillop/ralph's config.
+func (l *loop) notify(event []byte, target, message string) {
+	send := func(j job) {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		if _, err := runner(execute).output(ctx, j); err != nil {
+			l.out.warn("a notification failed: %s", firstLine(err))
+		}
+	}
+	if l.o.notify != "" {
+		send(job{argv: shell(l.o.notify), stdin: bytes.NewReader(event)})
+	}
+	if j := notifier(target, message, l.store.result); j.argv != nil {
+		send(j)
+	}
+}
+
+// notifier is the command for a target. A webhook's address stays out of its argv.
+func notifier(target, message string, r result) job {
+	url := strings.TrimPrefix(target, "webhook:")
+	switch {
+	case target == "sound":
+		console.write(os.Stderr, []byte("\a"))
+	case target == "desktop" && installed("osascript"):
+		return job{argv: []string{"osascript", "-e", "on run argv", "-e", `display notification (item 1 of argv) with title "ralph"`, "-e", "end run", message}}
+	case target == "desktop":
+		return job{argv: []string{"notify-send", "ralph", message}}
+	case strings.HasPrefix(url, "http"):
+		body := encode(struct {
+			Event     string `json:"event"`
+			Iteration int    `json:"iteration"`
+			Message   string `json:"message"`
+			Timestamp string `json:"timestamp"`
+			Context   result `json:"context"`
+		}{cmp.Or(when(r.Exit != nil && *r.Exit == 0, "complete"), "error"), r.Iterations, message, stamp(time.Now()), r}, "")
+		escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", "").Replace
+		config := fmt.Sprintf("url = \"%s\"\ndata-binary = \"%s\"\n", escape(url), escape(string(body)))
+		return job{argv: []string{"curl", "-fsS", "-H", "Content-Type: application/json", "-K", "-"}, stdin: strings.NewReader(config)}
+	}
+	return job{}
+}
