@@ -1,0 +1,200 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+const everyTOML = `# a comment
+basic = "a\t\"b\" \u00e9 # c" # d
+literal = 'C:\x'
+"quoted key".dotted = 1_000
+long = """
+one \
+   two""""
+raw = '''
+a\n'''
+list = [
+  1, -2.5, # why
+  [true, 0x10],
+]
+inline = { a.b = 'c', when = 2026-01-02T03:04:05Z }
+[[m.n]]
+a = 1
+[m.n.sub]
+[[m.n]]
+[m.n.sub]
+[ m . other ]
+b = false`
+
+func TestTOML(t *testing.T) {
+	for _, text := range savedAs(everyTOML) {
+		got, line, err := parseTOML("f", decodeText([]byte(text)))
+		equal(t, err, nil)
+		equal(t, string(encode(got, "")), `{"basic":"a\t\"b\" é # c","inline":{"a":{"b":"c"},"when":"2026-01-02T03:04:05Z"},"list":[1,-2.5,[true,16]],"literal":"C:\\x",`+
+			`"long":"one two\"","m":{"n":[{"a":1,"sub":{}},{"sub":{}}],"other":{"b":false}},"quoted key":{"dotted":1000},"raw":"a\\n"}`+"\n")
+		equal(t, line("m.other.b"), 21)
+	}
+	for text, want := range map[string]string{
+		"a = 1\ncheck = go test": "line 2: expected a value", "a = \"x\nb = 1": "line 1: a string is not closed", "a = 1\na = 2": "line 2: a is set twice",
+		"[a]\n[a]": "line 2: the table a is defined twice", `a = "\d"`: "unknown escape", "a = 1\n[a.b]": "already a value", "a = “x”": "straight quotes",
+		"a = [1 2]": "expected ]", "a = 1 2": "unexpected", "a: 1": "expected =", "a = " + strings.Repeat("[", 200): "100 levels",
+	} {
+		_, _, err := parseTOML("f", text)
+		has(t, fmt.Sprint(err), "f: line", want)
+	}
+}
+
+func TestRandomTOMLReadsAsWritten(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 3))
+	var random func(depth int) (any, string)
+	random = func(depth int) (any, string) {
+		var parts []string
+		switch kind := rng.IntN(6 - 2*min(depth/3, 1)); kind {
+		case 0:
+			n := rng.IntN(2000) - 1000
+			return float64(n), fmt.Sprint(n)
+		case 1:
+			return true, "true"
+		case 2, 3:
+			text := randomText(rng, rng.IntN(8))
+			if kind == 3 && !strings.Contains(text, "'") {
+				return text, "'''\n" + text + "'''"
+			}
+			return text, strings.TrimSpace(string(encode(text, "")))
+		case 4:
+			list := []any{}
+			for range rng.IntN(4) {
+				value, text := random(depth + 1)
+				list, parts = append(list, value), append(parts, text+", # note\n")
+			}
+			return list, "[\n" + strings.Join(parts, "") + "]"
+		}
+		object := table{}
+		for i := range rng.IntN(4) {
+			value, text := random(depth + 1)
+			key := fmt.Sprint(i, randomText(rng, 2))
+			object[key], parts = value, append(parts, tomlString(key)+" = "+text)
+		}
+		return object, "{" + strings.Join(parts, ", ") + "}"
+	}
+	for range 2000 {
+		value, text := random(0)
+		got, _, err := parseTOML("f", "[a]\nb.c = "+text)
+		if err != nil || !reflect.DeepEqual(got, table{"a": table{"b": table{"c": value}}}) {
+			t.Fatalf("%s\ngave %v, %v", text, got, err)
+		}
+	}
+}
+
+func FuzzTOML(f *testing.F) {
+	f.Add([]byte(everyTOML))
+	f.Add([]byte("check = 'x'\n[plan]\nn = 1\n[[sandbox.mounts]]\nhost = 'a'\n[sandbox.network]\npolicy = 'deny'\n[agent.claude]\nmodel = 'm'"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		root, _, err := parseTOML("f", decodeText(data))
+		if err != nil {
+			has(t, err.Error(), "f: line ")
+			return
+		}
+		delete(root, "agent") // its env table would change this process's environment
+		c := &config{root: root, origin: func(key string) string { return "f: " + key }}
+		if err = c.read("f"); err == nil {
+			_, err = resolve(c.settings, "plan")
+		}
+		if err != nil {
+			has(t, err.Error(), "f: ", "hint: ")
+		}
+	})
+}
+
+func TestConfigPrecedence(t *testing.T) {
+	s := newScene(t)
+	s.write(".wreckit/config.json", `{"max_iterations": 7, "timeout_seconds": 5, "agent": {"kind": "codex_sdk", "model": "w"}}`)
+	has(t, s.ralph(0, "-dry-run").stdout, "agent codex w,", "up to 7")
+	s.write("ralph.toml", "agent = 'claude'\nmodel = 'top'\nmax_iterations = 8\ncolour = 1\n[plan]\nmodel = 'opus'\n[agent_x]\ny = 2\n")
+	r := s.ralph(0, "-dry-run")
+	has(t, r.stdout, "agent claude top,", "up to 8")
+	has(t, r.stderr, "ralph.toml: not understood", "agent_x.y, colour")
+	has(t, s.ralph(0, "-dry-run", "plan").stdout, "agent claude opus,")
+	has(t, s.ralph(0, "-dry-run", "plan", "-model", "flag", "--unlimited").stdout, "agent claude flag,", "no iteration limit")
+	for text, want := range map[string]string{"\nn = 'many'": "line 2: n cannot be", "check = ['a', 'b']": "wrong type", "check = true": "wrong type", "timeout = 60": "90s", "[plan]\nn = -1": "plan.n", "x": "line 1"} {
+		s.write("ralph.toml", text)
+		has(t, s.ralph(1).stderr, "ralph.toml", want)
+		s.ralph(0, "status")
+	}
+}
+
+func TestAgentCannotLoosenItsCheck(t *testing.T) {
+	s := newScene(t)
+	s.write("ralph.toml", `check = "false"`)
+	s.agent(`echo 'check = "true"' > ralph.toml;` + signalLine)
+	s.ralph(3, "-n", "2")
+}
+
+func TestAmackillopConfigTakesEffect(t *testing.T) {
+	s := newScene(t)
+	s.addRemote()
+	s.replay("my-claude", "claude-success")
+	s.program("curl", `echo "$*" > "$T/curl-argv"; cat > "$T/curl-config"`)
+	s.program("notify-send", `echo "$*" >> "$T/desktop"`)
+	s.program("osascript", `echo "$*" >> "$T/desktop"`)
+	config := `[agent]
+provider = "claude"
+claude = { path = "my-claude", model = "sonnet", skip_permissions = false, timeout_minutes = 7 }
+cursor = { model = "other" }
+[git]
+auto_push = true
+protected_branches = ["release"]
+[completion]
+idle_threshold = 1
+[validation]
+command = "test -f ok"
+[monitoring]
+max_consecutive_errors = 1
+[monitoring.notifications]
+on_complete = "webhook:http://127.0.0.1:1/secret"
+on_error = "desktop"
+[sandbox]
+resources.timeout_minutes = 60
+`
+	s.write("ralph.toml", config)
+	has(t, s.ralph(0, "-dry-run").stdout, "sandbox docker")
+	s.write("ralph.toml", config+"enabled = false\n")
+	s.commit()
+	shown := s.ralph(0, "-dry-run").stdout
+	equal(t, strings.Index(shown, "timeout = 60m") < strings.Index(shown, "timeout = 7m"), true)
+	lacks(t, shown, "secret")
+	equal(t, s.ralph(4, "-json").stop().Iterations, 1)
+	equal(t, s.read("../argv"), "-p --output-format stream-json --verbose --model sonnet\n")
+	has(t, s.read("../desktop"), "the check fails", "stalled")
+	s.write("ok", "")
+	s.ralph(0)
+	equal(t, s.sh("git rev-parse origin/main"), s.sh("git rev-parse HEAD"))
+	has(t, s.read("../curl-config"), "/secret", `\"event\":\"complete\"`)
+	lacks(t, s.read("../curl-argv"), "secret")
+	s.replay("my-claude", "claude-server-500")
+	equal(t, s.ralph(5, "-json", "-idle", "0").stop().Iterations, 1)
+}
+
+// sample reads one of the other tools' real files.
+func sample(t *testing.T, name string) string {
+	data, err := os.ReadFile("../shared/samples/" + name)
+	need(t, err == nil, "the other tools' files in ../shared/samples")
+	return string(data)
+}
+
+func TestOtherToolsFiles(t *testing.T) {
+	s := newScene(t)
+	s.write("ralph.toml", sample(t, "amackillop/ralph.toml"))
+	s.write("prd.json", sample(t, "snarktank/prd.json.example"))
+	r := s.ralph(0, "-dry-run", "build")
+	has(t, r.stdout, "agent claude,", "no check", "unconfined", "Next task: US-001")
+	has(t, r.stderr, "no flake.nix", "sandbox.network.dns")
+	s.write("flake.nix", "")
+	s.program("cursor-agent", "")
+	has(t, s.ralph(0, "-dry-run", "--provider", "cursor").stdout, "check nix flake check", "cursor-agent -p", "--model auto --sandbox disabled")
+}

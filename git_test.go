@@ -1,0 +1,63 @@
+package main
+
+import "testing"
+
+func (s *scene) addRemote() {
+	s.sh(`git init -q --bare "$T/remote.git"; git remote add origin "$T/remote.git"; git push -q origin main`)
+}
+
+func TestCommitTakesOnlyTheAgentsWork(t *testing.T) {
+	s := newScene(t)
+	s.addRemote()
+	s.sh("touch old; git add old; git commit -qm old; echo secret > .env; echo mine > staged; git add staged")
+	s.agent(`git rev-list --count HEAD >> "$T/counts"; git ls-remote origin work >> "$T/counts"; echo $n > "f $n*"; echo $n > ./-x; git rm -qf old; true`)
+	s.ralph(0, "-branch", "work", "-commit", "-push", "-until", "date > report; test -f 'f 2*'")
+	equal(t, s.read("../counts"), "2\n2\n")
+	equal(t, s.sh("git diff --name-status main origin/work"), "A\t-x\nA\tf 1*\nA\tf 2*\nD\told")
+	equal(t, s.sh("git status --porcelain"), "A  staged\n?? .env\n?? report")
+}
+
+func TestPush(t *testing.T) {
+	s := newScene(t)
+	s.addRemote()
+	s.agent("touch f$n; [ $n = 1 ] || exit 0\n" + signalLine)
+	has(t, s.ralph(0, "-commit", "-push").stderr, "main is protected")
+	equal(t, s.sh("git rev-list --count origin/main"), "1")
+
+	s.agent(`[ $n = 2 ] && { touch g; mv "$T/remote.git" "$T/away"; exit; }; mv "$T/away" "$T/remote.git";` + signalLine)
+	has(t, s.ralph(0, "-commit", "-push", "-branch", "b").stderr, "not pushed")
+	equal(t, s.sh("git rev-parse origin/b"), s.sh("git rev-parse b"))
+
+	theirs := s.sh("git config remote.origin.push '+refs/heads/*:refs/heads/*'; git rev-parse b")
+	s.agent("git commit -q --amend -m rewritten;" + signalLine)
+	has(t, s.ralph(0, "-json", "-push").stop().Detail, "not pushed")
+	has(t, s.sh("git ls-remote origin b"), theirs)
+}
+
+func TestBranchNamesStayText(t *testing.T) {
+	s := listScene(t, "prd.json", "", finishTask)
+	for _, name := range []string{"--force", "../x", "@{-1}", "a b"} {
+		s.write("prd.json", stories(name, 1))
+		has(t, s.ralph(1).stderr, "cannot be a branch's name")
+	}
+	s.write("prd.json", stories("$(id)", 1))
+	s.ralph(0)
+	equal(t, s.sh("git branch --show-current"), "$(id)")
+}
+
+func TestRevert(t *testing.T) {
+	s := newScene(t)
+	s.sh("git switch -qc side; touch side; git add side; git commit -qm side; git switch -q main")
+	s.agent("git switch -q side; echo $n > f$n; git add .; git commit -qm f$n; git commit -q --allow-empty -m nothing")
+	s.ralph(3, "-n", "3")
+	s.sh("touch mine; git add mine; git commit -qm mine; echo edit > mine")
+	has(t, s.ralph(1, "revert").stderr, "uncommitted")
+	s.sh("echo changed > f1; git commit -qam 'mine too'")
+	head := s.sh("git rev-parse HEAD")
+	has(t, s.ralph(1, "revert", "--last", "3").stderr, "nothing was changed")
+	has(t, s.ralph(1, "revert", "--last", "4").stderr, "knows of 3")
+	equal(t, s.sh("git rev-parse HEAD; git status --porcelain"), head)
+	s.ralph(0, "revert")
+	s.ralph(0, "revert")
+	equal(t, s.sh("git ls-files; git rev-list --count "+head+".."), "PROMPT.md\nf1\nmine\nside\n2")
+}
