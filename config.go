@@ -204,7 +204,13 @@ var specialKeys = map[string]func(c *config, key string, value any) error{
 		}
 		return nil
 	},
+	"agent.defaultMemory": (*config).noFlag, "agent.defaultCPUs": (*config).noFlag,
 	"agent.token": func(_ *config, _ string, value any) error { return os.Setenv("SPRITE_TOKEN", scalar(value)) },
+}
+
+func (c *config) noFlag(key string, _ any) error {
+	c.warn(key, "is not used: the sprite CLI has no flag for memory or CPUs")
+	return nil
 }
 
 func (c *config) mounts(key string, value any) error {

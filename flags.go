@@ -85,7 +85,7 @@ func (o *options) flags() []flag {
 		{"sandbox", "[KIND]", o.sandbox.set, "", "docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
 		{"no-sandbox", "", func(v string) error { return o.sandbox.set(cmp.Or(when(v == "true", "false"), string(o.sandbox))) }, "", "run on the host, whatever the config says"},
 		{"image", "NAME", text(&o.image), "", "the Docker image (ralph:latest)"},
-		{"network", "HOSTS", text(&o.network), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
+		{"network", "HOSTS", matching(&o.network, `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`, "all, none, or hosts such as example.com,*.example.org"), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
 		{"memory", "SIZE", text(&o.memory), "", "the container's memory (8g)"},
 		{"cpus", "N", text(&o.cpus), "", "the container's CPUs, up to the engine's (4)"},
 		{"mount", "SRC:DST[:rw]", each(&o.mounts), "", "show the container a path, read-only unless rw; repeatable"},
@@ -126,6 +126,10 @@ func (o *options) flags() []flag {
 }
 
 func text(p *string) func(string) error { return func(v string) error { *p = v; return nil } }
+
+func matching(p *string, pattern, want string) func(string) error {
+	return parsed(p, func(v string) (string, error) { return v, nil }, func(v string) bool { return re(pattern).MatchString(v) }, want)
+}
 
 func each(p *[]string) func(string) error {
 	return func(v string) error { *p = append(*p, v); return nil }
@@ -222,7 +226,9 @@ func resolve(settings []setting, scopes ...string) (*options, error) {
 			continue
 		}
 		f, _ := findFlag(flags, s.name)
-		if err := f.set(s.value); err != nil && s.origin == "" {
+		if name, _, leaks := strings.Cut(s.value, "="); s.name == "env" && leaks {
+			return nil, usagef("-env takes a name only, so that no secret is in an argv\nhint: export %s, then -env %[1]s", name)
+		} else if err := f.set(s.value); err != nil && s.origin == "" {
 			return nil, usagef("-%s cannot be %q\nhint: it takes %v", s.name, s.value, err)
 		} else if err != nil {
 			return nil, fmt.Errorf("%s cannot be %q\nhint: it takes %v", s.origin, s.value, err)

@@ -54,20 +54,16 @@ func (r *repo) command(stdin string, args ...string) job {
 	return job{argv: append(argv, args...), dir: r.top, stdin: strings.NewReader(stdin), env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
 }
 
-// guard is the environment in which git on the host runs nothing of the agent's.
-func (r *repo) guard() []string {
-	if !r.guarded {
-		return nil
-	}
-	return []string{"GIT_DIR=" + r.gitDir, "GIT_COMMON_DIR=" + r.common, "GIT_WORK_TREE=" + r.top, "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
-}
+const noHooks = "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"
 
 // host runs git on the host. It gives up on a remote that does not answer.
 func (r *repo) host(ctx context.Context, stdin string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	j := r.command(stdin, args...)
-	j.env = append(j.env, r.guard()...)
+	if r.guarded && r.isGit() { // so that git runs nothing, and reads no config, of the agent's
+		j.env = append(j.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
+	}
 	return runner(execute).output(ctx, j)
 }
 
@@ -87,13 +83,27 @@ func (r *repo) resolve(name string) string {
 
 // work runs git on the files in dir, which may start filters and hooks.
 func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (string, error) {
+	if r.inside == nil && dir == r.top {
+		return r.host(ctx, stdin, args...)
+	}
 	j, run := r.command(stdin, args...), r.inside
-	if j.dir = dir; run == nil {
-		if run = execute; r.guarded {
-			j.env = append(j.env, r.guard()[3])
-		}
+	if j.dir = dir; run == nil && r.guarded {
+		return "", nil // a nested repository's config is the agent's
+	} else if run == nil {
+		run = execute
 	}
 	return run.output(ctx, j)
+}
+
+// gitlinks lists the nested repositories that git status would enter.
+func (r *repo) gitlinks() (paths []string) {
+	out, _ := r.git("ls-files", "-z", "--stage")
+	for _, entry := range splitZ(out) {
+		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000") {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 func splitZ(text string) []string {
@@ -397,11 +407,12 @@ func (c *cli) revert() error {
 		return err
 	}
 	defer lock.Close()
+	s, _ := readState(filepath.Join(r.top, runDir))
+	r.guarded = r.guarded || s.Sandboxed
 	now, err := r.snapshot(c.ctx, nil)
 	if err != nil || now.tracked || r.astray(now, "") != "" {
 		return cmp.Or(err, errors.New("the work tree has uncommitted changes\nhint: commit or stash them first"))
 	}
-	s, _ := readState(filepath.Join(r.top, runDir))
 	var commits []string
 	for _, hash := range slices.Backward(s.Commits) {
 		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.ok("merge-base", "--is-ancestor", hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {

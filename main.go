@@ -52,6 +52,8 @@ func commands() []command {
 		{"revert", "", (*cli).revert, "undo ralph's last commits with new ones"},
 		{"clean", "", (*cli).clean, "remove ralph's own files"},
 		{"doctor", "", (*cli).doctor, "find problems, each with its remedy"},
+		{"image", "", (*cli).image, "build the Docker image"},
+		{"sprite", "VERB...", (*cli).sprite, "list, start, exec, pull, kill or attach to a lasting Sprite"},
 		{"help", "", (*cli).help, "this text"},
 	}
 }
@@ -70,6 +72,14 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// hinted adds the way out to an error, if there is one.
+func hinted(err error, hint string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\nhint: %s", err, hint)
+}
+
 // reported is an exit status whose cause the user has been told.
 type reported int
 
@@ -78,6 +88,8 @@ func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
 func run(args []string) int {
 	if len(args) == 1 && args[0] == "__keep" {
 		return keep()
+	} else if len(args) == 1 && args[0] == "__relay" {
+		return relay()
 	}
 	c := &cli{o: defaults()}
 	c.out = &printer{o: c.o}
@@ -136,6 +148,12 @@ func (c *cli) dispatch(args []string) (err error) {
 	if err := c.load(); err != nil && !slices.Contains([]string{"status", "cancel", "doctor", "clean", "init", "prompt"}, c.name) {
 		return err
 	}
+	for _, name := range []string{"network", "memory", "cpus", "mount"} {
+		if c.flagged(name) != "" && c.o.sandbox == noSandbox && c.flagged("no-sandbox") == "" {
+			return usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
+		}
+	}
+	c.repo.guarded = c.o.sandbox != noSandbox
 	console.open(c.o)
 	return cmd.run(c)
 }

@@ -36,7 +36,6 @@ type job struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	stay           bool                 // what it starts may outlive it
-	light          bool                 // ralph's own question, which changes no file
 	signal         func(syscall.Signal) // reaches processes that are not our descendants
 	rewind         func()               // called before stdout is written again from its start
 }
@@ -79,6 +78,9 @@ func execute(ctx context.Context, j job) (int, error) {
 // A runner runs jobs, on the host or in a sandbox.
 type runner func(context.Context, job) (int, error)
 
+// An exitError is a command's own failure.
+type exitError struct{ error }
+
 // output returns j's stdout. If j fails, the error quotes what it said.
 func (run runner) output(ctx context.Context, j job) (string, error) {
 	var stdout bytes.Buffer
@@ -87,7 +89,7 @@ func (run runner) output(ctx context.Context, j job) (string, error) {
 	status, err := run(ctx, j)
 	if err == nil && status != 0 {
 		said := cmp.Or(lastLines(stderr.String(), 8), lastLines(stdout.String(), 3), fmt.Sprint("exit ", status))
-		err = fmt.Errorf("%s: %s", j.argv[0], said)
+		err = exitError{fmt.Errorf("%s: %s", j.argv[0], said)}
 	}
 	return strings.TrimSuffix(stdout.String(), "\n"), err
 }
@@ -198,13 +200,16 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 	select {
 	case <-ended:
 	case <-ctx.Done():
-		j.signal(syscall.SIGTERM)
-		select {
-		case <-ended:
-		case <-hurry:
-		case <-time.After(stopGrace):
+		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+			j.signal(sig)
+			select {
+			case <-ended:
+				return int(status), err
+			case <-hurry:
+			case <-time.After(stopGrace):
+			}
 		}
-		k.send(syscall.SIGKILL, "")
+		k.send(syscall.SIGKILL, "") // a sandbox's client that does not notice
 		<-ended
 	}
 	return int(status), err

@@ -239,7 +239,8 @@ func (c *cli) examine() []finding {
 	if s, err := readState(filepath.Dir(file)); err != nil && !errors.Is(err, fs.ErrNotExist) && s.Version <= stateVersion {
 		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
 	}
-	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig}, {topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state})
+	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig}, {topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state},
+		c.examineSandbox())
 }
 
 func (c *cli) doctor() error {

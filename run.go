@@ -13,6 +13,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,24 @@ type workspace struct {
 	itemDir   string            // and its folder
 	found     map[string]string // uncommitted files that are not the agent's work
 	spent     int               // iterations that earlier loops used
+
+	mu      sync.Mutex
+	refused []string // hosts that the sandbox kept the agent from
+}
+
+func (w *workspace) refuse(host string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.refused, host) && len(w.refused) < 100 {
+		w.refused = append(w.refused, host)
+		w.out.warn("refused %s, which is not on the -network list", host)
+	}
+}
+
+func (w *workspace) refusedHosts() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.refused
 }
 
 // A budget covers a whole run, however many loops that is.
@@ -104,7 +123,7 @@ func (w *workspace) pursue(ctx context.Context, o *options, g goal, last bool) h
 		l.limits.left = max(o.n-w.spent, 0)
 	}
 	w.store.Run, w.store.Started = fmt.Sprintf("%s-%d", l.began.Format("20060102-150405"), os.Getpid()), l.began
-	w.store.result = result{}
+	w.store.result, w.store.Sandboxed = result{}, w.store.Sandboxed || o.sandbox != noSandbox
 	err := l.run(ctx)
 	console.show("~"+w.item, nil)
 	stop := halt{broke, 1, err.Error()}
@@ -155,8 +174,10 @@ func (l *loop) prepare(ctx context.Context) (err error) {
 		}
 	}
 	for _, a := range l.agents {
-		if _, err := runner(l.box.run).output(ctx, job{argv: a.probe(), dir: l.dir, light: true}); err != nil {
+		if _, err := runner(l.box.run).output(ctx, job{argv: a.probe(), dir: l.dir}); errors.As(err, &exitError{}) {
 			return a.missing(l.o.sandbox)
+		} else if err != nil {
+			return err
 		}
 	}
 	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
@@ -360,7 +381,7 @@ func (l *loop) environment() (env []string) {
 
 func (w *workspace) settings(o *options, a *agent, g goal) string {
 	gate := join(" and ", o.check, o.until)
-	return oneLine(join(", ", when(w.item != "", string(g.phase)), "prompt "+g.name, "agent "+join(" ", a.name, o.model),
+	return oneLine(join(", ", when(w.item != "", string(g.phase)), "prompt "+g.name, "agent "+join(" ", clip(a.name, 80), o.model),
 		when(g.list.path != "", "list "+relative(g.list.path)), cmp.Or(when(gate != "" && !g.ungated, "check "+gate), "no check"),
 		cmp.Or(when(o.n > 0, "up to "+count(o.n, "iteration")), "no iteration limit"),
 		cmp.Or(when(o.sandbox != noSandbox, "sandbox "+string(o.sandbox)), "unconfined")))
@@ -464,9 +485,9 @@ func (l *loop) finish(stop halt) halt {
 		dirty := len(l.seen.uncommitted(l.found)) > 0
 		text += rows("ran", s.result.String(), "tasks", join(", ", s.Tasks.bar(), l.list.remaining()), "check", lastLines(s.CheckError, 5),
 			"commits", when(l.repo.isGit(), join(", ", fmt.Sprint(len(l.commits)), when(dirty, "and uncommitted changes"), when(l.unpushed != "", "not pushed: "+l.unpushed))),
-			"log", relative(s.output.path),
+			"refused", strings.Join(l.refusedHosts(), ", "), "log", relative(s.output.path),
 			"review", when(l.repo.isGit() && l.item == "", join("; ", when(len(l.commits) > 0, "git log -p "+when(l.first.Head != "", l.first.Head[:min(10, len(l.first.Head))]+"..")), when(dirty, "git status"))),
-			"go on", when(stop.exit != 0, quote(append([]string{"ralph"}, os.Args[1:]...)...)))
+			"go on", when(stop.exit != 0, quote(append([]string{"ralph"}, os.Args[1:]...)...)+when(l.name == "stdin", " (with the same stdin)")))
 	}
 	l.out.print(!l.o.quiet || stop.exit != 0, map[bool]colour{true: green, false: red}[stop.exit == 0], text)
 	l.notify(line, map[bool]string{true: l.o.onComplete, false: l.o.onError}[stop.exit == 0], stop.Error())

@@ -3,9 +3,19 @@ package main
 // The one seam between the loop and where its commands run.
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 )
 
 type sandboxKind string
@@ -31,11 +41,22 @@ type sandbox interface {
 	close() error
 }
 
+// openSandbox starts the sandbox that was asked for, and never another.
 func openSandbox(ctx context.Context, w *workspace, o *options, lists []string) (sandbox, error) {
-	if o.sandbox != noSandbox {
-		return nil, fmt.Errorf("this ralph has no %s sandbox\nhint: -no-sandbox runs on the host", o.sandbox)
+	if o.sandbox == noSandbox {
+		return &host{}, nil
+	} else if !installed(string(o.sandbox)) {
+		return nil, fmt.Errorf("the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined", o.sandbox)
 	}
-	return &host{}, nil
+	c, err := confine(w, o, lists)
+	if err != nil {
+		return nil, err
+	}
+	w.repo.guarded = true
+	if o.sandbox == spriteSandbox {
+		return openSprite(ctx, c)
+	}
+	return openDocker(ctx, c)
 }
 
 // host is no sandbox at all.
@@ -58,4 +79,111 @@ func (h *host) close() error {
 		h.staying.close()
 	}
 	return nil
+}
+
+// A confinement is what both sandboxes let in, and how both run a job.
+type confinement struct {
+	*workspace
+	o           *options
+	name, nonce string
+	env         []string // NAME=value
+	secrets     []string
+	files       []string // logins, below HOME
+	hosts       []string // nil if the network is all or none
+	lists       []string // files that must be writable and come back, ignored or not
+}
+
+func confine(w *workspace, o *options, lists []string) (*confinement, error) {
+	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: fmt.Sprintf("ralph-%016x", rand.Uint64())}
+	names, endpoints := slices.Clone(o.env), ""
+	for _, p := range w.logins {
+		names, c.hosts = append(names, strings.Fields(p.env)...), append(c.hosts, strings.Fields(p.hosts)...)
+		for _, file := range strings.Fields(p.files) {
+			if text, err := readText(expandHome("~/" + file)); err == nil && !slices.Contains(c.files, file) {
+				c.files, endpoints = append(c.files, file), endpoints+text+"\n"
+			}
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if value, ok := os.LookupEnv(name); ok {
+			c.env, endpoints = append(c.env, name+"="+value), endpoints+name+"="+value+"\n"
+			if len(value) >= 8 && re(`(?i)key|token|secret|pass|credential`).MatchString(name) {
+				c.secrets = append(c.secrets, value)
+			}
+		} else if slices.Contains(o.env, name) {
+			w.out.warn("-env %s is not set", name)
+		}
+	}
+	for _, role := range []string{"AUTHOR", "COMMITTER"} {
+		ident, _ := w.repo.git("var", "GIT_"+role+"_IDENT")
+		if m := re(`^(.*) <(.*)>`).FindStringSubmatch(ident); m != nil {
+			c.env = append(c.env, "GIT_"+role+"_NAME="+m[1], "GIT_"+role+"_EMAIL="+m[2])
+		}
+	}
+	c.env = append(c.env, "GIT_CONFIG_PARAMETERS='gc.auto=0' 'maintenance.auto=false' 'commit.gpgsign=false'")
+	for _, m := range re(`(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`).FindAllStringSubmatch(endpoints, -1) {
+		c.hosts = append(c.hosts, m[2]+cmp.Or(m[3], when(m[1] == "", ":80"), ":443"))
+	}
+	if c.hosts = append(commas(strings.ToLower(o.network)), c.hosts...); o.network == "all" || o.network == "none" {
+		c.hosts = nil
+	} else if len(c.hosts) == 0 {
+		o.network = "none"
+	}
+	for _, dir := range []string{w.dir, w.repo.top} {
+		for _, diary := range append(diaries, ".ralph/progress.txt", ".ralph/init.sh") {
+			c.lists = append(c.lists, filepath.Join(dir, diary))
+		}
+	}
+	for _, list := range lists {
+		if _, ok := within(w.repo.top, list); ok {
+			c.lists = append(c.lists, list, filepath.Join(filepath.Dir(list), "progress.txt"))
+		} else if _, ok := within(w.itemDir, list); !ok && exists(list) {
+			return nil, fmt.Errorf("the task list %s is outside the project, where the sandbox cannot reach\nhint: move it in", list)
+		}
+	}
+	return c, nil
+}
+
+// inside is the argv for assets/inside.sh.
+func (c *confinement) inside(hostname, mode string, argv ...string) []string {
+	return append([]string{"sh", "-c", embedded("inside.sh"), c.nonce, hostname, mode}, argv...)
+}
+
+var signalNames = map[syscall.Signal]string{syscall.SIGTERM: "TERM", syscall.SIGKILL: "KILL", syscall.SIGSTOP: "STOP", syscall.SIGCONT: "CONT"}
+
+// hide keeps secrets that a job prints out of the logs, unless one straddles two writes.
+func (c *confinement) hide(w io.Writer) io.Writer {
+	return sink(func(p []byte) {
+		for _, secret := range c.secrets {
+			p = bytes.ReplaceAll(p, []byte(secret), []byte("[hidden]"))
+		}
+		if w != nil {
+			w.Write(p)
+		}
+	})
+}
+
+// verdict takes a job's stderr, less the line with its status. That is -1 until it comes.
+func (c *confinement) verdict(stderr io.Writer, status *int) *lineWriter {
+	*status, stderr = -1, c.hide(stderr)
+	return &lineWriter{max: 64 << 10, each: func(line []byte, _ int) {
+		if number, ok := bytes.CutPrefix(line, []byte(c.nonce+" ")); ok {
+			*status, _ = strconv.Atoi(string(number))
+		} else if len(line) > 0 {
+			stderr.Write(append(slices.Clip(line), '\n'))
+		}
+	}}
+}
+
+// examineSandbox is doctor's look at Docker, and at Sprites that runs have left.
+func (c *cli) examineSandbox() []finding {
+	found := c.leftSprites()
+	if c.o.sandbox == dockerSandbox {
+		_, _, err := engine(c.ctx, c.o)
+		found = append(found, finding{topic: "sandbox", good: "docker, " + c.o.image, problem: err})
+	} else if c.o.sandbox == spriteSandbox {
+		_, err := capture(c.ctx, "sprite", "list")
+		found = append(found, finding{topic: "sandbox", good: "sprite", problem: hinted(err, spriteLogin)})
+	}
+	return found
 }

@@ -22,6 +22,7 @@ import (
 
 const (
 	runDir       = ".ralph/run"
+	worktreeDir  = ".ralph/worktrees"
 	stateVersion = 1
 	maxLog       = 8 << 20 // a log that reaches this is cut to its last eighth
 	keptCalls    = 50      // agent calls whose prompt and raw output are kept
@@ -52,6 +53,7 @@ type state struct {
 	Started time.Time `json:"started"`
 	result
 	Unanswered string   `json:"unanswered,omitempty"` // a check failure that no agent has dealt with
+	Sandboxed  bool     `json:"sandboxed,omitempty"`  // a confined agent has written in this tree
 	Calls      int      `json:"calls"`
 	Commits    []string `json:"commits"`
 }

@@ -1,0 +1,253 @@
+package main
+
+// The network list. The container has no network; a relay in it passes each
+// connection over docker exec's stdio to this proxy, which decides on the host.
+//
+// A frame is a connection's number, a length, and that many bytes. A length of
+// zero ends that direction.
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	relayAddress = "127.0.0.1:3128"
+	maxFrame     = 64 << 10
+	maxLinks     = 128
+)
+
+// A mux carries many links over one pair of pipes.
+type mux struct {
+	writing sync.Mutex
+	w       io.Writer
+	mu      sync.Mutex
+	links   map[uint32]*link
+}
+
+type link struct {
+	m    *mux
+	id   uint32
+	in   chan []byte // nil is the end
+	rest []byte
+	gone chan struct{}
+	once sync.Once
+}
+
+func (m *mux) open(id uint32) *link {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.links) >= maxLinks {
+		return nil
+	}
+	m.links[id] = &link{m: m, id: id, in: make(chan []byte, 4), gone: make(chan struct{})}
+	return m.links[id]
+}
+
+func (m *mux) send(id uint32, data []byte) error {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	_, err := m.w.Write(append(binary.BigEndian.AppendUint64(nil, uint64(id)<<32|uint64(len(data))), data...))
+	return err
+}
+
+// receive hands frames to their links until r ends or breaks the rules. accept,
+// if set, takes links that the other side opens.
+func (m *mux) receive(r io.Reader, accept func(*link)) {
+	var head struct{ ID, Size uint32 }
+	for binary.Read(r, binary.BigEndian, &head) == nil && head.Size <= maxFrame {
+		data := make([]byte, head.Size)
+		if _, err := io.ReadFull(r, data); err != nil {
+			break
+		}
+		m.mu.Lock()
+		l := m.links[head.ID]
+		m.mu.Unlock()
+		if l == nil && accept != nil && len(data) > 0 {
+			if l = m.open(head.ID); l != nil {
+				go accept(l)
+			} else {
+				m.send(head.ID, nil)
+			}
+		}
+		if l != nil {
+			select {
+			case l.in <- data:
+			case <-l.gone:
+			case <-time.After(30 * time.Second): // it holds up all the others
+				l.close()
+			}
+		}
+	}
+	m.mu.Lock()
+	links := slices.Collect(maps.Values(m.links))
+	m.mu.Unlock()
+	for _, l := range links {
+		l.close()
+	}
+}
+
+func (l *link) Read(p []byte) (int, error) {
+	if len(l.rest) == 0 {
+		select {
+		case l.rest = <-l.in:
+		case <-l.gone:
+		}
+	}
+	n := copy(p, l.rest)
+	if l.rest = l.rest[n:]; n == 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+func (l *link) Write(p []byte) (int, error) {
+	for part := range slices.Chunk(p, maxFrame) {
+		if err := l.m.send(l.id, part); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func (l *link) close() {
+	l.once.Do(func() {
+		l.m.mu.Lock()
+		delete(l.m.links, l.id)
+		l.m.mu.Unlock()
+		close(l.gone)
+		l.m.send(l.id, nil)
+	})
+}
+
+// splice joins a link, read through from, to a connection until both are done.
+func (l *link) splice(from io.Reader, conn *net.TCPConn) {
+	defer conn.Close()
+	defer l.close()
+	received := make(chan struct{})
+	go func() {
+		defer close(received)
+		io.Copy(conn, from)
+		conn.CloseWrite()
+		conn.SetReadDeadline(time.Now().Add(time.Minute)) // for a peer that never closes
+	}()
+	io.Copy(l, conn)
+	l.m.send(l.id, nil)
+	select {
+	case <-received:
+	case <-time.After(time.Minute):
+	}
+}
+
+// relay is the main of the part that runs in the container.
+func relay() int {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(relayAddress)))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	fmt.Println()
+	m := &mux{w: os.Stdout, links: map[uint32]*link{}}
+	go func() {
+		for id := uint32(1); ; id++ {
+			if conn, err := listener.AcceptTCP(); err != nil {
+				time.Sleep(time.Second)
+			} else if l := m.open(id); l == nil {
+				conn.Close()
+			} else {
+				go l.splice(l, conn)
+			}
+		}
+	}()
+	m.receive(bufio.NewReader(os.Stdin), nil)
+	return 0
+}
+
+type proxy struct {
+	hosts   []string
+	refused func(host string)
+	dead    atomic.Bool
+}
+
+func (p *proxy) serve(r io.Reader, w io.WriteCloser) {
+	(&mux{w: w, links: map[uint32]*link{}}).receive(bufio.NewReader(r), p.handle)
+	p.dead.Store(true)
+	w.Close()
+}
+
+// allows tells whether the list has a host, and whether by its very name.
+func (p *proxy) allows(host, port string) (allowed, exactly bool) {
+	for _, entry := range p.hosts {
+		name, only, err := net.SplitHostPort(entry)
+		if err != nil {
+			name, only = strings.Trim(entry, "[]"), port
+		}
+		if suffix, wild := strings.CutPrefix(name, "*"); only == port {
+			exactly = exactly || name == host
+			allowed = allowed || exactly || wild && strings.HasSuffix(host, suffix)
+		}
+	}
+	return allowed, exactly
+}
+
+// handle serves one CONNECT, or one plain HTTP request.
+func (p *proxy) handle(l *link) {
+	defer l.close()
+	r := bufio.NewReaderSize(l, 16<<10)
+	first, _ := r.ReadSlice('\n')
+	m := re(`^(?:CONNECT |([A-Z]+) http://)([\w.-]{1,253}|\[[\da-f:.]+\])(?::(\d+))?(/\S*)? (HTTP/1\.\d)\r?\n$`).FindStringSubmatch(string(first))
+	if m == nil {
+		io.WriteString(l, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
+		return
+	}
+	method, host, port := m[1], strings.Trim(strings.ToLower(m[2]), "[]."), cmp.Or(m[3], "80")
+	request := fmt.Sprintf("%s %s %s\r\nConnection: close\r\n", method, cmp.Or(m[4], "/"), m[5])
+	for line := ""; line != "\r\n" && line != "\n"; {
+		slice, err := r.ReadSlice('\n')
+		if line = string(slice); err != nil || len(request) > maxFrame {
+			return
+		}
+		request += when(!re(`(?i)^(proxy-|connection:)`).MatchString(line), line)
+	}
+	allowed, exactly := p.allows(host, port)
+	var private atomic.Bool
+	dialer := net.Dialer{Timeout: 15 * time.Second, Control: func(_, address string, _ syscall.RawConn) error {
+		// A wildcard must not be a way to this machine or its neighbours.
+		ip := netip.MustParseAddrPort(address).Addr().Unmap()
+		if _, listed := p.allows(ip.String(), port); exactly || listed || ip.IsGlobalUnicast() && !ip.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(ip) {
+			return nil
+		}
+		private.Store(true)
+		return os.ErrPermission
+	}}
+	var conn net.Conn
+	var err error
+	if allowed {
+		conn, err = dialer.Dial("tcp", net.JoinHostPort(host, port))
+	}
+	switch {
+	case !allowed || err != nil && private.Load():
+		p.refused(host)
+		fmt.Fprintf(l, "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n%s is not on ralph's -network list\n", host)
+	case err != nil:
+		fmt.Fprintf(l, "HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\n\r\n%v\n", err)
+	case method == "":
+		io.WriteString(l, "HTTP/1.1 200 Connection established\r\n\r\n")
+		l.splice(r, conn.(*net.TCPConn))
+	default:
+		l.splice(io.MultiReader(strings.NewReader(request), r), conn.(*net.TCPConn))
+	}
+}
