@@ -29,6 +29,7 @@ var foreignKeys = map[string]string{
 	// wreckit
 	"schema_version": "", "base_branch": "base-branch", "branch_prefix": "branch-prefix", "merge_mode": "merge-mode",
 	"max_iterations": "n", "timeout_seconds": "timeout s", "agent.completion_signal": "signal", "agent.maxVMs": "max-vms",
+	"branch_cleanup.enabled": "clean-up", "branch_cleanup.delete_remote": "delete-remote",
 	"agent.kind": "", "agent.mode": "", "agent.command": "", "agent.args": "", "agent.model": "",
 	"pr_checks.allow_unsafe_direct_merge": "", "pr_checks.require_all_stories_done": "",
 }

@@ -26,7 +26,7 @@ type options struct {
 	notify, onComplete, onError                string
 	branch, base, prefix, merge                string
 	protect, protected                         []string
-	commit, push, step                         bool
+	commit, push, step, cleanUp, deleteRemote  bool
 
 	sandbox                      sandboxKind
 	image, network, memory, cpus string
@@ -41,7 +41,7 @@ type options struct {
 }
 
 func defaults() *options {
-	return &options{n: 20, idle: 2, failures: 3, attempts: 5, last: 1, jobs: 1, timeout: time.Hour, permit: true,
+	return &options{n: 20, idle: 2, failures: 3, attempts: 5, last: 1, jobs: 1, timeout: time.Hour, permit: true, cleanUp: true, deleteRemote: true,
 		protected: []string{"main", "master", "production"}, prefix: "ralph/", image: "ralph:latest", network: "all"}
 }
 
@@ -121,6 +121,8 @@ func (o *options) flags() []flag {
 		{"base-branch", "B", text(&o.base), "config", "where backlog items start and are merged (the remote's default)"},
 		{"branch-prefix", "TEXT", text(&o.prefix), "config", "how their branches begin (ralph/)"},
 		{"merge-mode", "MODE", text(&o.merge), "config", "pr; any other is refused"},
+		{"clean-up", "", truth(&o.cleanUp), "config", "remove a merged item's worktree and branch (true)"},
+		{"delete-remote", "", truth(&o.deleteRemote), "config", "and its branch on the remote (true)"},
 		{"max-vms", "N", number(&o.maxVMs, 0), "config", "a cap on -j with Sprites"},
 	}
 }

@@ -130,6 +130,13 @@ func (c *cli) listPath() string {
 	return cmp.Or(findList(mentioned(text, filepath.Dir(path))), findList(usualLists()))
 }
 
+func (c *cli) plan() error {
+	if len(c.words) > 0 {
+		return c.runBacklog()
+	}
+	return c.loop()
+}
+
 func (c *cli) loop() error {
 	mode := cmp.Or(strings.Join(c.words, ""), when(c.name != "loop", c.name))
 	var g goal
@@ -155,6 +162,10 @@ func (c *cli) loop() error {
 	case mode != "" || c.listPath() != "":
 		g = c.builtInGoal(cmp.Or(mode, "build"))
 	default:
+		if _, err := c.openBacklog(); err == nil {
+			c.name = "run"
+			return c.runBacklog()
+		}
 		return usagef("no prompt: there is no PROMPT.md or task list here, and nothing on stdin\nhint: name a file, or start with ralph init")
 	}
 	if mode == "plan" {
@@ -279,7 +290,7 @@ func (c *cli) critic() error {
 	}
 	c.o.tasks = cmp.Or(c.o.tasks, c.listPath())
 	g.phase, g.ungated = "critic", true
-	g.test = func(t *turn) string { return when(!t.ran || t.outcome != succeeded, "the review was not finished") }
+	g.test = func(t *turn) string { return when(!t.worked(), "the review was not finished") }
 	return c.follow(g, path)
 }
 

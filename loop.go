@@ -71,8 +71,7 @@ type loop struct {
 
 	text             string // the prompt as last read
 	typed            string // what the user added at a -step pause
-	first, seen      snapshot
-	protected        snapshot
+	first, protected snapshot
 	commits          []string
 	saved            int    // how many of them the state holds
 	pushed, unpushed string // the last commit pushed; why the last push failed
@@ -86,7 +85,7 @@ func (l *loop) run(ctx context.Context) error {
 		return err
 	}
 	e, err := l.weigh(ctx, &turn{})
-	for err == nil {
+	for err = cmp.Or(err, l.save()); err == nil; {
 		if stop := decide(l.limits, l.tally, e); stop != nil {
 			return stop
 		}
@@ -335,6 +334,11 @@ func (l *loop) check(ctx context.Context, e *evidence) error {
 		}
 	}
 	e.finished = cmp.Or(e.finished, when(l.o.until != "" && e.check == checkPass, "-until is met"))
+	return l.excuse(ctx)
+}
+
+// excuse looks at the tree, and puts what has changed down to someone else.
+func (l *loop) excuse(ctx context.Context) error {
 	before := l.seen
 	_, err := l.look(ctx)
 	for _, path := range differing(before.Files, l.seen.Files) {
@@ -386,6 +390,5 @@ func (l *loop) pause(ctx context.Context) (err error) {
 	if l.typed, err = console.readLine(ctx); err != nil || l.typed == "q" {
 		return cmp.Or(context.Cause(ctx), because(cancelled, "at the pause"))
 	}
-	_, err = l.look(ctx) // the user's own edits are not the agent's progress
-	return err
+	return l.excuse(ctx) // the user's own edits
 }

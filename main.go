@@ -40,7 +40,7 @@ type command struct {
 func commands() []command {
 	return []command{
 		{"loop", "[plan|build]", (*cli).loop, "the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
-		{"plan", "[ID]", (*cli).loop, "loop plan; with an id, that item's plan phase"},
+		{"plan", "[ID]", (*cli).plan, "loop plan; with an id, that item's plan phase"},
 		{"build", "", (*cli).loop, "loop build"},
 		{"critic", "", (*cli).critic, "one review pass, which adds what it finds to the task list"},
 		{"prd", "[FILE]", (*cli).prd, "turn requirements into a prd.json"},
@@ -52,6 +52,14 @@ func commands() []command {
 		{"revert", "", (*cli).revert, "undo ralph's last commits with new ones"},
 		{"clean", "", (*cli).clean, "remove ralph's own files"},
 		{"doctor", "", (*cli).doctor, "find problems, each with its remedy"},
+		{"ideas", "", (*cli).ideas, "add the ideas on stdin to the backlog"},
+		{"run", "[ID]", (*cli).runBacklog, "take every ready item, or one, to a pull request"},
+		{"next", "", (*cli).runBacklog, "take the next ready item"},
+		{"research", "ID", (*cli).runBacklog, "one phase: write research.md"},
+		{"implement", "ID", (*cli).runBacklog, "one phase: build the stories"},
+		{"critique", "ID", (*cli).runBacklog, "one phase: review the diff"},
+		{"pr", "ID", (*cli).runBacklog, "one phase: open the pull request"},
+		{"complete", "ID", (*cli).runBacklog, "one phase: mark it done once merged, and tidy up"},
 		{"image", "", (*cli).image, "build the Docker image"},
 		{"sprite", "VERB...", (*cli).sprite, "list, start, exec, pull, kill or attach to a lasting Sprite"},
 		{"help", "", (*cli).help, "this text"},

@@ -87,6 +87,8 @@ func (c *cli) starters(kind string) (list []starter, next string) {
 		return append(list, starter{"prompt.md", template("objective.md") + strings.ReplaceAll(build(".agent/TODO.md"), "progress.txt", ".agent/NOTES.md"), false},
 			starter{"critic.md", builtIn("critic"), false}, starter{".agent/TODO.md", template("TODO.md"), true},
 			starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n", true}), "add tasks to .agent/TODO.md, then type: ralph"
+	case "backlog":
+		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
 	default:
 		return append(list, agents, starter{"PROMPT_plan.md", builtIn("plan"), false}, starter{"PROMPT_build.md", builtIn("build"), false}),
 			"write down what you want, then type: ralph prd THAT_FILE (or put it in specs/ and type: ralph plan)"
@@ -224,9 +226,9 @@ func (c *cli) examine() []finding {
 	}
 	path, listPath := cmp.Or(c.o.prompt, c.usualPrompt()), c.listPath()
 	prompt, tasks := finding{topic: "prompt", good: cmp.Or(path, "built-in")}, finding{topic: "list", good: "none"}
-	if path != "" {
+	if _, err := c.openBacklog(); path != "" {
 		_, prompt.problem = c.fromFile(path).prompt()
-	} else if listPath == "" {
+	} else if listPath == "" && err != nil {
 		prompt.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
 	}
 	if list, err := readTasks(listPath); err == nil {
@@ -240,7 +242,7 @@ func (c *cli) examine() []finding {
 		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
 	}
 	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig}, {topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state},
-		c.examineSandbox())
+		c.examineSandbox(), c.examineBacklog())
 }
 
 func (c *cli) doctor() error {

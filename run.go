@@ -32,6 +32,8 @@ type workspace struct {
 	item      string            // in a backlog: the item's id,
 	itemDir   string            // and its folder
 	found     map[string]string // uncommitted files that are not the agent's work
+	seen      snapshot          // the tree at the last look
+	remember  func() error      // if set, saves what must outlast the run
 	spent     int               // iterations that earlier loops used
 
 	mu      sync.Mutex
@@ -168,8 +170,25 @@ func (l *loop) prepare(ctx context.Context) (err error) {
 	if err := l.store.save(); err != nil {
 		return err
 	}
-	if l.box == nil {
-		if err := l.openBox(ctx); err != nil {
+	fresh := l.box == nil
+	if fresh {
+		for _, a := range l.agents {
+			l.logins = append(l.logins, a.preset)
+		}
+		if l.box, err = openSandbox(ctx, l.workspace, l.o, l.watch); err != nil {
+			return err
+		}
+	}
+	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
+		return err
+	} else if l.found == nil {
+		l.found = maps.Clone(l.seen.Files)
+	}
+	l.repo.noteHistory()
+	if fresh && l.o.setup != "" {
+		if failure, err := l.script(ctx, l.o.setup, true); failure != "" {
+			return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
+		} else if err := cmp.Or(err, l.excuse(ctx)); err != nil {
 			return err
 		}
 	}
@@ -180,31 +199,10 @@ func (l *loop) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
-		return err
-	}
-	if l.first = l.seen; l.found == nil {
-		l.found = maps.Clone(l.seen.Files)
-	}
-	l.repo.noteHistory()
-	if len(l.o.protect) > 0 {
+	if l.first = l.seen; len(l.o.protect) > 0 {
 		if l.protected, err = l.repo.matching(ctx, l.dir, l.o.protect); err == nil && len(l.protected.Files) == 0 && l.item == "" {
 			l.out.warn("-protect matches no file: %s", some(l.o.protect))
 		}
-	}
-	return err
-}
-
-func (l *loop) openBox(ctx context.Context) (err error) {
-	for _, a := range l.agents {
-		l.logins = append(l.logins, a.preset)
-	}
-	if l.box, err = openSandbox(ctx, l.workspace, l.o, l.watch); err != nil || l.o.setup == "" {
-		return err
-	}
-	failure, err := l.script(ctx, l.o.setup, true)
-	if failure != "" {
-		return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
 	}
 	return err
 }
@@ -236,6 +234,8 @@ type turn struct {
 	cost              *float64
 	tokens            tokens
 }
+
+func (t *turn) worked() bool { return t.ran && t.outcome == succeeded }
 
 var errLingered = errors.New("it lingered")
 
@@ -466,6 +466,9 @@ func (l *loop) save() error {
 	s := l.store
 	s.Iterations, s.Seconds, s.Cost, s.Tasks = l.tally.iterations, seconds(time.Since(l.began)), l.cost, l.list.progress()
 	s.Commits, l.saved = append(s.Commits, l.commits[l.saved:]...), len(l.commits)
+	if l.remember != nil {
+		return cmp.Or(s.save(), l.remember())
+	}
 	return s.save()
 }
 

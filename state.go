@@ -153,6 +153,11 @@ func (s *store) save() error {
 	return cmp.Or(s.mend(), unwritable(s.dir, writeFile(s.path("state.json"), encode(s.state, " "), 0o600)))
 }
 
+func (s *store) close() {
+	s.events.f.Close()
+	s.output.f.Close()
+}
+
 func unwritable(dir string, err error) error {
 	if err != nil {
 		return fmt.Errorf("cannot keep state in %s: %w\nhint: free some space, or make the folder writable", relative(dir), err)
@@ -264,6 +269,15 @@ func (s slot) take(dir string) (*os.File, error) {
 	}
 }
 
+// await is take with patience. It returns the way to let go.
+func (s slot) await(ctx context.Context, dir string) (func() error, error) {
+	for {
+		if f, err := s.take(dir); !errors.Is(err, errHeld) || ctx.Err() != nil {
+			return f.Close, err
+		}
+	}
+}
+
 // holder is the pid of a ralph at work in top, or 0.
 func holder(top string) int {
 	f, err := os.Open(top)
@@ -313,6 +327,7 @@ type report struct {
 	PID     int  `json:"pid,omitempty"`
 	*result
 	Tasks *progress `json:"tasks,omitempty"`
+	Items []itemRow `json:"items,omitzero"`
 }
 
 func (c *cli) report() (r report, text string) {
@@ -337,6 +352,10 @@ func (c *cli) report() (r report, text string) {
 	if list, err := readTasks(c.listPath()); err == nil {
 		r.Tasks = list.progress()
 		text += rows("tasks", r.Tasks.bar()+" in "+relative(list.path), "next", list.next(nil).label())
+	}
+	if b, err := c.openBacklog(); err == nil {
+		r.Items = b.rows()
+		text = strings.TrimPrefix(text, "no run yet\n") + itemTable(r.Items)
 	}
 	return r, text
 }

@@ -1,0 +1,422 @@
+package main
+
+// The backlog's files, which are the truth: ours in .ralph/backlog, or wreckit's.
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+const backlogDir = ".ralph/backlog"
+
+type itemState string
+
+const (
+	raw          itemState = "raw"
+	researched   itemState = "researched"
+	planned      itemState = "planned"
+	implementing itemState = "implementing"
+	inPR         itemState = "in_pr"
+	merged       itemState = "done"
+)
+
+var (
+	itemStates = []itemState{raw, researched, planned, implementing, inPR, merged}
+	spellings  = map[itemState]itemState{"idea": raw, "critique": implementing} // wreckit's
+)
+
+func (s itemState) before(other itemState) bool {
+	return slices.Index(itemStates, s) < slices.Index(itemStates, other)
+}
+
+type item struct {
+	Title, Overview, Section, Branch string
+	State                            itemState
+	URL                              string   `json:"pr_url"`
+	Number                           int      `json:"pr_number"`
+	LastError                        string   `json:"last_error"`
+	DependsOn                        []string `json:"depends_on"`
+	Head                             string   `json:"head_sha"` // the finished branch
+	Review                           review
+
+	id, dir string // the id is the folder's, whatever the file says
+	number  int
+	broken  error
+}
+
+func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
+
+// name is the id as one word, for branches and folders.
+func (it *item) name() string { return strings.ReplaceAll(it.id, "/", "-") }
+
+// text is one of the item's files. A link is not followed: an agent may have made it.
+func (it *item) text(name string) string {
+	if info, err := os.Lstat(it.path(name)); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := readText(it.path(name))
+	return text
+}
+
+func (it *item) load() {
+	*it = item{id: it.id, dir: it.dir, number: it.number}
+	err := readJSON(it.path("item.json"), it)
+	if it.State = cmp.Or(spellings[it.State], it.State); err == nil && !slices.Contains(itemStates, it.State) {
+		err = fmt.Errorf("%s: %q is no state", relative(it.path("item.json")), it.State)
+	}
+	if it.Title = oneLine(it.Title); err != nil {
+		it.broken = hinted(errors.New(firstLine(err)), "mend the file, or restore it from git")
+	}
+}
+
+// An object is a JSON object that keeps its keys' order, known or not.
+type object []member
+
+type member struct {
+	key   string
+	value json.RawMessage
+}
+
+func field[T any](key string, value T) member { return member{key, encode(value, "")} }
+
+func readObject(path string) (o object, err error) {
+	var whole json.RawMessage
+	if err := readJSON(path, &whole); err != nil {
+		return nil, err
+	}
+	dec := json.NewDecoder(bytes.NewReader(whole))
+	if open, _ := dec.Token(); open != json.Delim('{') {
+		return nil, fmt.Errorf("%s is not a JSON object", relative(path))
+	}
+	for dec.More() && err == nil {
+		key, _ := dec.Token()
+		o = append(o, member{key: fmt.Sprint(key)})
+		err = dec.Decode(&o[len(o)-1].value)
+	}
+	return o, err
+}
+
+func (o object) with(changes ...member) object {
+	for _, change := range changes {
+		if i := slices.IndexFunc(o, func(m member) bool { return m.key == change.key }); i >= 0 {
+			o[i] = change
+		} else {
+			o = append(o, change)
+		}
+	}
+	return o
+}
+
+func (o object) MarshalJSON() ([]byte, error) {
+	var members [][]byte
+	for _, m := range o {
+		members = append(members, fmt.Appendf(nil, "%s:%s", encode(m.key, ""), m.value))
+	}
+	return fmt.Appendf(nil, "{%s}", bytes.Join(members, []byte(","))), nil
+}
+
+func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// set changes some of item.json, and leaves the rest as it now is on disk.
+func (it *item) set(changes ...member) error {
+	o, err := readObject(it.path("item.json"))
+	if err == nil {
+		err = writeFile(it.path("item.json"), encode(o.with(append(changes, field("updated_at", timestamp()))...), "  "), 0o644)
+	}
+	it.load()
+	return cmp.Or(err, it.broken)
+}
+
+type backlog struct {
+	dir   string
+	flat  bool // wreckit's current layout: every item is in items/
+	items []*item
+	byID  map[string]*item
+}
+
+func (c *cli) openBacklog() (*backlog, error) {
+	b := &backlog{dir: firstExisting(c.repo.top+"/.wreckit", c.repo.top+"/"+backlogDir), byID: map[string]*item{}}
+	if b.dir == "" {
+		return b, errors.New("there is no backlog here\nhint: ralph ideas < FILE starts one")
+	}
+	folders, _ := fs.Glob(os.DirFS(b.dir), "*/[0-9]*-*")
+	for _, folder := range folders {
+		it := &item{id: strings.TrimPrefix(folder, "items/"), dir: filepath.Join(b.dir, folder)}
+		if entries, _ := os.ReadDir(it.dir); len(entries) > 0 && !re(`^(backups|prompts|media)/`).MatchString(folder) {
+			it.number, _ = strconv.Atoi(strings.Split(filepath.Base(folder), "-")[0])
+			it.load()
+			b.items, b.byID[it.id] = append(b.items, it), it
+		}
+	}
+	slices.SortStableFunc(b.items, func(x, y *item) int { return x.number - y.number })
+	b.flat = filepath.Base(b.dir) == ".wreckit" && (len(b.items) == 0 || exists(b.dir+"/items"))
+	return b, nil
+}
+
+// spell gives a state as this backlog's other readers expect it.
+func (b *backlog) spell(state itemState) member {
+	return field("state", cmp.Or(when(b.flat && state == raw, "idea"), string(state)))
+}
+
+// find takes a full id, a folder's name, a number or a slug.
+func (b *backlog) find(word string) (*item, error) {
+	if it := b.byID[strings.TrimSuffix(word, "/")]; it != nil {
+		return it, nil
+	}
+	var ids []string
+	section, short := filepath.Split(strings.ToLower(word))
+	for _, it := range b.items {
+		_, slug, _ := strings.Cut(filepath.Base(it.id), "-")
+		if n, err := strconv.Atoi(short); strings.HasPrefix(it.id, section) && (err == nil && n == it.number || slices.Contains([]string{slug, filepath.Base(it.id), it.name()}, short)) {
+			ids = append(ids, it.id)
+		}
+	}
+	if len(ids) == 1 {
+		return b.byID[ids[0]], nil
+	} else if len(ids) == 0 {
+		return nil, usagef("no item is called %q\nhint: ralph status lists them", word)
+	}
+	return nil, usagef("%q could be %s\nhint: give the whole id", word, strings.Join(ids, ", "))
+}
+
+// awaits lists the items that must be merged before this one can start.
+func (b *backlog) awaits(it *item) []string {
+	return slices.DeleteFunc(slices.Clone(it.DependsOn), func(id string) bool {
+		other, err := b.find(id)
+		return err == nil && other.State == merged
+	})
+}
+
+func backlogStarters(top string) (list []starter) {
+	dir := cmp.Or(firstExisting(top+"/.wreckit"), top+"/"+backlogDir)
+	for _, name := range []string{"research", "plan", "implement", "critique"} {
+		list = append(list, starter{path: relative(dir + "/prompts/" + name + ".md"), text: builtIn("backlog/" + name)})
+	}
+	return list
+}
+
+type idea struct{ Title, Body string }
+
+// parseIdeas also returns the lines that it took for something else.
+func parseIdeas(name, text string) (ideas []idea, passed []string, err error) {
+	if re(`^\s*\[\s*(\{|\]\s*$)`).MatchString(text) {
+		err = parseJSON(name, text, &ideas)
+		return ideas, nil, err
+	}
+	const heading, bullet, rule = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`, `^(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)`, `^\s*([-=*_]\s*){3,}$`
+	lines := strings.Split(re(`(?s)<!--.*?-->`).ReplaceAllString(text, ""), "\n")
+	var code fence
+	i := 0
+	blank := func(line string) bool { return strings.TrimSpace(line) == "" }
+	skipBlanks := func() {
+		for i < len(lines) && blank(lines[i]) {
+			i++
+		}
+	}
+	for i < len(lines) {
+		line, body := strings.TrimRight(lines[i], " \t"), ""
+		take := func(belongs func(string) bool) {
+			for ; i < len(lines) && (code.holds(lines[i]) || belongs(lines[i])); i++ {
+				body += lines[i] + "\n"
+			}
+		}
+		if i++; blank(line) || re(rule).MatchString(line) {
+			continue
+		}
+		title, skip := line, false
+		if m := re(heading).FindStringSubmatch(line); m != nil {
+			skipBlanks()
+			listed := i < len(lines) && re(bullet).MatchString(lines[i])
+			take(func(line string) bool { return !listed && !blank(line) && !re(heading).MatchString(line) })
+			skipBlanks()
+			// A heading over a list or over lesser headings only groups them.
+			title, skip = m[2], listed || i < len(lines) && strings.HasPrefix(lines[i], m[1]+"#") && (blank(body) || m[1] == "#")
+		} else {
+			if m := re(bullet).FindStringSubmatch(line); m != nil {
+				title, skip = m[3], strings.EqualFold(m[2], "x")
+			}
+			indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
+			take(func(next string) bool { return blank(next) || indent(next) > indent(line) })
+		}
+		if skip {
+			passed = append(passed, line)
+		} else {
+			ideas = append(ideas, idea{title, body})
+		}
+	}
+	return ideas, passed, nil
+}
+
+func sectionOf(title string) string {
+	for _, s := range [][2]string{{"bugs", "bugs?|fix(es)?"}, {"infra", "infra|ci|deploy|config"}, {"docs", "docs?|readme"}} {
+		if re(`(?i)\b(` + s[1] + `)\b`).MatchString(title) {
+			return s[0]
+		}
+	}
+	return "features"
+}
+
+func (c *cli) ideas() error {
+	if c.o.file == "" && !stdinIsPiped() {
+		c.out.say("type one idea to a line, then Ctrl-D")
+	}
+	data, err := c.readInput(cmp.Or(c.o.file, "-"))
+	ideas, passed, bad := parseIdeas(cmp.Or(c.o.file, "stdin"), decodeText(data))
+	if err := cmp.Or(err, bad); err != nil {
+		return err
+	}
+	for _, line := range passed {
+		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
+	}
+	unlock, err := gitSlot.await(c.ctx, c.repo.top)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	b, absent := c.openBacklog()
+	b.dir = cmp.Or(b.dir, c.repo.top+"/"+backlogDir)
+	known, highest := map[string]string{}, map[string]int{}
+	for _, it := range b.items {
+		folder := filepath.Base(filepath.Dir(it.dir))
+		known[strings.ToLower(it.Title)], highest[folder] = it.id, it.number
+	}
+	for _, idea := range ideas {
+		title := cmp.Or(oneLine(idea.Title), clip(oneLine(idea.Body), 80))
+		if id, ok := known[strings.ToLower(title)]; ok || title == "" {
+			c.out.say("skipped %q: %s", title, cmp.Or(when(title == "", "it is empty"), "it is "+id))
+			continue
+		}
+		section := sectionOf(title)
+		folder := cmp.Or(when(b.flat, "items"), section)
+		highest[folder]++
+		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
+		id, none := strings.TrimPrefix(path, "items/"), nullable("")
+		o := object{field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
+			field("overview", strings.TrimSpace(idea.Body)), field("branch", none), field("pr_url", none), field("pr_number", none), field("last_error", none),
+			field("created_at", timestamp()), field("updated_at", timestamp())}
+		if known[strings.ToLower(title)] = id; !c.o.dryRun {
+			if err := writeFile(filepath.Join(b.dir, path, "item.json"), encode(o, "  "), 0o644); err != nil {
+				return err
+			}
+		}
+		c.print(cmp.Or(when(!c.o.json, id+"\n"), string(encode(o, ""))))
+	}
+	if len(ideas) == 0 {
+		c.out.say("found no ideas; write one to a line")
+	} else if absent != nil && !c.o.dryRun {
+		for _, s := range backlogStarters(c.repo.top) {
+			err = cmp.Or(err, writeFile(s.path, []byte(s.text), 0o644))
+		}
+		c.out.say("started %s; next, type: ralph run", backlogDir)
+	}
+	return err
+}
+
+type itemRow struct {
+	ID        string    `json:"id"`
+	State     itemState `json:"state"`
+	Title     string    `json:"title"`
+	URL       nullable  `json:"pr_url"`
+	Stories   *progress `json:"stories,omitempty"`
+	LastError string    `json:"last_error,omitempty"`
+}
+
+func (it *item) row() itemRow {
+	row := itemRow{it.id, it.State, it.Title, nullable(it.URL), nil, it.LastError}
+	if list, err := readTasks(it.path("prd.json")); err == nil {
+		row.Stories = list.progress()
+	}
+	if it.broken != nil {
+		row.State, row.LastError = "broken", firstLine(it.broken)
+	}
+	return row
+}
+
+func (b *backlog) rows() []itemRow {
+	rows := []itemRow{}
+	for _, it := range b.items {
+		rows = append(rows, it.row())
+	}
+	return rows
+}
+
+func itemTable(rows []itemRow) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "ID\tSTATE\tSTORIES\tPULL REQUEST\tLAST ERROR")
+	for _, r := range rows {
+		stories := "-"
+		if r.Stories != nil {
+			stories = fmt.Sprint(r.Stories.Done, "/", r.Stories.Total)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", oneLine(r.ID), r.State, stories, cmp.Or(oneLine(string(r.URL)), "-"), cmp.Or(clip(oneLine(r.LastError), 100), "-"))
+	}
+	w.Flush()
+	return text.String()
+}
+
+// examineBacklog is doctor's look at the items, their claims and their worktrees.
+func (c *cli) examineBacklog() []finding {
+	b, err := c.openBacklog()
+	if err != nil {
+		return nil
+	}
+	found := []finding{{topic: "backlog", good: count(len(b.items), "item") + " in " + relative(b.dir)}}
+	report := func(it *item, problem error, fix func() error) {
+		if problem != nil {
+			found = append(found, finding{topic: it.id, problem: problem, fix: fix})
+		}
+	}
+	visited := map[*item]bool{} // true while its dependencies are being followed
+	var follow func(it *item)
+	follow = func(it *item) {
+		visited[it] = true
+		for _, id := range it.DependsOn {
+			other, err := b.find(id)
+			if open, seen := visited[other]; err != nil {
+				report(it, fmt.Errorf("it depends on %s, which is no one item\nhint: mend depends_on", id), nil)
+			} else if open {
+				report(it, fmt.Errorf("it depends on %s, which makes a cycle\nhint: mend depends_on", id), nil)
+			} else if !seen {
+				follow(other)
+			}
+		}
+		visited[it] = false
+	}
+	for _, it := range b.items {
+		if _, seen := visited[it]; !seen {
+			follow(it)
+		}
+		_, unread := readTasks(it.path("prd.json"))
+		supported := cmp.Or(itemState(when(unread == nil && (it.text("plan.md") != "" || it.State == implementing), string(implementing))),
+			itemState(when(it.text("research.md") != "", string(researched))), raw)
+		switch {
+		case it.broken != nil:
+			report(it, it.broken, nil)
+		case unread != nil && exists(it.path("prd.json")):
+			report(it, unread, nil)
+		case it.State == inPR && it.URL == "":
+			report(it, fmt.Errorf("it is in_pr, but names no pull request\nhint: ralph complete %s looks for one, and ralph pr -force opens one", it.id), nil)
+		case it.State.before(inPR) && supported.before(it.State):
+			report(it, fmt.Errorf("it is %s, but its files support only %s", it.State, supported), func() error {
+				backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
+				if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+					return err
+				}
+				return it.set(b.spell(supported))
+			})
+		}
+	}
+	return append(found, c.examineWork(b)...)
+}

@@ -1,0 +1,441 @@
+package main
+
+// Many items at once. In one clone each has a lock and a worktree; between
+// clones each has a claim, which is a ref on the remote that they share.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	claimRefs = "refs/ralph/claims/"
+	staleAge  = 24 * time.Hour
+)
+
+type crew struct {
+	c              *cli
+	b              *backlog
+	budget         *budget
+	remote         string
+	baseName, base string // the branch, and the ref that items start from
+	clone          string // this clone's id in claims
+
+	mu      sync.Mutex
+	tickets map[string]ticket // by item name, as last fetched
+	taken   []itemRow
+}
+
+// A ticket is a claim. Each is a commit on top of the last, so a plain push is
+// an atomic test that nobody else came first.
+type ticket struct {
+	Holder string    `json:"holder"`
+	Clone  string    `json:"clone"` // empty once released
+	At     time.Time `json:"at"`
+	State  itemState `json:"state"`
+	URL    string    `json:"pr_url,omitempty"`
+	Number int       `json:"pr_number,omitempty"`
+	commit string
+}
+
+var errTaken = errors.New("taken")
+
+func (c *cli) newCrew(b *backlog) (*crew, error) {
+	if !c.repo.isGit() || c.repo.resolve("HEAD") == "" {
+		return nil, errors.New("a backlog needs a git repository with a commit\nhint: git init, then commit")
+	}
+	w := &crew{c: c, b: b, baseName: c.o.base, remote: c.repo.remote(cmp.Or(c.o.base, "main"))}
+	usual, _ := c.repo.git("symbolic-ref", "-q", "refs/remotes/"+w.remote+"/HEAD")
+	current, _ := c.repo.git("branch", "--show-current")
+	for _, name := range []string{strings.TrimPrefix(usual, "refs/remotes/"+w.remote+"/"), "main", "master", current} {
+		if w.baseName == "" && name != "" && c.repo.resolve("refs/heads/"+name)+c.repo.resolve("refs/remotes/"+w.remote+"/"+name) != "" {
+			w.baseName = name
+		}
+	}
+	w.base = cmp.Or(when(w.remote != "", "refs/remotes/"+w.remote+"/"), "refs/heads/") + w.baseName
+	return w, hinted(c.repo.checkBranch(w.baseName), "set base-branch in ralph.toml")
+}
+
+// exclusively runs git commands that would trip over each other's locks.
+func (w *crew) exclusively(do func() error) error {
+	unlock, err := gitSlot.await(w.c.ctx, w.c.repo.common)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return do()
+}
+
+// fetch learns the base and the claims, and gives this clone its id if it has none.
+func (w *crew) fetch() error {
+	if w.remote == "" {
+		return nil
+	}
+	return w.exclusively(func() error {
+		file := filepath.Join(w.c.repo.common, "ralph-clone")
+		if !exists(file) {
+			writeFile(file, fmt.Appendf(nil, "%016x", rand.Uint64()), 0o644)
+		}
+		clone, unread := readText(file)
+		_, err := w.c.repo.host(w.c.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules", "--", w.remote,
+			"+refs/heads/"+w.baseName+":"+w.base, "+"+claimRefs+"*:"+claimRefs+"*")
+		if err := cmp.Or(unread, err); err != nil {
+			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\nhint: check the remote, and that the branch is pushed", w.baseName, w.remote, err)
+		}
+		refs, err := w.c.repo.git("for-each-ref", "--format=%(refname:lstrip=3) %(objectname) %(subject)", claimRefs)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.clone, w.tickets = clone, map[string]ticket{}
+		for _, m := range re(`(?m)^(\S+) (\w+) (.*)`).FindAllStringSubmatch(refs, -1) {
+			t := ticket{commit: m[2]}
+			parseJSON("a claim", m[3], &t)
+			w.tickets[m[1]] = t
+		}
+		return err
+	})
+}
+
+func (w *crew) ticket(name string) (t ticket, foreign bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t = w.tickets[name]
+	return t, t.Clone != "" && t.Clone != w.clone
+}
+
+// post pushes a ticket on top of the one last seen.
+func (w *crew) post(name string, t ticket) error {
+	r := w.c.repo
+	last, _ := w.ticket(name)
+	machine, _ := os.Hostname()
+	t.Holder, t.At = machine+":"+r.top, time.Now().UTC().Round(time.Second)
+	empty, _ := r.git("mktree")
+	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph", "commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), empty}
+	commit, err := r.git(append(args, strings.Fields(when(last.commit != "", "-p "+last.commit))...)...)
+	if err == nil {
+		_, err = r.host(w.c.ctx, "", "push", "-q", "--no-verify", "--no-follow-tags", "--no-recurse-submodules", "--", w.remote, commit+":"+claimRefs+name)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if t.commit = commit; err == nil {
+		w.tickets[name] = t
+	}
+	return err
+}
+
+// claim takes the item or renews its claim. A refused push means looking again.
+func (r *itemRun) claim(state itemState) (err error) {
+	for tries := 0; r.remote != "" && tries < 3; tries++ {
+		if t, foreign := r.ticket(r.name()); foreign {
+			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(t.Holder), stamp(t.At))
+		}
+		r.mu.Lock()
+		mine := ticket{Clone: r.clone, State: state, URL: r.URL, Number: r.Number}
+		r.mu.Unlock()
+		if err = r.post(r.name(), mine); err == nil {
+			return nil
+		} else if err := r.fetch(); err != nil {
+			return err
+		}
+	}
+	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
+}
+
+func (w *crew) addWorktree(dir, branch string, fresh bool) error {
+	r := w.c.repo
+	if fresh && !exists(dir) { // what it depends on may have just been merged
+		if err := w.fetch(); err != nil {
+			return err
+		}
+	}
+	return w.exclusively(func() error {
+		if lock, _ := readText(filepath.Join(r.common, "worktrees", filepath.Base(dir), "locked")); strings.HasPrefix(lock, "initializing") {
+			r.git("worktree", "remove", "-f", "-f", dir) // its checkout was cut short, so it holds no work
+		}
+		if exists(dir + "/.git") {
+			return nil
+		}
+		if !r.ok("rev-parse", "-q", "--verify", "refs/heads/"+branch) {
+			from := cmp.Or(r.resolve("refs/remotes/"+w.remote+"/"+branch), w.base)
+			r.git("branch", "-q", "--no-track", branch, from)
+		} else if !exists(dir) {
+			r.git("worktree", "remove", dir) // git may remember one that has been deleted
+		}
+		ignored := privateDir(filepath.Dir(dir))
+		_, err := r.git("worktree", "add", "-q", dir, branch)
+		return hinted(cmp.Or(ignored, err), "the branch "+branch+" must be free to check out, and "+w.baseName+" must exist")
+	})
+}
+
+// removeWorktree removes one that holds nothing but commits on a branch.
+func (w *crew) removeWorktree(dir string) error {
+	if !exists(dir) {
+		return nil
+	}
+	r, err := findRepo(dir)
+	if err != nil || r.top != dir {
+		return cmp.Or(err, fmt.Errorf("%s is no worktree\nhint: look at it, then delete it", relative(dir)))
+	}
+	var m memo
+	readJSON(filepath.Join(r.gitDir, "ralph.json"), &m)
+	r.guarded = true
+	if s, err := r.snapshot(w.c.ctx, nil); err != nil || s.Branch == "(detached)" || len(s.uncommitted(m.Found)) > 0 {
+		return fmt.Errorf("kept %s, which holds work that is on no branch\nhint: commit or delete that, then ralph doctor -fix", relative(dir))
+	}
+	return w.exclusively(func() error {
+		_, err := w.c.repo.git("worktree", "remove", "--force", dir)
+		return err
+	})
+}
+
+// show keeps the table of the items that this run has taken, live on a terminal.
+func (w *crew) show(it *item) {
+	row := it.row()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.taken = append(slices.DeleteFunc(w.taken, func(r itemRow) bool { return r.ID == row.ID }), row)
+	latest := slices.Clone(w.taken[max(0, len(w.taken)-10):])
+	slices.SortFunc(latest, func(a, b itemRow) int { return strings.Compare(a.ID, b.ID) })
+	text := strings.TrimSpace(itemTable(latest))
+	console.show("status", func() string { return text })
+}
+
+// work takes one item through a phase, or through all. It returns errTaken if
+// another has it, and else an exit status that has been explained.
+func (w *crew) work(shared *item, only phaseName, quiet bool) error {
+	c, it := w.c, *shared
+	out := &printer{o: c.o, mark: "[" + it.id + "] "}
+	r := &itemRun{item: &it, crew: w, o: c.o, branch: cmp.Or(it.Branch, c.o.prefix+it.name())}
+	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget, item: it.id, itemDir: it.dir, logins: c.logins()}
+	if c.o.dryRun {
+		return r.dryRun(only)
+	}
+	lock, err := loopSlot.take(it.dir)
+	if err != nil {
+		out.say("%s", "skipped: "+firstLine(err))
+		return errTaken
+	}
+	defer lock.Close()
+	if r.w.store, err = openStore(c.repo.top, "items/"+it.name(), out); err != nil {
+		out.fail(err)
+		return reported(1)
+	}
+	defer r.w.store.close()
+	out.log = r.w.store.output
+	it.load()
+	if err = cmp.Or(it.broken, c.repo.checkBranch(r.branch)); err == nil {
+		err = r.advance(only)
+	}
+	err = cmp.Or(r.w.close(), err)
+	stop := reportedHalt{halt{broke, 1, fmt.Sprint(err)}}
+	switch {
+	case err == nil || err == errUnmerged && quiet:
+		return nil
+	case errors.Is(err, errTaken):
+		out.say("skipped: %v", err)
+		return errTaken
+	case !errors.As(err, &stop):
+		errors.As(context.Cause(c.ctx), &stop.halt)
+		r.announce(cmp.Or(only, r.due()), stop.halt)
+	}
+	if text := strings.TrimPrefix(firstLine(stop), "error: "); err != errUnmerged && text != it.LastError {
+		it.set(field("last_error", text))
+	}
+	w.show(&it)
+	return reported(cmp.Or(stop.exit, 4))
+}
+
+// logins are the agents of every phase, since an item has one sandbox for them all.
+func (c *cli) logins() (all []preset) {
+	for name := range phases() {
+		if o, err := c.options("run", string(name)); err == nil && o.sandbox != noSandbox {
+			agents, _ := o.agents()
+			for _, a := range slices.DeleteFunc(agents, func(a *agent) bool { return a == nil }) {
+				all = append(all, a.preset)
+			}
+		}
+	}
+	return all
+}
+
+func (r *itemRun) dryRun(only phaseName) (err error) {
+	name := cmp.Or(only, r.due())
+	r.c.print(fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.id, cmp.Or(name, "nothing to do"), r.branch, r.baseName))
+	if len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
+		return nil
+	} else if r.o, err = r.c.options("run", string(name)); err == nil {
+		err = r.w.dryRun(r.o, r.goal(name))
+	}
+	if err != nil {
+		r.w.out.fail(err)
+		return reported(1)
+	}
+	return nil
+}
+
+// catchUp learns what has happened elsewhere: pull requests opened, merged or closed.
+func (w *crew) catchUp(items []*item) error {
+	if err := w.fetch(); err != nil {
+		return err
+	}
+	if ahead, _ := w.c.repo.git("rev-list", "--count", w.base+"..refs/heads/"+w.baseName); ahead != "" && ahead != "0" {
+		w.c.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them", w.remote, w.baseName, ahead)
+	}
+	for _, it := range items {
+		if t, foreign := w.ticket(it.name()); foreign && t.State == inPR && it.broken == nil && it.State.before(inPR) {
+			it.set(w.b.spell(inPR), field("branch", w.c.o.prefix+it.name()), field("pr_url", t.URL), field("pr_number", t.Number))
+		}
+		if it.broken == nil && w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {
+			w.work(it, "complete", true)
+			it.load()
+		}
+	}
+	return context.Cause(w.c.ctx)
+}
+
+// runBacklog is run, next, and each phase by hand.
+func (c *cli) runBacklog() error {
+	only := phaseName(when(c.name != "run" && c.name != "next", c.name))
+	b, err := c.openBacklog()
+	if err := cmp.Or(err, c.configure("run", string(only))); err != nil {
+		return err
+	} else if c.o.merge != "" && c.o.merge != "pr" {
+		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\nhint: set merge_mode to \"pr\"", c.o.merge)
+	} else if _, err := c.o.agents(); err != nil && only != "complete" {
+		return err
+	}
+	items, related := b.items, b.items
+	if len(c.words) > 0 {
+		it, err := b.find(c.words[0])
+		if err != nil {
+			return err
+		}
+		items, related = []*item{it}, []*item{it}
+		for _, id := range it.DependsOn {
+			if other, err := b.find(id); err == nil {
+				related = append(related, other)
+			}
+		}
+	}
+	w, err := c.newCrew(b)
+	if err != nil {
+		return err
+	}
+	if w.budget = c.newBudget(); !c.o.dryRun {
+		presence, err := backlogSlot.join(c.repo.top)
+		if err != nil {
+			return err
+		}
+		defer presence.Close()
+		if err := w.catchUp(related); err != nil {
+			return err
+		}
+	}
+	var ready []*item
+	status := 0
+	for _, it := range items {
+		switch waits := b.awaits(it); {
+		case it.broken != nil:
+			c.out.fail(it.broken)
+			status = 1
+		case !it.State.before(inPR) && only != "complete" && (only == "" || !c.o.force || it.State == merged):
+			if len(c.words) > 0 {
+				c.out.say("%s is %s already", it.id, join(" ", string(it.State), it.URL))
+			}
+		case len(waits) > 0 && len(c.words) == 0:
+			c.out.say("%s waits for %s to be merged", it.id, some(waits))
+		case len(waits) > 0 && !c.o.force && only != "complete":
+			return fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same", it.id, some(waits))
+		default:
+			ready = append(ready, it)
+		}
+	}
+	return reported(cmp.Or(w.runAll(ready, only), status))
+}
+
+// runAll works on items side by side, and returns the first bad exit status.
+func (w *crew) runAll(items []*item, only phaseName) (status int) {
+	c, jobs := w.c, w.c.o.jobs
+	if c.o.sandbox == spriteSandbox && c.o.maxVMs > 0 {
+		jobs = min(jobs, c.o.maxVMs)
+	}
+	if c.o.step || c.o.dryRun || c.name == "next" {
+		jobs = 1
+	}
+	var running sync.WaitGroup
+	var stop halt
+	free, results := make(chan struct{}, jobs), make([]error, len(items))
+	for i, it := range items {
+		free <- struct{}{}
+		if c.name == "next" && i > 0 && results[i-1] != errTaken || errors.As(w.budget.over(c), &stop) {
+			break
+		}
+		running.Add(1)
+		go func() {
+			defer running.Done()
+			results[i] = w.work(it, only, false)
+			<-free
+		}()
+	}
+	running.Wait()
+	console.show("status", nil)
+	for _, err := range results {
+		code, _ := err.(reported)
+		status = cmp.Or(status, int(code))
+	}
+	if errors.As(context.Cause(c.ctx), &stop); stop.reason != "" {
+		c.out.say("%v; ralph run goes on from here", stop)
+	}
+	if slices.SortFunc(w.taken, func(a, b itemRow) int { return strings.Compare(a.ID, b.ID) }); len(w.taken) > 0 {
+		c.out.say("the items now stand so:\n%s", itemTable(w.taken))
+	} else if len(items) == 0 && len(c.words) == 0 {
+		c.out.say("no item is ready")
+	}
+	return cmp.Or(stop.exit, status)
+}
+
+// over says why no further item may start, if anything does.
+func (b *budget) over(c *cli) error {
+	if asked, _ := cancelRequest(c.repo.top); asked {
+		return because(cancelled, "by ralph cancel")
+	} else if spent := b.spend(nil); c.o.maxCost > 0 && spent >= c.o.maxCost {
+		return because(maxCost, "%s is spent", dollars(&spent))
+	}
+	return context.Cause(c.ctx)
+}
+
+// examineWork is doctor's look at claims and worktrees.
+func (c *cli) examineWork(b *backlog) (found []finding) {
+	w, err := c.newCrew(b)
+	if err == nil {
+		err = w.fetch()
+	}
+	if err != nil {
+		return []finding{{topic: "backlog", problem: err}}
+	} else if w.remote != "" && !installed("gh") {
+		found = append(found, finding{topic: "backlog", problem: errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")})
+	}
+	working := map[string]bool{}
+	for _, it := range b.items {
+		working[it.name()] = it.State != merged
+		if t, foreign := w.ticket(it.name()); foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
+			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
+				fix: func() error { return w.post(it.name(), ticket{State: raw}) }})
+		}
+	}
+	entries, _ := os.ReadDir(filepath.Join(c.repo.top, worktreeDir))
+	for _, entry := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() || working[e.Name()] }) {
+		dir := filepath.Join(c.repo.top, worktreeDir, entry.Name())
+		found = append(found, finding{topic: "worktree", problem: fmt.Errorf("%s is left over", relative(dir)), fix: func() error { return w.removeWorktree(dir) }})
+	}
+	return found
+}
