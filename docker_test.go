@@ -17,12 +17,16 @@ import (
 	"testing"
 )
 
+func dockerPath() string {
+	path, _ := exec.LookPath("docker")
+	return path
+}
+
 // useDocker makes the scene's commands run in the test image.
 func (s *scene) useDocker() *scene {
 	image := os.Getenv("RALPH_TEST_IMAGE")
 	need(s.t, image != "", "a private Docker engine (.ci/with-docker go test ./...)")
-	docker, _ := exec.LookPath("docker")
-	s.program("docker", `echo "$*" >> "$T/docker-argv"; exec `+docker+` "$@"`)
+	s.program("docker", `echo "$*" >> "$T/docker-argv"; exec `+dockerPath()+` "$@"`)
 	s.env = append(s.env, "DOCKER_HOST="+os.Getenv("DOCKER_HOST"), "DOCKER_CONFIG="+s.root+"/docker")
 	s.flags = []string{"-sandbox", "-image", image}
 	return s

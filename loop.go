@@ -207,7 +207,7 @@ func (l *loop) ask(ctx context.Context, e evidence) (*turn, error) {
 		if err != nil || t.outcome != limited {
 			return t, err
 		}
-		if a.resumes = time.Now().Add(wait).Round(0); t.resets.After(time.Now()) {
+		if a.resumes = wallClock(wait); t.resets.After(time.Now()) {
 			a.resumes = t.resets.Add(time.Second).Round(0)
 		} else if waited += wait; waited > patience {
 			return nil, because(agentFailed, "still limited after 12 hours: %s", t.why)
@@ -237,7 +237,10 @@ func (l *loop) nextAgent() *agent {
 	return slices.MinFunc(l.agents, func(a, b *agent) int { return a.resumes.Compare(b.resumes) })
 }
 
-// sleepUntil goes by the wall clock, which runs on while a machine sleeps.
+// wallClock is a time from now, by the clock that runs on while a machine sleeps.
+func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
+
+// sleepUntil reports whether t came before ctx ended.
 func sleepUntil(ctx context.Context, t time.Time) bool {
 	for t = t.Round(0); ctx.Err() == nil && time.Now().Before(t); {
 		select {

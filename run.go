@@ -75,7 +75,7 @@ func (b *budget) outlasts(t time.Time) bool { return !b.deadline.IsZero() && t.A
 func (c *cli) newBudget() *budget {
 	b := &budget{}
 	if c.o.maxTime > 0 {
-		b.deadline = time.Now().Add(c.o.maxTime).Round(0)
+		b.deadline = wallClock(c.o.maxTime)
 	}
 	go func() {
 		for now := range time.Tick(100 * time.Millisecond) {
