@@ -23,7 +23,7 @@ type preset struct {
 	permit     string // the flag that lets it work unattended
 	model      string // the flag that picks a model
 	decode     func(*reply, []byte)
-	skip       string // how events that are surely unwanted begin
+	skip       string // a pattern for events that are surely unwanted
 	costs      bool   // it reports cost in USD
 	spool      bool   // it may exit before a pipe has drained
 
@@ -33,15 +33,16 @@ type preset struct {
 
 var presets = []preset{{
 	name: "claude", args: "-p --output-format stream-json --verbose", permit: "--dangerously-skip-permissions", model: "--model",
-	decode: decodeClaude, skip: `{"type":"user"`, costs: true,
+	decode: decodeClaude, skip: `^{"type":"user"`, costs: true,
 	npm: "@anthropic-ai/claude-code", files: ".claude/.credentials.json", hosts: "api.anthropic.com claude.ai platform.claude.com",
 	env: "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_MODEL ANTHROPIC_CUSTOM_HEADERS CLAUDE_CODE_OAUTH_TOKEN",
 }, {
 	name: "codex", args: "exec --json", permit: "--dangerously-bypass-approvals-and-sandbox", model: "-m", decode: decodeCodex,
-	npm: "@openai/codex", files: ".codex/auth.json .codex/config.toml", hosts: "api.openai.com chatgpt.com auth.openai.com",
+	skip: `^{"type":"item.completed","item":{"id":"\w*","type":"command_execution"`,
+	npm:  "@openai/codex", files: ".codex/auth.json .codex/config.toml", hosts: "api.openai.com chatgpt.com auth.openai.com",
 	env: "CODEX_API_KEY OPENAI_API_KEY OPENAI_BASE_URL",
 }, {
-	name: "amp", args: "-x --stream-json", permit: "--dangerously-allow-all", decode: decodeClaude, skip: `{"type":"user"`,
+	name: "amp", args: "-x --stream-json", permit: "--dangerously-allow-all", decode: decodeClaude, skip: `^{"type":"user"`,
 	npm: "@ampcode/cli", files: ".local/share/amp/secrets.json", hosts: "ampcode.com *.ampcode.com", env: "AMP_API_KEY AMP_URL",
 }, {
 	name: "cursor", args: "-p --trust --output-format stream-json", permit: "--force", model: "--model", decode: decodeCursor,
@@ -52,7 +53,7 @@ var presets = []preset{{
 	env: "ANTHROPIC_API_KEY OPENAI_API_KEY OPENCODE_API_KEY OPENCODE_CONFIG_CONTENT",
 }, {
 	name: "gemini", args: "--output-format stream-json --skip-trust", permit: "--yolo", model: "-m",
-	decode: decodeGemini, skip: `{"type":"tool_result"`, spool: true,
+	decode: decodeGemini, skip: `^{"type":"tool_result"`, spool: true,
 	npm: "@google/gemini-cli", files: ".gemini/.env .gemini/oauth_creds.json .gemini/settings.json", env: "GEMINI_API_KEY GOOGLE_GEMINI_BASE_URL",
 	hosts: "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com",
 }, {
@@ -145,7 +146,7 @@ func (a *agent) probe() []string {
 
 func (a *agent) missing(kind sandboxKind) error {
 	return fmt.Errorf("cannot find the agent %s%s\nhint: %s, or choose another with -agent", a.program, when(kind != noSandbox, " in the sandbox"),
-		cmp.Or(when(kind == dockerSandbox, "ralph image builds an image with it"), "install it or make it executable"))
+		either(kind == dockerSandbox, "ralph image builds an image with it", "install it or make it executable"))
 }
 
 type tokens struct {
@@ -196,7 +197,7 @@ func (r *reply) tool(name string, in toolInput) {
 // line takes one line of a preset's output.
 func (a *agent) line(r *reply, line []byte, cut int) {
 	switch {
-	case a.skip != "" && bytes.HasPrefix(line, []byte(a.skip)), len(bytes.TrimSpace(line)) == 0:
+	case a.skip != "" && re(a.skip).Match(line[:min(len(line), 100)]), len(bytes.TrimSpace(line)) == 0:
 	case !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")):
 		r.say(clip(string(line), 2000) + "\n")
 	case cut > 0:
@@ -470,7 +471,7 @@ func (a *agent) judge(r *reply, exit int, stderr string) (outcome, string) {
 		said = last
 	}
 	switch {
-	case a.npm == presets[0].npm && strings.Contains(lastLines(stderr, 1), rootRefusal):
+	case strings.Contains(lastLines(stderr, 1), rootRefusal):
 		return hopeless, lastLines(stderr, 1) + "\n" + rootWayOut
 	case r.status == 401, r.status == 0 && a.decode != nil && re(loginWords).MatchString(said):
 		return hopeless, fmt.Sprintf("the login was refused: %s\nhint: log in to %s, or set its key", oneLine(said), a.name)
@@ -575,7 +576,7 @@ func echoes(prompt, before, signal, after string) bool {
 	for i, part := range parts[:len(parts)-1] {
 		if lead := near(part); lead != "" && strings.HasSuffix(near(before), lastBytes(lead, context)) {
 			return true
-		} else if next := oneLine(parts[i+1]); lead == "" && next != "" && strings.HasPrefix(oneLine(after), next[:min(len(next), context)]) {
+		} else if next := oneLine(parts[i+1]); lead == "" && strings.HasPrefix(oneLine(after), next[:min(len(next), context)]) {
 			return true
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -159,14 +160,14 @@ func (c *cli) openBacklog() (*backlog, error) {
 			b.items, b.byID[it.id] = append(b.items, it), it
 		}
 	}
-	slices.SortStableFunc(b.items, func(x, y *item) int { return x.number - y.number })
+	sort.SliceStable(b.items, func(i, j int) bool { return b.items[i].number < b.items[j].number })
 	b.flat = filepath.Base(b.dir) == ".wreckit" && (len(b.items) == 0 || exists(b.dir+"/items"))
 	return b, nil
 }
 
 // spell gives a state as this backlog's other readers expect it.
 func (b *backlog) spell(state itemState) member {
-	return field("state", cmp.Or(when(b.flat && state == raw, "idea"), string(state)))
+	return field("state", either(b.flat && state == raw, "idea", string(state)))
 }
 
 // find takes a full id, a folder's name, a number or a slug.
@@ -294,11 +295,11 @@ func (c *cli) ideas() error {
 	for _, idea := range ideas {
 		title := cmp.Or(oneLine(idea.Title), clip(oneLine(idea.Body), 80))
 		if id, ok := known[strings.ToLower(title)]; ok || title == "" {
-			c.out.say("skipped %q: %s", title, cmp.Or(when(title == "", "it is empty"), "it is "+id))
+			c.out.say("skipped %q: %s", title, either(title == "", "it is empty", "it is "+id))
 			continue
 		}
 		section := sectionOf(title)
-		folder := cmp.Or(when(b.flat, "items"), section)
+		folder := either(b.flat, "items", section)
 		highest[folder]++
 		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
 		id, none := strings.TrimPrefix(path, "items/"), nullable("")
@@ -310,7 +311,7 @@ func (c *cli) ideas() error {
 				return err
 			}
 		}
-		c.print(cmp.Or(when(!c.o.json, id+"\n"), string(encode(o, ""))))
+		c.print(either(!c.o.json, id+"\n", string(encode(o, ""))))
 	}
 	if len(ideas) == 0 {
 		c.out.say("found no ideas; write one to a line")

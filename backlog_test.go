@@ -333,6 +333,22 @@ func TestBacklogInSandboxes(t *testing.T) {
 	}
 }
 
+func TestAPhaseGetsItsOwnSandbox(t *testing.T) {
+	s := backlogScene(t, "One\n").useDocker()
+	s.write("ralph.toml", "[implement]\nsandbox = 'docker'")
+	s.flags = s.flags[1:]
+	said := s.ralph(0, "run", "-agent", `[ $PWD = /workspace ] && echo "inside: $RALPH_PHASE"; `+doPhase).stdout
+	has(t, said, "inside: implement")
+	equal(t, strings.Count(said, "inside"), 1)
+}
+
+func TestAnOldMergedPullRequestIsNotOurs(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.sh("mkdir -p ../prs/1; cd ../prs/1; echo MERGED > state; echo main > base; echo ralph/features-001-one > head")
+	s.ralph(0, "run")
+	has(t, s.status().Items[0].URL, "pull/2")
+}
+
 func TestBacklogWithRealClaude(t *testing.T) {
 	agentsDir(t)
 	s := plainScene(t).withBacklog("Add a bell\nFix the dial\nWrite the docs\n")

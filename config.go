@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -79,20 +80,24 @@ func (c *config) get(key string) any {
 }
 
 func (c *config) add(name, value, key, scope string) {
-	c.settings = append(c.settings, setting{name, value, c.origin(key), scope})
+	// Weakest first: another tool's table, its table for one agent, our own
+	// keys, the tables for a kind of run, and those for a command or phase.
+	rank := slices.Index([]bool{scope == "" && strings.Contains(key, "."), strings.HasPrefix(scope, "agent "), scope == "", scope == "loop" || scope == "run", true}, true)
+	if name == "prompt" && scope == "" {
+		scope = "build" // planning and the critic have their own
+	}
+	c.settings = append(c.settings, setting{name, value, c.origin(key), scope, rank})
 }
 
 func (c *config) warn(key, text string) { c.warnings = append(c.warnings, c.origin(key)+" "+text) }
 
-// read maps every key. Foreign ones go first and tables last, which makes ralph's own win.
+// read maps every key of the file in c.root.
 func (c *config) read(name string) error {
 	first := len(c.settings)
 	c.unused = nil
 	err := c.walk("", c.root)
-	rank := func(s setting) string {
-		return when(s.scope != "" && !strings.HasPrefix(s.scope, "agent "), "c") + cmp.Or(when(!strings.Contains(s.origin[strings.LastIndex(s.origin, " "):], "."), "b"), when(s.scope != "", "a"))
-	}
-	slices.SortStableFunc(c.settings[first:], func(a, b setting) int { return cmp.Compare(rank(a), rank(b)) })
+	added := c.settings[first:]
+	sort.SliceStable(added, func(i, j int) bool { return added[i].rank < added[j].rank })
 	if len(c.unused) > 0 {
 		c.warnings = append(c.warnings, name+": not understood, and so not used: "+oneLine(strings.Join(c.unused, ", ")))
 	}
@@ -142,13 +147,14 @@ func (c *config) key(key string, value any) error {
 	name, unit, _ := strings.Cut(cmp.Or(mapped, strings.ReplaceAll(generic, "_", "-")), " ")
 	f, known := findFlag(defaults().flags(), name)
 	values, flat := texts(value)
+	_, isTruth := value.(bool)
 	switch special := specialKeys[key]; {
 	case special != nil:
 		return special(c, key, value)
 	case foreign && mapped == "":
-	case !known || slices.Contains(strings.Fields("C version h force fix all"), f.name()):
+	case !known || oneOf(f.name(), "C version h force fix all"):
 		c.unused = append(c.unused, key)
-	case !flat, len(values) != 1 && !slices.Contains(strings.Fields("protect mount env args network protected-branches"), name), value == true && f.arg != "" && name != "sandbox", value == false && f.arg != "" && name != "sandbox":
+	case !flat, len(values) != 1 && !oneOf(name, "protect mount env args network protected-branches"), isTruth && f.arg != "" && name != "sandbox":
 		return fmt.Errorf("%s has the wrong type\nhint: it takes %s: %s", c.origin(key), cmp.Or(f.arg, "true or false"), f.help)
 	case name == "network" || name == "protected-branches":
 		c.add(name, strings.Join(values, ","), key, scope)

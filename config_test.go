@@ -128,6 +128,15 @@ func TestConfigPrecedence(t *testing.T) {
 	}
 }
 
+func TestNarrowerTablesWin(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.write("mine.md", "Mine.")
+	s.write("ralph.toml", "prompt = 'mine.md'\n[build]\nn = 3\n[loop]\nn = 4\n[research]\nn = 5\n[run]\nn = 6\n")
+	has(t, s.ralph(0, "-dry-run").stdout, "up to 3", "Mine.")
+	has(t, s.ralph(0, "-dry-run", "plan").stdout, "up to 4", "built-in plan")
+	has(t, s.ralph(0, "-dry-run", "run", "1").stdout, "up to 5")
+}
+
 func TestAgentCannotLoosenItsCheck(t *testing.T) {
 	s := newScene(t)
 	s.write("ralph.toml", `check = "false"`)

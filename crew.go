@@ -62,7 +62,7 @@ func (c *cli) newCrew(b *backlog) (*crew, error) {
 			w.baseName = name
 		}
 	}
-	w.base = cmp.Or(when(w.remote != "", "refs/remotes/"+w.remote+"/"), "refs/heads/") + w.baseName
+	w.base = either(w.remote != "", "refs/remotes/"+w.remote+"/", "refs/heads/") + w.baseName
 	return w, hinted(c.repo.checkBranch(w.baseName), "set base-branch in ralph.toml")
 }
 
@@ -202,10 +202,12 @@ func (w *crew) show(it *item) {
 	row := it.row()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.taken = append(slices.DeleteFunc(w.taken, func(r itemRow) bool { return r.ID == row.ID }), row)
-	latest := slices.Clone(w.taken[max(0, len(w.taken)-10):])
-	slices.SortFunc(latest, func(a, b itemRow) int { return strings.Compare(a.ID, b.ID) })
-	text := strings.TrimSpace(itemTable(latest))
+	if i := slices.IndexFunc(w.taken, func(r itemRow) bool { return r.ID == row.ID }); i >= 0 {
+		w.taken[i] = row
+	} else {
+		w.taken = append(w.taken, row)
+	}
+	text := strings.TrimSpace(itemTable(w.taken[max(0, len(w.taken)-10):]))
 	console.show("status", func() string { return text })
 }
 
@@ -215,7 +217,7 @@ func (w *crew) work(shared *item, only phaseName, quiet bool) error {
 	c, it := w.c, *shared
 	out := &printer{o: c.o, mark: "[" + it.id + "] "}
 	r := &itemRun{item: &it, crew: w, o: c.o, branch: cmp.Or(it.Branch, c.o.prefix+it.name())}
-	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget, item: it.id, itemDir: it.dir, logins: c.logins()}
+	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget, item: it.id, itemDir: it.dir}
 	if c.o.dryRun {
 		return r.dryRun(only)
 	}
@@ -252,19 +254,6 @@ func (w *crew) work(shared *item, only phaseName, quiet bool) error {
 	}
 	w.show(&it)
 	return reported(cmp.Or(stop.exit, 4))
-}
-
-// logins are the agents of every phase, since an item has one sandbox for them all.
-func (c *cli) logins() (all []preset) {
-	for name := range phases() {
-		if o, err := c.options("run", string(name)); err == nil && o.sandbox != noSandbox {
-			agents, _ := o.agents()
-			for _, a := range slices.DeleteFunc(agents, func(a *agent) bool { return a == nil }) {
-				all = append(all, a.preset)
-			}
-		}
-	}
-	return all
 }
 
 func (r *itemRun) dryRun(only phaseName) (err error) {
@@ -395,7 +384,7 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 	if errors.As(context.Cause(c.ctx), &stop); stop.reason != "" {
 		c.out.say("%v; ralph run goes on from here", stop)
 	}
-	if slices.SortFunc(w.taken, func(a, b itemRow) int { return strings.Compare(a.ID, b.ID) }); len(w.taken) > 0 {
+	if len(w.taken) > 0 {
 		c.out.say("the items now stand so:\n%s", itemTable(w.taken))
 	} else if len(items) == 0 && len(c.words) == 0 {
 		c.out.say("no item is ready")

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -100,8 +99,8 @@ func openDocker(ctx context.Context, c *confinement) (sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &docker{confinement: c, limits: limits, user: cmp.Or(when(rootless, "0:0"), fmt.Sprint(os.Getuid(), ":", os.Getgid())),
-		keeperUser: cmp.Or(when(os.Getuid() == 65534, "65533:65533"), "65534:65534"), proxy: &proxy{hosts: c.hosts, refused: c.refuse}}
+	d := &docker{confinement: c, limits: limits, user: either(rootless, "0:0", fmt.Sprint(os.Getuid(), ":", os.Getgid())),
+		keeperUser: either(os.Getuid() == 65534, "65533:65533", "65534:65534"), proxy: &proxy{hosts: c.hosts, refused: c.refuse}}
 	d.gitlinks = d.repo.gitlinks()
 	if err := d.start(ctx); err != nil {
 		d.stop()
@@ -122,11 +121,13 @@ func (d *docker) path(onHost string) string {
 func (d *docker) keptFiles() []string {
 	r := d.repo
 	paths := []string{filepath.Join(d.dir, "ralph.toml")}
-	for _, name := range []string{"ralph.toml", runDir, worktreeDir, ".wreckit/config.json", ".wreckit/config.local.json"} {
+	for _, name := range []string{"ralph.toml", runDir, ".wreckit/config.json", ".wreckit/config.local.json"} {
 		paths = append(paths, filepath.Join(r.top, name))
 	}
 	if !r.isGit() {
 		return paths
+	} else if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
+		paths = append(paths, dir)
 	}
 	os.Mkdir(r.common+"/hooks", 0o755)
 	dirs := []string{r.common, r.gitDir}
@@ -147,7 +148,7 @@ func (d *docker) keptFiles() []string {
 	for _, entry := range splitZ(named) {
 		key, path, _ := strings.Cut(entry, "\n")
 		if !filepath.IsAbs(path) {
-			path = filepath.Join(cmp.Or(when(key == "core.hookspath", r.top), r.common), path)
+			path = filepath.Join(either(key == "core.hookspath", r.top, r.common), path)
 		}
 		if _, ok := within(r.top, path); ok && path != r.top {
 			paths = append(paths, path)
@@ -158,9 +159,10 @@ func (d *docker) keptFiles() []string {
 
 // mounts gives docker run's flags for everything that the container may see.
 func (d *docker) mounts() (flags []string, err error) {
-	r, binds, homes := d.repo, map[string][]string{}, map[string]bool{agentHome: true}
+	r, binds, homes := d.repo, map[string]string{}, map[string]bool{agentHome: true}
 	bind := func(source, target string, writable bool) {
-		binds[target] = []string{"type=bind", "source=" + source, "target=" + target, fmt.Sprint("readonly=", !writable)}
+		csv := strings.NewReplacer(`"`, `""`).Replace
+		binds[target] = fmt.Sprintf(`--mount=type=bind,"source=%s","target=%s",readonly=%v`, csv(source), csv(target), !writable)
 	}
 	for _, dir := range []string{r.top, r.common, r.gitDir, d.itemDir} {
 		if dir != "" {
@@ -179,7 +181,7 @@ func (d *docker) mounts() (flags []string, err error) {
 			continue
 		}
 		bind(path, d.path(path), false)
-		for dir := filepath.Dir(path); binds[d.path(dir)] == nil; dir = filepath.Dir(dir) { // a mount cannot be renamed away
+		for dir := filepath.Dir(path); binds[d.path(dir)] == ""; dir = filepath.Dir(dir) { // a mount cannot be renamed away
 			bind(dir, d.path(dir), true)
 		}
 	}
@@ -199,12 +201,10 @@ func (d *docker) mounts() (flags []string, err error) {
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(binds)) {
-		var line strings.Builder
-		csv.NewWriter(&line).WriteAll([][]string{binds[target]})
-		flags = append(flags, "--mount="+strings.TrimSuffix(line.String(), "\n"))
+		flags = append(flags, binds[target])
 	}
 	for dir := range homes {
-		if binds[dir] == nil {
+		if binds[dir] == "" {
 			flags = append(flags, "--tmpfs="+dir+":exec,mode=700,uid="+strings.Replace(d.user, ":", ",gid=", 1))
 		}
 	}
@@ -248,7 +248,7 @@ func (d *docker) start(ctx context.Context) error {
 			return nil
 		}
 	}
-	return errors.New("nothing in the image can relay for the network list\nhint: add node to it, or use a static Linux build of ralph")
+	return errors.New("nothing in the image can relay for the network list\nhint: add node to it, or run ralph on Linux of the same architecture")
 }
 
 // exec is the argv that runs argv inside. Secrets travel by name, in the client's environment.
@@ -304,10 +304,9 @@ func (d *docker) run(ctx context.Context, j job) (status int, err error) {
 func (d *docker) fingerprints() map[string]string {
 	sums := map[string]string{}
 	for path := range d.guarded {
-		if sums[path] = d.repo.sum(path); path == d.repo.common+"/config" {
-			text, _ := readText(path)
-			sums[path] = re(`(?m)^\[branch "[^"\n]*"\]\n(\t[\w-]+ = [\w/.-]*\n)*`).ReplaceAllString(text, "")
-		}
+		data, _ := readFile(path)
+		target, _ := os.Readlink(path)
+		sums[path] = fmt.Sprint(exists(path), target, re(`(?m)^\[branch "[^"\n]*"\]\n(\t[\w-]+ = [\w/.-]*\n)*`).ReplaceAllString(string(data), ""))
 	}
 	return sums
 }
@@ -384,7 +383,7 @@ func (c *cli) image() error {
 		argv = append(argv[:3], "--file="+absolute(c.o.file), filepath.Dir(absolute(c.o.file)))
 	}
 	if c.o.print || c.o.dryRun {
-		return c.print(cmp.Or(when(c.o.print, dockerfile), quote(argv...)+"\n"))
+		return c.print(either(c.o.print, dockerfile, quote(argv...)+"\n"))
 	}
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
 	status, err := execute(c.ctx, job{argv: argv, stdin: strings.NewReader(dockerfile), stdout: shown, stderr: shown})

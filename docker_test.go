@@ -256,6 +256,21 @@ func TestHostList(t *testing.T) {
 	}
 }
 
+func TestProxyResolvesListedNames(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) }))
+	defer server.Close()
+	r, w := io.Pipe()
+	defer w.Close()
+	var out bufferCloser
+	go (&proxy{hosts: []string{"localhost"}}).serve(r, &out)
+	request := "POST " + strings.Replace(server.URL, "127.0.0.1", "localhost", 1) + "/ HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n\r\necho"
+	w.Write(frame(1, request))
+	eventually(t, "the answer", func() bool { return strings.Contains(out.String(), "\r\n\r\necho") })
+	server.Close()
+	w.Write(frame(2, request))
+	eventually(t, "a refused connection", func() bool { return strings.Contains(out.String(), "502 Bad Gateway") })
+}
+
 func frame(id uint32, text string) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, uint64(id)<<32|uint64(len(text))), text...)
 }

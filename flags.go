@@ -3,7 +3,6 @@ package main
 // The one table of settings, and the command line's way into it.
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -59,7 +58,7 @@ func (f flag) name() string { return strings.Fields(f.names)[0] }
 func (o *options) flags() []flag {
 	return []flag{
 		{"n max-iterations", "N", number(&o.n, 0), "", "iterations, for each item in a backlog; 0 for no limit (20)"},
-		{"unlimited", "", func(v string) error { return number(&o.n, 0)(cmp.Or(when(v == "true", "0"), "20")) }, "", "the same as -n 0"},
+		{"unlimited", "", func(v string) error { return number(&o.n, 0)(either(v == "true", "0", "20")) }, "", "the same as -n 0"},
 		{"agent tool provider", "A", text(&o.agent), "", "claude, codex, amp, cursor, opencode, gemini, copilot, a path to one, or a shell command (the first installed)"},
 		{"model", "M", text(&o.model), "", "the agent's model"},
 		{"fallback", "A", text(&o.fallback), "", "the agent to use while the first is at its usage limit"},
@@ -83,7 +82,7 @@ func (o *options) flags() []flag {
 		{"setup", "CMD", text(&o.setup), "", "runs once, where the agent will; what it starts lives until the run ends"},
 		{"notify", "CMD", text(&o.notify), "", "gets the event on stdin when the run stops or waits, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.sandbox.set, "", "docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
-		{"no-sandbox", "", func(v string) error { return o.sandbox.set(cmp.Or(when(v == "true", "false"), string(o.sandbox))) }, "", "run on the host, whatever the config says"},
+		{"no-sandbox", "", func(v string) error { return o.sandbox.set(either(v == "true", "false", string(o.sandbox))) }, "", "run on the host, whatever the config says"},
 		{"image", "NAME", text(&o.image), "", "the Docker image (ralph:latest)"},
 		{"network", "HOSTS", matching(&o.network, `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`, "all, none, or hosts such as example.com,*.example.org"), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
 		{"memory", "SIZE", text(&o.memory), "", "the container's memory (8g)"},
@@ -169,7 +168,7 @@ func amount(p *float64) func(string) error {
 }
 
 func findFlag(flags []flag, name string) (flag, bool) {
-	i := slices.IndexFunc(flags, func(f flag) bool { return slices.Contains(strings.Fields(f.names), name) })
+	i := slices.IndexFunc(flags, func(f flag) bool { return oneOf(name, f.names) })
 	return flags[max(i, 0)], i >= 0
 }
 
@@ -178,6 +177,7 @@ type setting struct {
 	name, value string
 	origin      string // the file and line, unless it is from the command line
 	scope       string // the command, phase or agent that it is for, if not all
+	rank        int    // within a file, the higher wins
 }
 
 // parseArgs separates settings from words.
@@ -205,7 +205,7 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 				names = append(names, strings.Fields(when(f.only != "config", f.names))...)
 			}
 			near := nearest(name, names)
-			return nil, nil, usagef("unknown flag -%s\nhint: %s", name, cmp.Or(when(near != "", "did you mean -"+near+"?"), "ralph help lists them; flags for the agent go after --"))
+			return nil, nil, usagef("unknown flag -%s\nhint: %s", name, either(near != "", "did you mean -"+near+"?", "ralph help lists them; flags for the agent go after --"))
 		case joined:
 		case f.arg == "" || name == "sandbox" && next != string(dockerSandbox) && next != string(spriteSandbox):
 			value = "true"
@@ -243,7 +243,7 @@ func resolve(settings []setting, scopes ...string) (*options, error) {
 // describe lists what was set and where, for -dry-run. Targets may hold secrets.
 func (o *options) describe() (text string) {
 	for _, s := range o.given {
-		value := cmp.Or(when(strings.HasPrefix(s.name, "on-"), "(set)"), quote(s.value))
+		value := either(strings.HasPrefix(s.name, "on-"), "(set)", quote(s.value))
 		text += rows("set", when(s.name != "dry-run", join("  ", s.name+" = "+value, when(s.origin != "", "# "+s.origin))))
 	}
 	return text

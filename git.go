@@ -5,9 +5,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
 	"io/fs"
 	"os"
@@ -136,7 +136,7 @@ func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
 
 // status adds the repository in the folder prefix to s, and those nested in it.
 func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
-	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames", "--ignore-submodules=" + cmp.Or(when(r.guarded && r.inside == nil, "dirty"), "none")}
+	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames", "--ignore-submodules=" + either(r.guarded && r.inside == nil, "dirty", "none")}
 	if r.looked { // the first look may refresh the index, which speeds up the rest
 		args = append([]string{"--no-optional-locks"}, args...)
 	}
@@ -213,12 +213,12 @@ func (r *repo) sum(path string) string {
 	}
 	known := r.sums[path]
 	if known.size != info.Size() || known.modified != changeTime(info) {
-		hash := sha256.New()
+		hash := fnv.New128a()
 		if f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0); err == nil {
 			io.Copy(hash, io.LimitReader(f, info.Size()))
 			f.Close()
 		}
-		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%x %o", hash.Sum(nil)[:12], info.Mode()&0o100)}
+		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%x %o", hash.Sum(nil), info.Mode()&0o100)}
 		if time.Since(time.Unix(0, known.modified)) > 2*time.Second {
 			r.sums[path] = known
 		}
@@ -407,7 +407,10 @@ func (c *cli) revert() error {
 		return err
 	}
 	defer lock.Close()
-	s, _ := readState(filepath.Join(r.top, runDir))
+	s, err := readState(filepath.Join(r.top, runDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	r.guarded = r.guarded || s.Sandboxed
 	now, err := r.snapshot(c.ctx, nil)
 	if err != nil || now.tracked || r.astray(now, "") != "" {

@@ -61,13 +61,13 @@ func (c *cli) fromFile(path string) goal {
 		if errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("no prompt file %s\nhint: ralph init writes one", path)
 		} else if err == nil && strings.Trim(text, " \t\r\n\ufeff") == "" {
-			return "", fmt.Errorf("the prompt %s is empty\nhint: write down what the agent is to do", cmp.Or(when(path == "-", "on stdin"), path))
+			return "", fmt.Errorf("the prompt %s is empty\nhint: write down what the agent is to do", either(path == "-", "on stdin", path))
 		}
 		return text, cmp.Or(err, trusted(c.o, path, c.repo.top))
 	}
 	if info, err := os.Stat(path); path == "-" || err == nil && !info.Mode().IsRegular() {
 		text, err := read()
-		return goal{name: cmp.Or(when(path == "-", "stdin"), path), prompt: func() (string, error) { return text, err }}
+		return goal{name: either(path == "-", "stdin", path), prompt: func() (string, error) { return text, err }}
 	}
 	return goal{name: path, prompt: read}
 }
@@ -147,7 +147,7 @@ func (c *cli) loop() error {
 		}
 	}
 	path := cmp.Or(c.o.prompt, when(mode == "" && g.name == "", c.usualPrompt()))
-	mode = cmp.Or(when(filepath.Base(path) == "PROMPT_plan.md", "plan"), mode)
+	mode = either(filepath.Base(path) == "PROMPT_plan.md", "plan", mode)
 	if os.Getenv("RUN_MODE") == "once" && filepath.Base(path) == "AGENT_PROMPT.md" {
 		given := slices.IndexFunc(append(c.settings, setting{}), func(s setting) bool { return s.origin == "" })
 		c.settings = slices.Insert(c.settings, given, setting{name: "n", value: "1", origin: "RUN_MODE"})

@@ -301,7 +301,8 @@ func (l *loop) weigh(ctx context.Context, t *turn) (e evidence, err error) {
 		if err != nil {
 			return e, err
 		}
-		altered = some(differing(l.protected.Files, now.Files))
+		madeByCheck := func(path string) bool { return l.protected.Files[path] == "" && l.found[path] != "" }
+		altered = some(slices.DeleteFunc(differing(l.protected.Files, now.Files), madeByCheck))
 		altered = when(altered != "", "protected paths have changed and must be restored: "+altered)
 	}
 	astray := l.repo.astray(l.seen, l.o.branch)

@@ -114,7 +114,7 @@ func run(args []string) int {
 		return 2
 	}
 	stop := halt{broke, 1, err.Error()}
-	if errors.As(cmp.Or(context.Cause(c.ctx), err), &stop); c.o.json && slices.Contains([]string{"loop", "plan", "build", "critic", "prd", "run", "next"}, c.name) {
+	if errors.As(cmp.Or(context.Cause(c.ctx), err), &stop); c.o.json && oneOf(c.name, "loop plan build critic prd run next") {
 		console.write(os.Stdout, encode(stopEvent{header{Event: "stop", Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}, ""))
 	}
 	return stop.exit
@@ -153,7 +153,7 @@ func (c *cli) dispatch(args []string) (err error) {
 		return err
 	}
 	// A broken config must not keep people from looking at a run, or stopping it.
-	if err := c.load(); err != nil && !slices.Contains([]string{"status", "cancel", "doctor", "clean", "init", "prompt"}, c.name) {
+	if err := c.load(); err != nil && !oneOf(c.name, "status cancel doctor clean init prompt") {
 		return err
 	}
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
@@ -161,7 +161,6 @@ func (c *cli) dispatch(args []string) (err error) {
 			return usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
 		}
 	}
-	c.repo.guarded = c.o.sandbox != noSandbox
 	console.open(c.o)
 	return cmd.run(c)
 }
@@ -181,7 +180,7 @@ func (c *cli) choose() (command, error) {
 	}
 	c.name = cmd.name
 	for _, s := range c.settings {
-		if f, _ := findFlag(c.o.flags(), s.name); f.only != "" && f.only != "config" && !slices.Contains(strings.Fields(f.only), c.name) {
+		if f, _ := findFlag(c.o.flags(), s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
 			return cmd, usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
 		}
 	}
@@ -198,7 +197,7 @@ func (c *cli) bareWords() error {
 		case named:
 			return usagef("unexpected word %q\nhint: ralph takes one prompt file; quote a flag's value if it has spaces", word)
 		case word != "-" && !strings.ContainsAny(word, "./") && !exists(filepath.Join(c.o.dir, word)):
-			return usagef("%q is no command and no file\nhint: %s", word, cmp.Or(when(near != "", "did you mean ralph "+near+"?"), "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
+			return usagef("%q is no command and no file\nhint: %s", word, either(near != "", "did you mean ralph "+near+"?", "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
 		default:
 			named, c.settings = true, append(c.settings, setting{name: "prompt", value: word})
 		}
@@ -226,7 +225,7 @@ func (c *cli) load() error {
 		c.settings = given
 		return err
 	}
-	err = c.configure(c.name)
+	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
 	for _, warning := range cfg.warnings {
 		if c.name != "status" && c.name != "cancel" {
 			c.out.warn("%s", warning)
@@ -253,6 +252,9 @@ func (c *cli) configure(scopes ...string) error {
 	o, err := c.options(scopes...)
 	if err == nil {
 		c.o, c.out.o = o, o
+	}
+	if c.o.sandbox != noSandbox && c.repo != nil {
+		c.repo.guarded = true
 	}
 	return err
 }

@@ -251,19 +251,6 @@ func (p *progress) bar() string {
 	return fmt.Sprintf("[%s%s] %d/%d", strings.Repeat("#", full), strings.Repeat("-", 10-full), p.Done, p.Total)
 }
 
-// join joins the parts that are not empty.
-func join(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(s string) bool { return s == "" }), separator)
-}
-
-// when gives text if the condition holds.
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
-}
-
 func (r result) String() string {
 	return join(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost))
 }
@@ -274,6 +261,6 @@ func (e iterationEvent) String() string {
 		signal = "signalled " + string(*e.Signal)
 	}
 	return fmt.Sprintf("iteration %d: %s", e.N, join(", ", span(e.Seconds), dollars(e.Cost),
-		cmp.Or(when(e.Changed, "changed"), "no change"), when(len(e.Commits) > 0, count(len(e.Commits), "commit")), e.Tasks.bar(),
+		either(e.Changed, "changed", "no change"), when(len(e.Commits) > 0, count(len(e.Commits), "commit")), e.Tasks.bar(),
 		signal, when(e.Check != checkNone, "check: "+string(e.Check)), when(e.Error != "", "failed: "+clip(strings.Split(e.Error, "\n")[0], 300))))
 }

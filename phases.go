@@ -146,7 +146,7 @@ func (r *itemRun) lacks(name string) string {
 // goal is a phase as the loop sees it.
 func (r *itemRun) goal(name phaseName) goal {
 	file := filepath.Join(r.b.dir, "prompts", string(name)+".md")
-	g := goal{phase: name, name: cmp.Or(when(exists(file), relative(file)), "built-in"), watch: []string{r.path("research.md"), r.path("plan.md"), r.path("prd.json")}}
+	g := goal{phase: name, name: either(exists(file), relative(file), "built-in"), watch: []string{r.path("research.md"), r.path("plan.md"), r.path("prd.json")}}
 	g.prompt = func() (string, error) {
 		template, err := readText(file)
 		if !exists(file) {
@@ -278,15 +278,17 @@ func (r *itemRun) propose(name phaseName) error {
 	}
 	if r.c.repo.ok("diff", "--quiet", "--no-ext-diff", r.base+"..."+r.w.seen.Head, "--") {
 		return errors.New("every story is done, but the branch changes nothing\nhint: open a story again in prd.json, or delete the item")
-	} else if err := r.set(field("head_sha", r.w.seen.Head)); err != nil {
+	}
+	proposed := r.Head == r.w.seen.Head // else a merged pull request is about older work
+	if err := r.set(field("head_sha", r.w.seen.Head)); err != nil {
 		return err
 	} else if r.remote == "" || !installed("gh") {
-		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\nhint: add that and run ralph again, or: git merge %[1]s", r.branch, cmp.Or(when(r.remote == "", "a remote"), "gh"))
+		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\nhint: add that and run ralph again, or: git merge %[1]s", r.branch, either(r.remote == "", "a remote", "gh"))
 	} else if err := r.c.repo.push(r.c.ctx, r.branch, append(r.o.protected, r.baseName)); err != nil {
 		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
 	}
 	p, err := r.view(r.branch)
-	if err != nil || p.State == "CLOSED" {
+	if err != nil || p.State == "CLOSED" || p.State == "MERGED" && !proposed {
 		if _, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200), "--body-file", "-"); err == nil {
 			p, err = r.view(r.branch)
 		}
@@ -314,8 +316,8 @@ func (r *itemRun) body() string {
 	check, v := join(" && ", r.o.check, r.o.until), r.Review
 	verdict := map[string]string{"approved": "Approved by a reviewing agent. " + v.Reason, "rejected": "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
 	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000), "## Stories\n\n"+clip(strings.TrimSpace(stories), 15000),
-		"## Check\n\n"+cmp.Or(when(check != "", "`"+check+"` passed at "+r.w.seen.Head+"."), "No check was set."),
-		"## Review\n\n"+cmp.Or(when(v.Commit == r.w.seen.Head, clip(verdict, 10000)), "This commit was not reviewed.")) + "\n"
+		"## Check\n\n"+either(check != "", "`"+check+"` passed at "+r.w.seen.Head+".", "No check was set."),
+		"## Review\n\n"+either(v.Commit == r.w.seen.Head, clip(verdict, 10000), "This commit was not reviewed.")) + "\n"
 }
 
 var errUnmerged = errors.New("it has not been merged yet")
@@ -324,11 +326,14 @@ var errUnmerged = errors.New("it has not been merged yet")
 func (r *itemRun) complete(name phaseName) (err error) {
 	p := pull{MergedAt: timestamp()}
 	if r.State == inPR {
-		if p, err = r.view(cmp.Or(when(r.Number > 0, fmt.Sprint(r.Number)), r.branch)); err != nil {
+		if p, err = r.view(either(r.Number > 0, fmt.Sprint(r.Number), r.branch)); err != nil {
 			return err
 		} else if p.State == "CLOSED" || p.State == "MERGED" && p.BaseRefName != r.baseName {
 			return fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s", p.URL, r.baseName, r.id)
 		} else if p.State != "MERGED" {
+			if r.LastError != "" {
+				r.set(field("last_error", nullable("")))
+			}
 			return errUnmerged
 		}
 	} else if r.State == merged {

@@ -4,9 +4,9 @@ package main
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io/fs"
 	"maps"
 	"os"
@@ -27,7 +27,7 @@ func detect() project {
 		{"pyproject.toml setup.py requirements.txt", "pytest", "", ""},
 		{"Gemfile", "bundle exec rspec", "", ""},
 		{"pom.xml", "mvn test", "mvn compile", ""},
-		{"build.gradle build.gradle.kts", cmp.Or(when(exists("gradlew"), "./gradlew"), "gradle") + " test", "", ""},
+		{"build.gradle build.gradle.kts", either(exists("gradlew"), "./gradlew", "gradle") + " test", "", ""},
 		{"mix.exs", "mix test", "mix compile", ""},
 	} {
 		switch marker := firstExisting(strings.Fields(kind.markers)...); {
@@ -109,7 +109,11 @@ func tomlString(text string) string {
 	return when(text != "", strings.TrimSpace(string(encode(text, ""))))
 }
 
-func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+func digest(data []byte) string {
+	hash := fnv.New128a()
+	hash.Write(data)
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
 
 func (c *cli) init() error {
 	record, written := filepath.Join(c.repo.top, runDir, "init.json"), map[string]string{}

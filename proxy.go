@@ -5,18 +5,24 @@ package main
 //
 // A frame is a connection's number, a length, and that many bytes. A length of
 // zero ends that direction.
+//
+// Package net is not used: it would make a plain go build link to the C
+// library, which the container may lack, and add a tenth to the binary.
 
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -134,14 +140,16 @@ func (l *link) close() {
 }
 
 // splice joins a link, read through from, to a connection until both are done.
-func (l *link) splice(from io.Reader, conn *net.TCPConn) {
+func (l *link) splice(from io.Reader, conn *os.File) {
 	defer conn.Close()
 	defer l.close()
 	received := make(chan struct{})
 	go func() {
 		defer close(received)
 		io.Copy(conn, from)
-		conn.CloseWrite()
+		if raw, err := conn.SyscallConn(); err == nil {
+			raw.Control(func(fd uintptr) { syscall.Shutdown(int(fd), syscall.SHUT_WR) })
+		}
 		conn.SetReadDeadline(time.Now().Add(time.Minute)) // for a peer that never closes
 	}()
 	io.Copy(l, conn)
@@ -152,10 +160,66 @@ func (l *link) splice(from io.Reader, conn *net.TCPConn) {
 	}
 }
 
+// socket makes a TCP socket, and an address in the form that suits it.
+func socket(to netip.AddrPort) (fd int, address syscall.Sockaddr, err error) {
+	family := syscall.AF_INET6
+	if address = (&syscall.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()}); to.Addr().Is4() {
+		family, address = syscall.AF_INET, &syscall.SockaddrInet4{Port: int(to.Port()), Addr: to.Addr().As4()}
+	}
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err = syscall.Socket(family, syscall.SOCK_STREAM, 0)
+	syscall.CloseOnExec(fd)
+	return fd, address, err
+}
+
+func connection(fd int) *os.File {
+	syscall.SetNonblock(fd, true)
+	syscall.SetsockoptInt(fd, syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 1)
+	return os.NewFile(uintptr(fd), "connection")
+}
+
+func dial(to netip.AddrPort) (*os.File, error) {
+	fd, address, err := socket(to)
+	if err != nil {
+		return nil, err
+	}
+	conn := connection(fd)
+	raw, _ := conn.SyscallConn()
+	conn.SetWriteDeadline(time.Now().Add(10 * time.Second))
+	late := raw.Write(func(fd uintptr) bool {
+		err = syscall.Connect(int(fd), address)
+		return err != syscall.EINPROGRESS && err != syscall.EALREADY
+	})
+	if conn.SetWriteDeadline(time.Time{}); late != nil || err != nil && err != syscall.EISCONN {
+		conn.Close()
+		return nil, cmp.Or(late, err)
+	}
+	return conn, nil
+}
+
+// addresses asks the system's resolver.
+func addresses(host string) (found []netip.Addr) {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{ip.Unmap()}
+	}
+	argv := []string{"getent", "ahosts", host}
+	if runtime.GOOS == "darwin" {
+		argv = []string{"dscacheutil", "-q", "host", "-a", "name", host}
+	}
+	out, _ := capture(context.Background(), argv...)
+	for _, word := range strings.Fields(out) {
+		if ip, err := netip.ParseAddr(word); err == nil && !slices.Contains(found, ip.Unmap()) {
+			found = append(found, ip.Unmap())
+		}
+	}
+	return found
+}
+
 // relay is the main of the part that runs in the container.
 func relay() int {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(relayAddress)))
-	if err != nil {
+	listener, address, err := socket(netip.MustParseAddrPort(relayAddress))
+	if err := cmp.Or(err, syscall.Bind(listener, address), syscall.Listen(listener, maxLinks)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
@@ -163,12 +227,12 @@ func relay() int {
 	m := &mux{w: os.Stdout, links: map[uint32]*link{}}
 	go func() {
 		for id := uint32(1); ; id++ {
-			if conn, err := listener.AcceptTCP(); err != nil {
-				time.Sleep(time.Second)
+			if fd, _, err := syscall.Accept(listener); err != nil {
+				time.Sleep(100 * time.Millisecond)
 			} else if l := m.open(id); l == nil {
-				conn.Close()
+				syscall.Close(fd)
 			} else {
-				go l.splice(l, conn)
+				go l.splice(l, connection(fd))
 			}
 		}
 	}()
@@ -191,16 +255,33 @@ func (p *proxy) serve(r io.Reader, w io.WriteCloser) {
 // allows tells whether the list has a host, and whether by its very name.
 func (p *proxy) allows(host, port string) (allowed, exactly bool) {
 	for _, entry := range p.hosts {
-		name, only, err := net.SplitHostPort(entry)
-		if err != nil {
-			name, only = strings.Trim(entry, "[]"), port
-		}
-		if suffix, wild := strings.CutPrefix(name, "*"); only == port {
-			exactly = exactly || name == host
-			allowed = allowed || exactly || wild && strings.HasSuffix(host, suffix)
-		}
+		name := strings.Trim(strings.TrimSuffix(entry, ":"+port), "[]") // with another port it matches nothing
+		suffix, wild := strings.CutPrefix(name, "*")
+		exactly = exactly || name == host
+		allowed = allowed || exactly || wild && strings.HasSuffix(host, suffix)
 	}
 	return allowed, exactly
+}
+
+var errRefused = errors.New("refused")
+
+func (p *proxy) connect(host, port string) (conn *os.File, err error) {
+	allowed, exactly := p.allows(host, port)
+	number, err := strconv.ParseUint(port, 10, 16)
+	if !allowed || err != nil {
+		return nil, errRefused
+	}
+	err = fmt.Errorf("cannot find the address of %s", host)
+	for _, ip := range addresses(host) {
+		// A wildcard must not be a way to this machine or its neighbours.
+		public := ip.IsGlobalUnicast() && !ip.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(ip)
+		if _, listed := p.allows(ip.String(), port); !exactly && !listed && !public {
+			err = errRefused
+		} else if conn, err = dial(netip.AddrPortFrom(ip, uint16(number))); err == nil {
+			break
+		}
+	}
+	return conn, err
 }
 
 // handle serves one CONNECT, or one plain HTTP request.
@@ -208,7 +289,7 @@ func (p *proxy) handle(l *link) {
 	defer l.close()
 	r := bufio.NewReaderSize(l, 16<<10)
 	first, _ := r.ReadSlice('\n')
-	m := re(`^(?:CONNECT |([A-Z]+) http://)([\w.-]{1,253}|\[[\da-f:.]+\])(?::(\d+))?(/\S*)? (HTTP/1\.\d)\r?\n$`).FindStringSubmatch(string(first))
+	m := re(`^(?:CONNECT |([A-Z]+) http://)(\w[\w.-]{0,252}|\[[\da-f:.]+\])(?::(\d+))?(/\S*)? (HTTP/1\.\d)\r?\n$`).FindStringSubmatch(string(first))
 	if m == nil {
 		io.WriteString(l, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
 		return
@@ -222,32 +303,16 @@ func (p *proxy) handle(l *link) {
 		}
 		request += when(!re(`(?i)^(proxy-|connection:)`).MatchString(line), line)
 	}
-	allowed, exactly := p.allows(host, port)
-	var private atomic.Bool
-	dialer := net.Dialer{Timeout: 15 * time.Second, Control: func(_, address string, _ syscall.RawConn) error {
-		// A wildcard must not be a way to this machine or its neighbours.
-		ip := netip.MustParseAddrPort(address).Addr().Unmap()
-		if _, listed := p.allows(ip.String(), port); exactly || listed || ip.IsGlobalUnicast() && !ip.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(ip) {
-			return nil
-		}
-		private.Store(true)
-		return os.ErrPermission
-	}}
-	var conn net.Conn
-	var err error
-	if allowed {
-		conn, err = dialer.Dial("tcp", net.JoinHostPort(host, port))
-	}
-	switch {
-	case !allowed || err != nil && private.Load():
+	switch conn, err := p.connect(host, port); {
+	case err == errRefused:
 		p.refused(host)
 		fmt.Fprintf(l, "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n%s is not on ralph's -network list\n", host)
 	case err != nil:
 		fmt.Fprintf(l, "HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\n\r\n%v\n", err)
 	case method == "":
 		io.WriteString(l, "HTTP/1.1 200 Connection established\r\n\r\n")
-		l.splice(r, conn.(*net.TCPConn))
+		l.splice(r, conn)
 	default:
-		l.splice(io.MultiReader(strings.NewReader(request), r), conn.(*net.TCPConn))
+		l.splice(io.MultiReader(strings.NewReader(request), r), conn)
 	}
 }

@@ -134,6 +134,19 @@ func TestProtect(t *testing.T) {
 	}
 }
 
+func TestWhatTheCheckMakesIsNotTampering(t *testing.T) {
+	s := newScene(t)
+	s.write("tests/a", "a")
+	s.agent(signalLine)
+	s.ralph(0, "-n", "1", "-protect", "tests", "-check", "touch tests/cache")
+}
+
+func TestEchoOfABareSignal(t *testing.T) {
+	s := newScene(t)
+	s.stdin = completeSignal
+	s.ralph(3, "-n", "1", "-agent", "cat")
+}
+
 func TestUntil(t *testing.T) {
 	s := newScene(t)
 	s.agent("touch f$n")

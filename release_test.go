@@ -25,12 +25,17 @@ func TestRelease(t *testing.T) {
 		equal(t, info.Size() < 4_500_000, true)
 	}
 	binary := s.root + "/one/dist/ralph-linux-" + runtime.GOARCH
-	f, err := elf.Open(binary)
-	equal(t, err, nil)
-	defer f.Close()
-	equal(t, f.Section(".interp"), nil)
+	wantStatic(t, binary)
 	equal(t, s.sh(binary+" -version"), "ralph "+s.sh("git -C ../one describe --tags --always"))
 
 	s.agent(signalLine)
 	has(t, s.sh(`(cd ../two; go install .); ~/go/bin/ralph -agent fake; ~/go/bin/ralph -version`), completeSignal, s.sh("git -C ../two rev-parse --short=7 HEAD"))
+	wantStatic(t, s.root+"/home/go/bin/ralph")
+}
+
+func wantStatic(t *testing.T, path string) {
+	f, err := elf.Open(path)
+	equal(t, err, nil)
+	defer f.Close()
+	equal(t, f.Section(".interp"), nil)
 }

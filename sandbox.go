@@ -96,7 +96,8 @@ type confinement struct {
 func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: fmt.Sprintf("ralph-%016x", rand.Uint64())}
 	names, endpoints := slices.Clone(o.env), ""
-	for _, p := range w.logins {
+	agents, _ := o.agents()
+	for _, p := range agents {
 		names, c.hosts = append(names, strings.Fields(p.env)...), append(c.hosts, strings.Fields(p.hosts)...)
 		for _, file := range strings.Fields(p.files) {
 			if text, err := readText(expandHome("~/" + file)); err == nil && !slices.Contains(c.files, file) {
@@ -126,8 +127,6 @@ func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 	}
 	if c.hosts = append(commas(strings.ToLower(o.network)), c.hosts...); o.network == "all" || o.network == "none" {
 		c.hosts = nil
-	} else if len(c.hosts) == 0 {
-		o.network = "none"
 	}
 	for _, dir := range []string{w.dir, w.repo.top} {
 		for _, diary := range append(diaries, ".ralph/progress.txt", ".ralph/init.sh") {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -26,6 +25,9 @@ var binDir string
 func racing() bool { return os.Getenv("RALPH_TEST_RACE") != "" }
 
 func TestMain(m *testing.M) {
+	if slices.Contains(os.Args, "__keep") { // a test that runs a command in this process
+		os.Exit(keep())
+	}
 	var err error
 	if binDir, err = os.MkdirTemp("", "ralph-bin"); err != nil {
 		log.Fatal(err)
@@ -33,7 +35,7 @@ func TestMain(m *testing.M) {
 	defer os.RemoveAll(binDir)
 	os.Chmod(binDir, 0o755)
 	build := exec.Command("go", "build", fmt.Sprint("-race=", racing()), "-o", binDir+"/ralph", ".")
-	build.Env = append(os.Environ(), "CGO_ENABLED="+cmp.Or(when(racing(), "1"), "0"))
+	build.Env = append(os.Environ(), "CGO_ENABLED="+either(racing(), "1", "0"))
 	if out, err := build.CombinedOutput(); err != nil {
 		log.Fatalf("%v\n%s", err, out)
 	}

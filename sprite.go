@@ -6,7 +6,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -34,7 +33,7 @@ type sprite struct {
 
 func openSprite(ctx context.Context, c *confinement) (sandbox, error) {
 	for _, s := range c.o.given {
-		if asked := slices.Contains([]string{"memory", "cpus", "mount"}, s.name); asked && s.origin == "" {
+		if asked := oneOf(s.name, "memory cpus mount"); asked && s.origin == "" {
 			return nil, fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", s.name)
 		} else if asked {
 			c.out.warn("%s does not apply to a Sprite", s.origin)
@@ -177,7 +176,7 @@ func (s *sprite) send(j job) error {
 		stdin, _ = io.ReadAll(j.stdin)
 	}
 	script := fmt.Sprintf("rm \"$0\"; export %s; mkdir -p %s; cd %[2]s && exec %s <%s/in >%[4]s/out 2>%[4]s/err\n",
-		quote(slices.Concat(s.env, j.env)...), quote(s.path(j.dir)), quote(s.inside("", cmp.Or(when(j.stay, "stay"), "run"), j.argv...)...), spriteDir)
+		quote(slices.Concat(s.env, j.env)...), quote(s.path(j.dir)), quote(s.inside("", either(j.stay, "stay", "run"), j.argv...)...), spriteDir)
 	return cmp.Or(err, s.put("in", string(stdin)), s.put("job", script))
 }
 
@@ -189,10 +188,10 @@ func (s *sprite) run(ctx context.Context, j job) (int, error) {
 	}
 	const follow = `cd "$0"; : >out; : >err; exec 4<out; setsid sh "$0/job" >/dev/null 2>&1 & pid=$!
 while kill -0 $pid 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4`
-	seen := sha256.New()
-	execute(ctx, job{argv: spriteExec(s.name, "sh", "-c", follow, spriteDir), stdout: io.MultiWriter(seen, s.hide(j.stdout)),
+	seen := 0
+	execute(ctx, job{argv: spriteExec(s.name, "sh", "-c", follow, spriteDir), stdout: io.MultiWriter(sink(func(p []byte) { seen += len(p) }), s.hide(j.stdout)),
 		signal: func(sig syscall.Signal) { inVM(s.name, `"$@"`, s.inside("", signalNames[sig])...) }})
-	status, err := s.collect(j, fmt.Sprintf("%x", seen.Sum(nil)))
+	status, err := s.collect(j, seen)
 	if err != nil {
 		s.unsafe = fmt.Errorf("the sandbox failed: cannot get the work back from the Sprite %s, so it is kept: %w\n"+
 			"hint: ralph sprite attach %[1]s shows it in %[3]s/work, and ralph sprite pull %[1]s %[3]s/bundle work.bundle fetches it for git; then ralph sprite kill %[1]s", s.name, err, spriteDir)
@@ -202,29 +201,31 @@ while kill -0 $pid 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4`
 	return max(status, 0), s.unsafe
 }
 
-// collect ends what a job left, and brings back its status, output and work.
-func (s *sprite) collect(j job, seen string) (status int, err error) {
-	const script = `last=$1; shift; "$@"; { sha256sum <"$0/out" && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"; } >"$0/result"`
+// collect ends what a job left, and brings back its status, its work and,
+// if fewer bytes were seen than it wrote, its output.
+func (s *sprite) collect(j job, seen int) (status int, err error) {
+	const script = `last=$1; shift; "$@"; { echo $(wc -c <"$0/out") $(git hash-object --stdin <"$0/out") && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"; } >"$0/result"`
 	if err := cmp.Or(inVM(s.name, script, append([]string{s.last}, s.inside("", "sweep")...)...), s.move("pull", "result")); err != nil {
 		return 0, err
 	}
 	result, _ := readFile(s.scratch + "/result")
-	m := re(`^(\w{64}) .*\n([\da-f]+)\n`).FindStringSubmatch(string(result))
+	m := re(`^(\d+) (\w+)\n([\da-f]+)\n`).FindStringSubmatch(string(result))
 	if m == nil {
 		return 0, errors.New("its report is damaged")
 	}
+	size, hash, snapshot := m[1], m[2], m[3]
 	stderr := s.verdict(j.stderr, &status)
 	stderr.Write(result[len(m[0]):])
-	if stderr.flush(); m[2] != s.last {
+	if stderr.flush(); snapshot != s.last {
 		if err = s.move("pull", "bundle"); err == nil {
-			_, err = s.sync("apply", m[2])
+			_, err = s.sync("apply", snapshot)
 		}
 		if err != nil {
 			return 0, err
 		}
-		err = s.agree(m[2])
+		err = s.agree(snapshot)
 	}
-	if err != nil || m[1] == seen {
+	if err != nil || size == strconv.Itoa(seen) {
 		return status, err
 	}
 	if j.rewind != nil {
@@ -238,11 +239,11 @@ func (s *sprite) collect(j job, seen string) (status int, err error) {
 		return 0, err
 	}
 	defer f.Close()
-	pulled := sha256.New()
-	if io.Copy(io.MultiWriter(pulled, s.hide(j.stdout)), f); fmt.Sprintf("%x", pulled.Sum(nil)) != m[1] {
+	if pulled, _ := s.repo.git("hash-object", "--no-filters", f.Name()); pulled != hash {
 		return 0, errors.New("its output arrived damaged")
 	}
-	return status, nil
+	_, err = io.Copy(s.hide(j.stdout), f)
+	return status, err
 }
 
 // synced fails unless a VM holds nothing but the snapshot last, or never had any work.

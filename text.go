@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -326,3 +327,20 @@ func within(dir, path string) (string, bool) {
 	}
 	return path, false
 }
+
+// join joins the parts that are not empty.
+func join(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(s string) bool { return s == "" }), separator)
+}
+
+// when gives text if the condition holds.
+func when(condition bool, text string) string { return either(condition, text, "") }
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func oneOf(word, words string) bool { return slices.Contains(strings.Fields(words), word) }

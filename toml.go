@@ -3,7 +3,6 @@ package main
 // A reader for TOML. Dates stay text, and every number is a float64.
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -60,7 +59,7 @@ func (r *tomlReader) fail(format string, args ...any) { panic(tomlError(fmt.Spri
 
 func (r *tomlReader) upcoming() string {
 	line, _, _ := strings.Cut(r.text[r.at:], "\n")
-	return cmp.Or(when(line == "", "the end of the line"), strconv.Quote(clip(line, 20)))
+	return either(line == "", "the end of the line", strconv.Quote(clip(line, 20)))
 }
 
 func (r *tomlReader) take(token string) bool {
