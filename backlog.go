@@ -211,7 +211,7 @@ type idea struct{ Title, Body string }
 
 // parseIdeas also returns the lines that it took for something else.
 func parseIdeas(name, text string) (ideas []idea, passed []string, err error) {
-	if re(`^\s*\[\s*(\{|\]\s*$)`).MatchString(text) {
+	if re(`^\s*((` + "```" + `|//).*\s*)*(\[\s*(\{|\]\s*$)|\{\s*")`).MatchString(text) { // JSON, even if broken
 		err = parseJSON(name, text, &ideas)
 		return ideas, nil, err
 	}

@@ -73,8 +73,9 @@ func TestIdeas(t *testing.T) {
 	has(t, s.sh("git status --porcelain -uall"), ".ralph/backlog/prompts/research.md")
 	s.stdin = `[{"body": "It leaks.", "title": "A bug in gc"}]`
 	equal(t, s.ralph(0, "ideas").stdout, "bugs/002-a-bug-in-gc\n")
-	s.stdin = `[{"title": }]`
-	has(t, s.ralph(1, "ideas").stderr, "stdin: line 1")
+	for _, s.stdin = range []string{`[{"title": }]`, "```json\n[{}]\n```", "// note\n[{}]", `{"title": "a"}`} {
+		has(t, s.ralph(1, "ideas").stderr, "stdin: line 1")
+	}
 	s.stdin = ""
 	has(t, s.ralph(2, "run", "1").stderr, "bugs/001-fix-the-crash, docs/001")
 	for _, id := range []string{"3", "Dark-Mode", "001-dark-mode", "features/1"} {

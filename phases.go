@@ -117,6 +117,7 @@ func (r *itemRun) enter(name phaseName) (err error) {
 	if r.o, err = r.c.options("run", string(name)); err != nil || name == "complete" {
 		return err
 	}
+	r.show(r.item)
 	r.o.branch, r.o.commit, r.o.push = r.branch, name == "implement" || name == "pr", r.o.push && name == "implement"
 	r.o.protect = append(r.o.protect, strings.TrimPrefix(r.b.dir, r.w.home+"/")) // a copy in the pull request would block git pull
 	if err := r.claim(r.State); err != nil || r.w.repo != nil {

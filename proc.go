@@ -149,7 +149,9 @@ func (k *keeper) send(sig syscall.Signal, body string, fds ...int) {
 
 func (k *keeper) run(ctx context.Context, j job) (int, error) {
 	path, err := exec.LookPath(j.argv[0])
-	if err != nil {
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	} else if err != nil {
 		return 0, fmt.Errorf("cannot find %s\nhint: install it, or put it on PATH", j.argv[0])
 	}
 	var ours, theirs [3]*os.File
@@ -272,7 +274,7 @@ func watchSignals(stop context.CancelCauseFunc) {
 				suspend()
 				continue
 			}
-			stop(halt{interrupted, 128 + int(sig.(syscall.Signal)), "signal: " + sig.String()})
+			stop(halt{interrupted, 128 + int(sig.(syscall.Signal)), fmt.Sprintf("by signal %d", sig)})
 			if count++; count == 2 {
 				close(hurry)
 				// If even our output is stuck, leave the cleaning to the keepers.
@@ -290,6 +292,7 @@ func suspend() {
 		}
 	}
 	all(syscall.SIGSTOP)
+	console.write(os.Stderr, nil) // which clears the live lines
 	resumed, before := make(chan os.Signal, 1), awake()
 	signal.Notify(resumed, syscall.SIGCONT)
 	defer signal.Stop(resumed)

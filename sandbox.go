@@ -93,8 +93,10 @@ type confinement struct {
 	lists       []string // files that must be writable and come back, ignored or not
 }
 
+func newNonce() string { return fmt.Sprintf("ralph-%016x", rand.Uint64()) }
+
 func confine(w *workspace, o *options, lists []string) (*confinement, error) {
-	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: fmt.Sprintf("ralph-%016x", rand.Uint64())}
+	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: newNonce()}
 	names, endpoints := slices.Clone(o.env), ""
 	agents, _ := o.agents()
 	for _, p := range agents {

@@ -181,7 +181,7 @@ func (s *sprite) send(j job) error {
 }
 
 func (s *sprite) run(ctx context.Context, j job) (int, error) {
-	if s.unsafe != nil {
+	if s.nonce = newNonce(); s.unsafe != nil { // or a job that never ran would have the last one's status
 		return 0, s.unsafe
 	} else if err := s.send(j); err != nil {
 		return 0, fmt.Errorf("cannot send the work to the Sprite %s: %w\nhint: run ralph again; the work so far is in place", s.name, err)

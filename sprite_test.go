@@ -111,6 +111,13 @@ func TestSpriteFailsClosed(t *testing.T) {
 	equal(t, s.vms()+s.sh("ls; git for-each-ref refs/ralph"), "PROMPT.md")
 }
 
+func TestSpriteCheckThatNeverRanDoesNotPass(t *testing.T) {
+	s := spriteScene(t)
+	s.sh("mv ../bin/sprite ../real-sprite")
+	s.program("sprite", `case "$*" in *setsid*) grep -qs never-run "$T"/vms/*/sprite/ralph/job && exit 1;; esac; exec "$T/real-sprite" "$@"`)
+	has(t, s.ralph(1, "-agent", signalLine, "-check", "false never-run").stderr, "connection to the Sprite")
+}
+
 func TestSpriteAfterSignals(t *testing.T) {
 	s := spriteScene(t)
 	p := s.start("-agent", "touch a; "+pauseInSprite)

@@ -78,7 +78,9 @@ func parseTasks(path, text string) (*taskList, error) {
 	l.markdown = ext == ".md" || ext != ".json" && !re(`^\s*(\{|\[\s*[{\]])`).MatchString(text)
 	var root any
 	if l.markdown {
-		if l.addBoxes(text); len(l.tasks) == 0 {
+		if err := l.addBoxes(text); err != nil {
+			return nil, err
+		} else if len(l.tasks) == 0 {
 			return nil, fmt.Errorf("%s: %w: it has no checkboxes\nhint: write each task as - [ ] something to do", relative(path), errNoList)
 		}
 	} else if err := parseJSON(relative(path), cmp.Or(strings.TrimRight(text, " \t\n"), "null"), &root); err != nil {
@@ -97,15 +99,18 @@ func parseTasks(path, text string) (*taskList, error) {
 	return l, nil
 }
 
-func (l *taskList) addBoxes(text string) {
+// addBoxes fails if a fence or comment that is never closed hides a task.
+func (l *taskList) addBoxes(text string) error {
+	const box = `^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[([\p{Zs}xX~!]?)\]([^(].*)`
 	var code fence
-	commented := false
-	for line := range strings.Lines(text) {
-		if commented {
-			_, _, closed := strings.Cut(line, "-->")
-			commented = !closed
-			continue
-		} else if code.holds(line) {
+	commented, hidden := false, 0
+	for i, line := range strings.Split(printable(text), "\n") {
+		if commented || code.holds(line) {
+			if commented = commented && !strings.Contains(line, "-->"); !commented && code == "" {
+				hidden = 0
+			} else if hidden == 0 && re(box).MatchString(line) {
+				hidden = i + 1
+			}
 			continue
 		}
 		if strings.Contains(line, "<!--") {
@@ -114,11 +119,15 @@ func (l *taskList) addBoxes(text string) {
 				return when(part[0] == '`', part)
 			})
 		}
-		if m := re(`^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[([\p{Zs}xX~!]?)\]([^(].*)`).FindStringSubmatch(line); m != nil && oneLine(m[2]) != "" {
+		if m := re(box).FindStringSubmatch(line); m != nil && oneLine(m[2]) != "" {
 			state := map[string]taskState{"x": taskDone, "X": taskDone, "!": taskBlocked}[m[1]]
 			l.tasks = append(l.tasks, task{State: cmp.Or(state, taskOpen), Title: oneLine(m[2])})
 		}
 	}
+	if hidden > 0 {
+		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it", relative(l.path), hidden)
+	}
+	return nil
 }
 
 // fields gives a JSON object's members by names without case, dashes or underscores.

@@ -166,6 +166,8 @@ func TestListsUnderAnAgent(t *testing.T) {
 		"a story split":   {"prd.json", stories("", 1), `[ $n = 1 ] && printf '[{"id":"A","passes":false},\n{"id":"B","passes":false}]' > prd.json && exit` + "\n" + finishTask, 0, 3, "Next task: A", ""},
 		"a plan pruned":   {"fix_plan.md", plan, "[ $n = 1 ] && echo '- [ ] b' > fix_plan.md && exit\n" + finishTask, 0, 2, "Next task: b", "pruned from the plan: a"},
 		"pruned bare":     {"fix_plan.md", plan, "echo '# Plan' > fix_plan.md;" + signalLine, 0, 1, "", "gates nothing"},
+		"a stray fence":   {"TODO.md", "- [x] a\n- [ ] b\n", "printf -- '- [x] a\\n```\\n- [ ] b\\n' > TODO.md", 4, 3, "line 3: this task is in a code fence", ""},
+		"coloured":        {"TODO.md", "- [x] a\n\x1b[31m- [ ] b\x1b[0m\n", "true", 4, 2, "Next task: b", ""},
 		"prose":           {"TODO.md", "Some day.\n", signalLine, 0, 1, "", "gates nothing"},
 		"empty":           {"prd.json", "[]", "true", 4, 2, "", "stalled"},
 		"unreadable":      {"prd.json", "{\n,", signalLine, 1, 0, "", "prd.json: line 2"},
