@@ -453,13 +453,13 @@ const (
 // judge tells how the agent ended, and why if not well. Structured fields come
 // first, then the words of its error; its other words are never searched.
 func (a *agent) judge(r *reply, exit int, stderr string) (outcome, string) {
-	why, words := r.failure, limitWords
+	why, words := r.failure, either(a.decode == nil, limitNotice, limitWords) // a plain command's stderr may be the project's
 	switch {
 	case why != "":
 	case exit != 0:
-		why, words = fmt.Sprint("exit status ", exit), limitNotice
+		why = fmt.Sprint("exit status ", exit)
 	case a.decode != nil && (r.ended.Load() == 0 || strings.TrimSpace(r.message) == ""):
-		why, words = "its output ended with no final message", limitNotice
+		why = "its output ended with no final message"
 	default:
 		return succeeded, ""
 	}

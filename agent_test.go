@@ -74,6 +74,7 @@ func TestStreams(t *testing.T) {
 		"no result":                   {"claude", fmt.Sprintf(text, completeSignal), "", 3, "no final message"},
 		"an error with exit 0":        {"claude", `{"type":"result","is_error":true,"result":"Broken.\n<promise>COMPLETE</promise>"}`, "", 3, "failed: Broken"},
 		"a limit in new words":        {"claude", `{"type":"result","is_error":true,"api_error_status":429,"result":"Take a break; try again in 3 hours"}`, "", 3, "past -max-time"},
+		"a limit on stderr alone":     {"cursor", "", "echo 'Error: rate limit exceeded, retry in 5 hours' >&2; exit 1", 3, "past -max-time"},
 		"talk of limits":              {"claude", fmt.Sprintf(result, `429: usage limit reached.\n`+completeSignal), "", 0, "done"},
 		"lingering":                   {"claude", fmt.Sprintf(result, completeSignal), "sleep 600", 0, "done"},
 		"retrying a refused login":    {"claude", `{"type":"system","subtype":"api_retry","attempt":2,"error_status":401}` + "\n", "sleep 600", 5, "login"},

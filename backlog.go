@@ -200,9 +200,11 @@ func (b *backlog) awaits(it *item) []string {
 }
 
 func backlogStarters(top string) (list []starter) {
-	dir := cmp.Or(firstExisting(top+"/.wreckit"), top+"/"+backlogDir)
+	if exists(top + "/.wreckit") { // prompts put there would replace wreckit's own
+		return nil
+	}
 	for _, name := range []string{"research", "plan", "implement", "critique"} {
-		list = append(list, starter{path: relative(dir + "/prompts/" + name + ".md"), text: builtIn("backlog/" + name)})
+		list = append(list, starter{path: relative(filepath.Join(top, backlogDir, "prompts", name+".md")), text: builtIn("backlog/" + name)})
 	}
 	return list
 }

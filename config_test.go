@@ -2,8 +2,12 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"os/exec"
 	"reflect"
 	"strings"
 	"testing"
@@ -148,7 +152,15 @@ func TestAmackillopConfigTakesEffect(t *testing.T) {
 	s := newScene(t)
 	s.addRemote()
 	s.replay("my-claude", "claude-success")
-	s.program("curl", `echo "$*" > "$T/curl-argv"; cat > "$T/curl-config"`)
+	curl, err := exec.LookPath("curl")
+	need(t, err == nil, "curl")
+	s.program("curl", `echo "$*" > "$T/curl-argv"; exec `+curl+` "$@"`)
+	var posted buffer
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(&posted, r.Method, r.URL)
+		io.Copy(&posted, r.Body)
+	}))
+	defer server.Close()
 	s.program("notify-send", `echo "$*" >> "$T/desktop"`)
 	s.program("osascript", `echo "$*" >> "$T/desktop"`)
 	config := `[agent]
@@ -165,7 +177,7 @@ command = "test -f ok"
 [monitoring]
 max_consecutive_errors = 1
 [monitoring.notifications]
-on_complete = "webhook:http://127.0.0.1:1/secret"
+on_complete = "webhook:` + server.URL + `/secret"
 on_error = "desktop"
 [sandbox]
 resources.timeout_minutes = 60
@@ -183,7 +195,7 @@ resources.timeout_minutes = 60
 	s.write("ok", "")
 	s.ralph(0)
 	equal(t, s.sh("git rev-parse origin/main"), s.sh("git rev-parse HEAD"))
-	has(t, s.read("../curl-config"), "/secret", `\"event\":\"complete\"`)
+	has(t, posted.String(), `POST/secret{"event":"complete","iteration":1,`)
 	lacks(t, s.read("../curl-argv"), "secret")
 	s.replay("my-claude", "claude-server-500")
 	equal(t, s.ralph(5, "-json", "-idle", "0").stop().Iterations, 1)

@@ -348,7 +348,7 @@ func TestSetup(t *testing.T) {
 
 func TestOneLoopInATree(t *testing.T) {
 	s := newScene(t)
-	s.agent("rm -rf .ralph; " + waitForGo + "touch a")
+	s.agent("rm -rf .ralph; " + waitForGo + "sleep 1; rm -rf .ralph; touch a")
 	p := s.start("-json")
 	s.await("../ready")
 	s.write("sub/PROMPT.md", "Other.")

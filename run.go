@@ -62,7 +62,7 @@ func (c *cli) newBudget() *budget {
 	}
 	go func() {
 		for now := range time.Tick(100 * time.Millisecond) {
-			if asked, after := cancelRequest(c.repo.top); asked && !after {
+			if _, atOnce := cancelRequest(c.repo.top); atOnce {
 				c.stop(because(cancelled, "by ralph cancel"))
 			} else if b.outlasts(now) {
 				c.stop(because(maxTime, "the time is up"))

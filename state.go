@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -295,9 +296,16 @@ type cancellation struct {
 	After bool      `json:"after"`
 }
 
-func cancelRequest(top string) (asked, after bool) {
+// cancelAsked outlasts the file, which the agent may delete.
+var cancelAsked atomic.Bool
+
+func cancelRequest(top string) (asked, now bool) {
 	var c cancellation
-	return readJSON(filepath.Join(top, runDir, "cancel"), &c) == nil && c.At.After(born), c.After
+	if readJSON(filepath.Join(top, runDir, "cancel"), &c) == nil && c.At.After(born) {
+		cancelAsked.Store(true)
+		return true, !c.After
+	}
+	return cancelAsked.Load(), false
 }
 
 func (c *cli) cancel() error {

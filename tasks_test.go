@@ -44,10 +44,10 @@ func TestListShapes(t *testing.T) {
 func TestListDetails(t *testing.T) {
 	s := newScene(t)
 	for text, want := range map[string]string{
-		`[{"id":"a\tb","title":"x\n\u001b[31my\tz caf` + "\xe9\x92" + `"}]`:                                 "open\ta b\tx y z café’\n",
-		`[{"id":1,"passes":false,"status":"done"},{"id":2,"passes":"blocked"},{"id":3,"Status":"Done"}]`:    "open\t1\t\nblocked\t2\t\ndone\t3\t\n",
-		`{"features":["fast"],"items":[{"story":"s","tested":true},{"name":"n","blocked_reason":"key"}]}`:   "done\t\ts\nblocked\t\tn\n",
-		"1. [X] a\n  + [ ] b <!-- c -->\n- [0] no\n- [x](link)\n- [ ] use `<!--`\n* [ ] d\n~~~\n- [ ] no\n": "done\t\ta\nopen\t\tb\nopen\t\tuse `<!--`\nopen\t\td\n",
+		`[{"id":"a\tb","title":"x\n\u001b[31my\tz caf` + "\xe9\x92" + `"}]`:                                      "open\ta b\tx y z café’\n",
+		`[{"id":1,"passes":false,"status":"done"},{"id":2,"passes":"blocked"},{"id":3,"Status":"Done"}]`:         "open\t1\t\nblocked\t2\t\ndone\t3\t\n",
+		`{"features":["fast"],"items":[{"story":"s","tested":true},{"name":"n","blocked_reason":"key"}]}`:        "done\t\ts\nblocked\t\tn\n",
+		"1. [X] a\n  + [ ] b <!-- c -->\n- [0] no\n- [x](link)\n- [ ] use `<!--`\n* [ ] d\n~~~\n- [ ] no\n~~~\n": "done\t\ta\nopen\t\tb\nopen\t\tuse `<!--`\nopen\t\td\n",
 	} {
 		s.write("list", text)
 		equal(t, s.ralph(0, "tasks", "list").stdout, want)
