@@ -55,6 +55,10 @@ type flag struct {
 
 func (f flag) name() string { return strings.Fields(f.names)[0] }
 
+func (f flag) synopsis() string { return join(" ", "-"+strings.ReplaceAll(f.names, " ", ", -"), f.arg) }
+
+func (f flag) meaning() string { return join(": ", strings.ReplaceAll(f.only, " ", ", "), f.help) }
+
 func (o *options) flags() []flag {
 	return []flag{
 		{"n max-iterations", "N", number(&o.n, 0), "", "iterations, for each item in a backlog; 0 for no limit (20)"},

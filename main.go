@@ -296,7 +296,7 @@ func (c *cli) help() error {
 		if f.only == "config" {
 			keys += fmt.Sprintf("  %-29s %s\n", f.names, f.help)
 		} else {
-			flags += fmt.Sprintf("  %-29s %s\n", "-"+strings.ReplaceAll(f.names, " ", ", -")+" "+f.arg, join(": ", strings.ReplaceAll(f.only, " ", ", "), f.help))
+			flags += fmt.Sprintf("  %-29s %s\n", f.synopsis(), f.meaning())
 		}
 	}
 	return c.print(fmt.Sprintf(embedded("help.txt"), list, flags, keys))
