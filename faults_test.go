@@ -90,6 +90,22 @@ func TestKillAtRandom(t *testing.T) {
 	}
 }
 
+func TestRalphsOwnGitMayFinish(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []os.Signal{os.Interrupt, os.Kill} {
+		s := plainScene(t)
+		s.addRemote()
+		s.agent("touch a")
+		s.write("../remote.git/hooks/pre-receive", "#!/bin/sh\ntouch \"$T/ready\"; sleep 0.5")
+		s.sh("chmod +x ../remote.git/hooks/pre-receive")
+		p := s.start("-branch", "b", "-commit", "-push")
+		s.await("../ready")
+		p.cmd.Process.Signal(sig)
+		p.cmd.Wait()
+		s.await("../remote.git/refs/heads/b")
+	}
+}
+
 // inMountNamespace runs a script with the project on a small disk of its own.
 func (s *scene) inMountNamespace(script string) string {
 	need(s.t, exec.Command("unshare", "-m", "true").Run() == nil, "root on Linux, for a mount namespace")

@@ -51,7 +51,7 @@ func (r *repo) isGit() bool { return r.gitDir != "" }
 
 func (r *repo) command(stdin string, args ...string) job {
 	argv := []string{"git", "-c", "core.fsmonitor=false"}
-	return job{argv: append(argv, args...), dir: r.top, stdin: strings.NewReader(stdin), env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
+	return job{argv: append(argv, args...), dir: r.top, delicate: true, stdin: strings.NewReader(stdin), env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
 }
 
 const noHooks = "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"

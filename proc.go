@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	stopGrace  = 5 * time.Second        // from asking a command to stop to killing it
-	sweepGrace = 200 * time.Millisecond // the same for leftovers, and when ralph has died
+	stopGrace   = 5 * time.Second        // from asking a command to stop to killing it
+	sweepGrace  = 200 * time.Millisecond // the same for leftovers, and when ralph has died
+	finishGrace = 3 * time.Second        // for a delicate job to end by itself
 )
 
 // A job is one command to run.
@@ -36,6 +37,7 @@ type job struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	stay           bool                 // what it starts may outlive it
+	delicate       bool                 // quick, and a signal may make it leave a lock behind, as git does
 	signal         func(syscall.Signal) // reaches processes that are not our descendants
 	rewind         func()               // called before stdout is written again from its start
 }
@@ -166,7 +168,7 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 	}
 	dir := absolute(j.dir)
 	env := (&exec.Cmd{Env: slices.Concat(os.Environ(), []string{"PWD=" + dir}, j.env)}).Environ()
-	head := []string{fmt.Sprint(len(j.argv), j.stay), absolute(path), dir}
+	head := []string{fmt.Sprint(len(j.argv), j.stay, j.delicate), absolute(path), dir}
 	k.send(0, strings.Join(slices.Concat(head, j.argv, env), "\x00"), int(theirs[0].Fd()), int(theirs[1].Fd()), int(theirs[2].Fd()))
 	for _, f := range theirs {
 		f.Close()
@@ -199,20 +201,26 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 	}
 	busy.Store(k, j.signal)
 	defer busy.Delete(k)
+	endsWithin := func(d time.Duration) bool {
+		select {
+		case <-ended:
+			return true
+		case <-hurry:
+		case <-time.After(d):
+		}
+		return false
+	}
 	select {
 	case <-ended:
 	case <-ctx.Done():
-		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-			j.signal(sig)
-			select {
-			case <-ended:
-				return int(status), err
-			case <-hurry:
-			case <-time.After(stopGrace):
-			}
+		if j.delicate && endsWithin(finishGrace) {
+			break
+		} else if j.signal(syscall.SIGTERM); endsWithin(stopGrace) {
+			break
+		} else if j.signal(syscall.SIGKILL); !endsWithin(stopGrace) {
+			k.send(syscall.SIGKILL, "") // a sandbox's client that does not notice
+			<-ended
 		}
-		k.send(syscall.SIGKILL, "") // a sandbox's client that does not notice
-		<-ended
 	}
 	return int(status), err
 }
@@ -308,6 +316,7 @@ func keep() int {
 	adoptOrphans()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) // it ends with ralph, not before
 	var asked, running atomic.Bool
+	var j job
 	pid, header, rights := 0, make([]byte, 5), make([]byte, syscall.CmsgSpace(3*4))
 	for {
 		n, rn, _, _, err := syscall.Recvmsg(0, header, rights, syscall.MSG_WAITALL)
@@ -315,6 +324,9 @@ func keep() int {
 		if err == syscall.EINTR {
 			continue
 		} else if _, err := io.ReadFull(os.Stdin, body); err != nil || n < len(header) {
+			for start := time.Now(); j.delicate && running.Load() && time.Since(start) < finishGrace; {
+				time.Sleep(5 * time.Millisecond)
+			}
 			if !running.Load() {
 				pid = 0 // the number may be someone else's by now
 			}
@@ -327,13 +339,12 @@ func keep() int {
 			continue
 		}
 		asked.Store(false)
-		var stay bool
-		pid, stay = spawn(string(body), rights[:rn])
+		pid, j = spawn(string(body), rights[:rn])
 		if binary.Write(os.Stdin, binary.BigEndian, int32(pid)); pid < 0 {
 			continue
 		}
 		running.Store(true)
-		go func(pid int) {
+		go func(pid int, stay bool) {
 			var status syscall.WaitStatus
 			for got, err := 0, error(nil); got != pid && err != syscall.ECHILD; {
 				got, err = syscall.Wait4(-1, &status, 0, nil)
@@ -347,12 +358,12 @@ func keep() int {
 				code = 128 + int(status.Signal())
 			}
 			binary.Write(os.Stdin, binary.BigEndian, int32(code))
-		}(pid)
+		}(pid, j.stay)
 	}
 }
 
 // spawn starts the job in a request. A negative pid is an errno.
-func spawn(request string, rights []byte) (pid int, stay bool) {
+func spawn(request string, rights []byte) (pid int, j job) {
 	attr := &syscall.ProcAttr{Sys: &syscall.SysProcAttr{Setsid: true}}
 	messages, _ := syscall.ParseSocketControlMessage(rights)
 	fds, _ := syscall.ParseUnixRights(&messages[0])
@@ -363,14 +374,14 @@ func spawn(request string, rights []byte) (pid int, stay bool) {
 	}
 	var argc int
 	fields := strings.Split(request, "\x00")
-	fmt.Sscan(fields[0], &argc, &stay)
+	fmt.Sscan(fields[0], &argc, &j.stay, &j.delicate)
 	attr.Dir, attr.Env = fields[2], fields[3+argc:]
 	pid, err := syscall.ForkExec(fields[1], fields[3:3+argc], attr)
 	if errno := syscall.EINVAL; err != nil {
 		errors.As(err, &errno)
-		return -int(errno), false
+		return -int(errno), j
 	}
-	return pid, stay
+	return pid, j
 }
 
 // sweep ends and reaps every descendant. If they were already asked to stop,

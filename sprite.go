@@ -127,7 +127,7 @@ func (s *sprite) syncScript(bundle, item string, host bool) string {
 // sync runs the host's side of assets/sync.sh.
 func (s *sprite) sync(args ...string) (string, error) {
 	argv := append([]string{"sh", "-c", s.syncScript(s.scratch+"/bundle", s.itemDir, true), "sync", s.last}, args...)
-	return runner(execute).output(context.Background(), job{argv: argv, dir: s.repo.top, env: []string{noHooks}})
+	return runner(execute).output(context.Background(), job{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}})
 }
 
 // agree records the snapshot that both sides now have.
