@@ -194,6 +194,43 @@ func (r *reply) tool(name string, in toolInput) {
 	r.do(clip(oneLine(name+" "+cmp.Or(in.Command, in.Cmd, in.File, in.FilePath, in.Pattern, in.Path)), 200))
 }
 
+// A listener turns an agent's stdout into words on ours, and a reply.
+type listener struct {
+	*reply
+	agent *agent
+	lines lineWriter
+	end   tail // of a plain command's output
+	show  func([]byte)
+}
+
+func newListener(a *agent, words func([]byte), doing func(string)) *listener {
+	h := &listener{agent: a, end: tail{max: maxMessage}, show: words}
+	h.lines = lineWriter{max: 1 << 20, each: func(line []byte, cut int) { a.line(h.reply, line, cut) }}
+	h.reply = &reply{say: func(text string) { h.show([]byte(printable(text))) }, do: doing}
+	return h
+}
+
+func (h *listener) Write(p []byte) (int, error) {
+	if h.agent.decode != nil {
+		return h.lines.Write(p)
+	}
+	h.show(p)
+	return h.end.Write(p)
+}
+
+// rewind forgets what was heard. What follows was shown already.
+func (h *listener) rewind() {
+	h.show, h.lines.buf, h.end.buf = func([]byte) {}, nil, nil
+	h.message, h.failure, h.cost, h.tokens, h.errors = "", "", nil, tokens{}, 0
+}
+
+func (h *listener) finish() *reply {
+	if h.lines.flush(); h.agent.decode == nil {
+		h.message = h.end.String()
+	}
+	return h.reply
+}
+
 // line takes one line of a preset's output.
 func (a *agent) line(r *reply, line []byte, cut int) {
 	switch {
@@ -507,7 +544,8 @@ func statedReset(text string, now time.Time) time.Time {
 		now = now.In(zone)
 	}
 	day := cmp.Or(strings.TrimSpace(m[1]+" "+m[2]), now.Format("Jan 2"))
-	at, err := time.ParseInLocation("2006 Jan 2 3:04PM", fmt.Sprint(now.Year(), " ", day, " ", m[3], cmp.Or(m[4], ":00"), strings.ToUpper(m[5])), now.Location())
+	at, err := time.ParseInLocation("2006 Jan 2 3:04PM", fmt.Sprint(now.Year(), " ", day, " ", m[3], cmp.Or(m[4], ":00"),
+		strings.ToUpper(m[5])), now.Location())
 	switch {
 	case err != nil:
 		return time.Time{}

@@ -179,7 +179,8 @@ func (b *backlog) find(word string) (*item, error) {
 	section, short := filepath.Split(strings.ToLower(word))
 	for _, it := range b.items {
 		_, slug, _ := strings.Cut(filepath.Base(it.id), "-")
-		if n, err := strconv.Atoi(short); strings.HasPrefix(it.id, section) && (err == nil && n == it.number || slices.Contains([]string{slug, filepath.Base(it.id), it.name()}, short)) {
+		if n, err := strconv.Atoi(short); strings.HasPrefix(it.id, section) &&
+			(err == nil && n == it.number || slices.Contains([]string{slug, filepath.Base(it.id), it.name()}, short)) {
 			ids = append(ids, it.id)
 		}
 	}
@@ -306,7 +307,8 @@ func (c *cli) ideas() error {
 		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
 		id, none := strings.TrimPrefix(path, "items/"), nullable("")
 		o := object{field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
-			field("overview", strings.TrimSpace(idea.Body)), field("branch", none), field("pr_url", none), field("pr_number", none), field("last_error", none),
+			field("overview", strings.TrimSpace(idea.Body)), field("branch", none), field("pr_url", none), field("pr_number",
+				none), field("last_error", none),
 			field("created_at", timestamp()), field("updated_at", timestamp())}
 		if known[strings.ToLower(title)] = id; !c.o.dryRun {
 			if err := writeFile(filepath.Join(b.dir, path, "item.json"), encode(o, "  "), 0o644); err != nil {
@@ -363,7 +365,8 @@ func itemTable(rows []itemRow) string {
 		if r.Stories != nil {
 			stories = fmt.Sprint(r.Stories.Done, "/", r.Stories.Total)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", oneLine(r.ID), r.State, stories, cmp.Or(oneLine(string(r.URL)), "-"), cmp.Or(clip(oneLine(r.LastError), 100), "-"))
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", oneLine(r.ID), r.State, stories, cmp.Or(oneLine(string(r.URL)), "-"),
+			cmp.Or(clip(oneLine(r.LastError), 100), "-"))
 	}
 	w.Flush()
 	return text.String()

@@ -82,7 +82,8 @@ func (c *config) get(key string) any {
 func (c *config) add(name, value, key, scope string) {
 	// Weakest first: another tool's table, its table for one agent, our own
 	// keys, the tables for a kind of run, and those for a command or phase.
-	rank := slices.Index([]bool{scope == "" && strings.Contains(key, "."), strings.HasPrefix(scope, "agent "), scope == "", scope == "loop" || scope == "run", true}, true)
+	rank := slices.Index([]bool{scope == "" && strings.Contains(key, "."), strings.HasPrefix(scope, "agent "), scope == "",
+		scope == "loop" || scope == "run", true}, true)
 	if name == "prompt" && scope == "" {
 		scope = "build" // planning and the critic have their own
 	}

@@ -87,10 +87,12 @@ func (w *crew) fetch() error {
 			writeFile(file, fmt.Appendf(nil, "%016x", rand.Uint64()), 0o644)
 		}
 		clone, unread := readText(file)
-		_, err := w.c.repo.host(w.c.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules", "--", w.remote,
+		_, err := w.c.repo.host(w.c.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc",
+			"--no-recurse-submodules", "--", w.remote,
 			"+refs/heads/"+w.baseName+":"+w.base, "+"+claimRefs+"*:"+claimRefs+"*")
 		if err := cmp.Or(unread, err); err != nil {
-			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\nhint: check the remote, and that the branch is pushed", w.baseName, w.remote, err)
+			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\nhint: check the remote, and that the branch is pushed",
+				w.baseName, w.remote, err)
 		}
 		refs, err := w.c.repo.git("for-each-ref", "--format=%(refname:lstrip=3) %(objectname) %(subject)", claimRefs)
 		w.mu.Lock()
@@ -122,7 +124,8 @@ func (w *crew) post(name string, t ticket) error {
 	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph", "commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), empty}
 	commit, err := r.git(append(args, strings.Fields(when(last.commit != "", "-p "+last.commit))...)...)
 	if err == nil {
-		_, err = r.host(w.c.ctx, "", "push", "-q", "--no-verify", "--no-follow-tags", "--no-recurse-submodules", "--", w.remote, commit+":"+claimRefs+name)
+		_, err = r.host(w.c.ctx, "", "push", "-q", "--no-verify", "--no-follow-tags", "--no-recurse-submodules", "--", w.remote,
+			commit+":"+claimRefs+name)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -217,7 +220,8 @@ func (w *crew) work(shared *item, only phaseName, quiet bool) error {
 	c, it := w.c, *shared
 	out := &printer{o: c.o, mark: "[" + it.id + "] "}
 	r := &itemRun{item: &it, crew: w, o: c.o, branch: cmp.Or(it.Branch, c.o.prefix+it.name())}
-	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget, item: it.id, itemDir: it.dir}
+	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget,
+		item: it.id, itemDir: it.dir}
 	if c.o.dryRun {
 		return r.dryRun(only)
 	}
@@ -417,7 +421,8 @@ func (c *cli) examineWork(b *backlog) (found []finding) {
 	for _, it := range b.items {
 		working[it.name()] = it.State != merged
 		if t, foreign := w.ticket(it.name()); foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
-			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
+			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s",
+				oneLine(t.Holder), stamp(t.At)),
 				fix: func() error { return w.post(it.name(), ticket{State: raw}) }})
 		}
 	}

@@ -76,7 +76,8 @@ func engine(ctx context.Context, o *options) (limits []string, rootless bool, er
 	var cores float64
 	var canMemory, canCPU bool
 	if fmt.Sscan(info, &cores, &canMemory, &canCPU); err != nil || cores == 0 {
-		return nil, false, fmt.Errorf("cannot reach Docker: %v\nhint: start it; -no-sandbox runs the agent unconfined", cmp.Or(err, errors.New("no engine answers")))
+		return nil, false, fmt.Errorf("cannot reach Docker: %v\nhint: start it; -no-sandbox runs the agent unconfined",
+			cmp.Or(err, errors.New("no engine answers")))
 	}
 	if _, err := capture(ctx, "docker", "image", "inspect", "--format", "{{.Id}}", "--", o.image); err != nil {
 		return nil, false, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
@@ -144,7 +145,8 @@ func (d *docker) keptFiles() []string {
 	if r.gitDir != r.top+"/.git" {
 		paths = append(paths, r.top+"/.git")
 	}
-	named, _ := runner(execute).output(context.Background(), r.command("", "config", "-z", "--path", "--get-regexp", `^(core\.hookspath|include.*\.path)$`))
+	named, _ := runner(execute).output(context.Background(),
+		r.command("", "config", "-z", "--path", "--get-regexp", `^(core\.hookspath|include.*\.path)$`))
 	for _, entry := range splitZ(named) {
 		key, path, _ := strings.Cut(entry, "\n")
 		if !filepath.IsAbs(path) {
@@ -216,7 +218,8 @@ func (d *docker) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := slices.Concat([]string{"run", "--rm", "-i", "--init", "--pull=never", "--name", d.name, "--hostname", d.name, "--label", "ralph.run=" + d.name,
+	args := slices.Concat([]string{"run", "--rm", "-i", "--init", "--pull=never", "--name", d.name, "--hostname", d.name, "--label",
+		"ralph.run=" + d.name,
 		"--log-driver=none", "-u", d.keeperUser, "-w", "/", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--entrypoint=cat"},
 		d.limits, mounts, strings.Fields(when(d.o.network != "all", "--network=none")), []string{"--", d.o.image})
 	if d.container, err = startClient(ctx, "\n", args...); err != nil {
@@ -229,13 +232,15 @@ func (d *docker) start(ctx context.Context) error {
 [ "$1" = false ] || git rev-parse --git-dir`
 	if err := os.WriteFile(marker, nil, 0o644); err != nil {
 		return err
-	} else if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", probe, d.path(marker), fmt.Sprint(d.repo.isGit())}, dir: d.dir}); err != nil {
+	} else if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", probe, d.path(marker), fmt.Sprint(d.repo.isGit())},
+		dir: d.dir}); err != nil {
 		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), as the project's owner")
 	}
 	for _, file := range d.files {
 		data, _ := readFile(expandHome("~/" + file))
 		const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
-		if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", script, agentHome + "/" + file}, dir: d.dir, stdin: strings.NewReader(string(data))}); err != nil {
+		if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", script, agentHome + "/" + file}, dir: d.dir,
+			stdin: strings.NewReader(string(data))}); err != nil {
 			return err
 		}
 	}
@@ -285,7 +290,8 @@ func (d *docker) run(ctx context.Context, j job) (status int, err error) {
 	}
 	mode := cmp.Or(when(j.stay, "stay"), when(d.setup == nil, "alone"), "run")
 	stderr := d.verdict(j.stderr, &status)
-	_, err = execute(ctx, job{argv: d.exec(j.dir, j.env, d.inside(d.name, mode, j.argv...)), env: d.env, stdin: j.stdin, stdout: d.hide(j.stdout), stderr: stderr,
+	_, err = execute(ctx, job{argv: d.exec(j.dir, j.env, d.inside(d.name, mode, j.argv...)), env: d.env, stdin: j.stdin,
+		stdout: d.hide(j.stdout), stderr: stderr,
 		signal: func(sig syscall.Signal) { send(signalNames[sig]) }})
 	if stderr.flush(); err == nil && status < 0 { // the job was killed along with its wrapper, or the container is gone
 		status, err = 128+int(syscall.SIGKILL), send("sweep")

@@ -209,7 +209,8 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 				names = append(names, strings.Fields(when(f.only != "config", f.names))...)
 			}
 			near := nearest(name, names)
-			return nil, nil, usagef("unknown flag -%s\nhint: %s", name, either(near != "", "did you mean -"+near+"?", "ralph help lists them; flags for the agent go after --"))
+			return nil, nil, usagef("unknown flag -%s\nhint: %s", name,
+				either(near != "", "did you mean -"+near+"?", "ralph help lists them; flags for the agent go after --"))
 		case joined:
 		case f.arg == "" || name == "sandbox" && next != string(dockerSandbox) && next != string(spriteSandbox):
 			value = "true"

@@ -51,7 +51,8 @@ func (r *repo) isGit() bool { return r.gitDir != "" }
 
 func (r *repo) command(stdin string, args ...string) job {
 	argv := []string{"git", "-c", "core.fsmonitor=false"}
-	return job{argv: append(argv, args...), dir: r.top, delicate: true, stdin: strings.NewReader(stdin), env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
+	return job{argv: append(argv, args...), dir: r.top, delicate: true, stdin: strings.NewReader(stdin),
+		env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
 }
 
 const noHooks = "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"
@@ -136,7 +137,8 @@ func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
 
 // status adds the repository in the folder prefix to s, and those nested in it.
 func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
-	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames", "--ignore-submodules=" + either(r.guarded && r.inside == nil, "dirty", "none")}
+	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames",
+		"--ignore-submodules=" + either(r.guarded && r.inside == nil, "dirty", "none")}
 	if r.looked { // the first look may refresh the index, which speeds up the rest
 		args = append([]string{"--no-optional-locks"}, args...)
 	}
@@ -304,7 +306,8 @@ func (r *repo) newCommits(from, to string) []string {
 		return nil
 	}
 	since := fmt.Sprint("--max-age=", born.Add(-10*time.Minute).Unix())
-	out, _ := r.host(context.Background(), join("\n", to, when(from != "", "^"+from), r.history)+"\n", "rev-list", "--reverse", "--first-parent", "--ignore-missing", since, "--stdin")
+	out, _ := r.host(context.Background(), join("\n", to, when(from != "", "^"+from), r.history)+"\n", "rev-list", "--reverse",
+		"--first-parent", "--ignore-missing", since, "--stdin")
 	commits := strings.Fields(out)
 	if len(commits) > 0 && from != "" && !r.ok("merge-base", "--is-ancestor", from, to) {
 		r.history = join("\n", r.history, "^"+from) // or coming back to it would count it twice
@@ -364,7 +367,8 @@ func (r *repo) commit(ctx context.Context, s snapshot, found map[string]string, 
 	}
 	list := strings.Join(paths, "\x00") + "\x00"
 	if _, err = r.work(ctx, r.top, list, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err == nil {
-		_, err = r.work(ctx, r.top, ":(literal)"+strings.Join(paths, "\x00:(literal)"), "commit", "-q", "--allow-empty", "-m", message, "--pathspec-from-file=-", "--pathspec-file-nul")
+		_, err = r.work(ctx, r.top, ":(literal)"+strings.Join(paths, "\x00:(literal)"), "commit", "-q", "--allow-empty", "-m", message,
+			"--pathspec-from-file=-", "--pathspec-file-nul")
 	}
 	return err == nil, err
 }
@@ -418,12 +422,14 @@ func (c *cli) revert() error {
 	}
 	var commits []string
 	for _, hash := range slices.Backward(s.Commits) {
-		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.ok("merge-base", "--is-ancestor", hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
+		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.ok("merge-base", "--is-ancestor", hash, "HEAD") &&
+			!r.ok("diff", "--quiet", hash+"^", hash) {
 			commits = append(commits, hash)
 		}
 	}
 	if len(commits) < c.o.last {
-		return fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit", count(len(commits), "commit"), c.o.last)
+		return fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit",
+			count(len(commits), "commit"), c.o.last)
 	}
 	subjects, _ := r.git(append([]string{"show", "-s", "--format=%h %s"}, commits...)...)
 	if c.o.dryRun {
@@ -434,7 +440,8 @@ func (c *cli) revert() error {
 		if !r.ok("revert", "--abort") {
 			r.git("reset", "-q", "--merge", now.Head)
 		}
-		return fmt.Errorf("cannot revert cleanly, so nothing was changed: %s\nhint: git revert %s lets you settle it by hand", firstLine(err), strings.Join(commits, " "))
+		return fmt.Errorf("cannot revert cleanly, so nothing was changed: %s\nhint: git revert %s lets you settle it by hand",
+			firstLine(err), strings.Join(commits, " "))
 	}
 	c.out.say("reverted\n%s", subjects)
 	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(commits, hash) })

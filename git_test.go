@@ -17,6 +17,14 @@ func TestCommitTakesOnlyTheAgentsWork(t *testing.T) {
 	equal(t, s.sh("git status --porcelain"), "A  staged\n?? .env\n?? report")
 }
 
+func TestCommitTakesWhatAnEarlierRunLeft(t *testing.T) {
+	s := listScene(t, "TODO.md", "- [ ] a\n- [ ] b\n", "touch f$n; "+finishTask)
+	s.ralph(3, "-commit", "-n", "1", "-check", "false")
+	s.write("mine", "")
+	s.ralph(0, "-commit")
+	equal(t, s.sh("git log -1 --format=%s; git status --porcelain"), "ralph: b\n?? mine")
+}
+
 func TestPush(t *testing.T) {
 	s := newScene(t)
 	s.addRemote()

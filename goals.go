@@ -258,7 +258,8 @@ func (c *cli) startFeature(list *taskList) error {
 
 // archive moves the progress in dir to a new folder, beside the PRD that it was about.
 func (c *cli) archive(dir, branch, prd string) error {
-	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-")), "prd"))
+	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(slug(strings.ReplaceAll(strings.TrimPrefix(branch,
+		"ralph/"), "/", "-")), "prd"))
 	folder := unusedName(base)
 	err := trusted(c.o, filepath.Dir(base), c.repo.top)
 	if err == nil {
@@ -302,15 +303,18 @@ func (c *cli) prd() error {
 	data, err := c.readInput(source)
 	wants := decodeText(data)
 	if err != nil || strings.TrimSpace(wants) == "" {
-		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file", cmp.Or(err, errors.New(source+" is empty")))
+		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file",
+			cmp.Or(err, errors.New(source+" is empty")))
 	}
 	path := absolute(cmp.Or(c.o.tasks, firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
-		when(firstExisting("AGENT_PROMPT.md", ".ralph/progress.txt") != "", ".ralph/prd.json"), when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"), "prd.json"))
+		when(firstExisting("AGENT_PROMPT.md", ".ralph/progress.txt") != "", ".ralph/prd.json"), when(exists("scripts/ralph/ralph.sh"),
+			"scripts/ralph/prd.json"), "prd.json"))
 	if exists(path) && !c.o.force {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
 	dir, isNew := filepath.Dir(path), detect().test == ""
-	g := fixed("built-in prd", fill(builtIn("prd"), map[string]string{"prd": relative(path), "requirements": wants, "new": when(isNew, relative(dir+"/init.sh"))}))
+	g := fixed("built-in prd", fill(builtIn("prd"), map[string]string{"prd": relative(path), "requirements": wants,
+		"new": when(isNew, relative(dir+"/init.sh"))}))
 	g.phase, g.ungated, g.list, g.watch = "prd", true, &tracker{places: []string{path}, required: true}, []string{path}
 	g.test = func(*turn) string { return validPRD(path) }
 	err = c.runHere(g, func() error {

@@ -182,7 +182,8 @@ func (l *loop) note(e evidence) string {
 		when(e.passedOver, "The last iteration's signal was passed over. It counts only alone on a line of the final message, and not quoted or in a code fence."),
 		when(e.timedOut, "The last iteration timed out ("+e.why+"). Take a smaller step, and run nothing that waits for ever."),
 		when(len(e.faults) > 0 && e.claim != claimComplete, "Still to be put right: "+strings.Join(e.faults, "; ")+"."),
-		when(failure != "", "The check failed"+when(e.checkOutput == "", " when the last run ended")+". The end of its output:\n"+fence+"\n"+failure+"\n"+fence),
+		when(failure != "", "The check failed"+when(e.checkOutput == "",
+			" when the last run ended")+". The end of its output:\n"+fence+"\n"+failure+"\n"+fence),
 		when(l.typed != "", "The user adds: "+l.typed))
 	return when(note != "", "\n\n---\nNote from ralph, the loop that runs you:\n\n"+note+"\n")
 }
@@ -237,20 +238,6 @@ func (l *loop) nextAgent() *agent {
 	return slices.MinFunc(l.agents, func(a, b *agent) int { return a.resumes.Compare(b.resumes) })
 }
 
-// wallClock is a time from now, by the clock that runs on while a machine sleeps.
-func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
-
-// sleepUntil reports whether t came before ctx ended.
-func sleepUntil(ctx context.Context, t time.Time) bool {
-	for t = t.Round(0); ctx.Err() == nil && time.Now().Before(t); {
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(time.Until(t), time.Second)):
-		}
-	}
-	return ctx.Err() == nil
-}
-
 // review gathers the evidence on a turn, and puts the iteration on record.
 func (l *loop) review(ctx context.Context, t *turn, cutShort error) (e evidence, err error) {
 	e = evidence{turn: t, check: checkNone}
@@ -282,6 +269,7 @@ func (l *loop) look(ctx context.Context) (changed bool, err error) {
 // and pushes it if nothing is wrong. Before the first iteration t is empty.
 func (l *loop) weigh(ctx context.Context, t *turn) (e evidence, err error) {
 	e = evidence{turn: t, check: checkNone}
+	worked := l.list.current
 	standing := l.list.update(t.ran, l.o.attempts)
 	if !l.ungated {
 		e.finished, e.open, e.stuck = standing.finished, standing.open, standing.stuck
@@ -307,7 +295,7 @@ func (l *loop) weigh(ctx context.Context, t *turn) (e evidence, err error) {
 	}
 	astray := l.repo.astray(l.seen, l.o.branch)
 	if e.check != checkFail && altered+astray == "" && (t.ran || e.finished != "") {
-		astray, err = l.deliver(ctx, t.outcome == succeeded || e.finished != "")
+		astray, err = l.deliver(ctx, worked, t.outcome == succeeded || e.finished != "")
 	}
 	e.faults = slices.DeleteFunc([]string{when(!l.ungated, standing.fault), when(t.ran, missing), altered, astray}, func(s string) bool { return s == "" })
 	return e, cmp.Or(err, context.Cause(ctx))
@@ -353,10 +341,10 @@ func (l *loop) excuse(ctx context.Context) error {
 	return err
 }
 
-// deliver does -commit and -push. It returns why a commit was refused.
-func (l *loop) deliver(ctx context.Context, whole bool) (refused string, err error) {
+// deliver does -commit, for work that is whole, and -push. It returns why a commit was refused.
+func (l *loop) deliver(ctx context.Context, worked task, whole bool) (refused string, err error) {
 	if l.o.commit && whole {
-		subject := join(": ", "ralph", cmp.Or(l.list.current.label(), fmt.Sprint("iteration ", l.spent+l.tally.iterations+1)))
+		subject := join(": ", "ralph", cmp.Or(worked.label(), fmt.Sprint("iteration ", l.spent+l.tally.iterations+1)))
 		if made, err := l.repo.commit(ctx, l.seen, l.found, clip(subject, 72)); err != nil {
 			refused = "ralph could not commit the work: " + err.Error()
 			l.out.warn("%s", refused)

@@ -115,7 +115,8 @@ func run(args []string) int {
 	}
 	stop := halt{broke, 1, err.Error()}
 	if errors.As(cmp.Or(context.Cause(c.ctx), err), &stop); c.o.json && oneOf(c.name, "loop plan build critic prd run next") {
-		console.write(os.Stdout, encode(stopEvent{header{Event: "stop", Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}, ""))
+		console.write(os.Stdout, encode(stopEvent{header{Event: "stop", Time: stamp(time.Now())},
+			result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}, ""))
 	}
 	return stop.exit
 }
@@ -197,7 +198,8 @@ func (c *cli) bareWords() error {
 		case named:
 			return usagef("unexpected word %q\nhint: ralph takes one prompt file; quote a flag's value if it has spaces", word)
 		case word != "-" && !strings.ContainsAny(word, "./") && !exists(filepath.Join(c.o.dir, word)):
-			return usagef("%q is no command and no file\nhint: %s", word, either(near != "", "did you mean ralph "+near+"?", "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
+			return usagef("%q is no command and no file\nhint: %s", word,
+				either(near != "", "did you mean ralph "+near+"?", "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
 		default:
 			named, c.settings = true, append(c.settings, setting{name: "prompt", value: word})
 		}

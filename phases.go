@@ -54,11 +54,18 @@ type memo struct {
 
 // A review is a critic's answer, in wreckit's form, and the commit that it is about.
 type review struct {
-	Status   string `json:"status"`
-	Reason   string `json:"reason"`
-	Critique string `json:"critique"`
-	Commit   string `json:"commit"`
+	Status   reviewStatus `json:"status"`
+	Reason   string       `json:"reason"`
+	Critique string       `json:"critique"`
+	Commit   string       `json:"commit"`
 }
+
+type reviewStatus string
+
+const (
+	approved reviewStatus = "approved"
+	rejected reviewStatus = "rejected"
+)
 
 // due is the phase that comes next, going by the files.
 func (r *itemRun) due() phaseName {
@@ -147,7 +154,8 @@ func (r *itemRun) lacks(name string) string {
 // goal is a phase as the loop sees it.
 func (r *itemRun) goal(name phaseName) goal {
 	file := filepath.Join(r.b.dir, "prompts", string(name)+".md")
-	g := goal{phase: name, name: either(exists(file), relative(file), "built-in"), watch: []string{r.path("research.md"), r.path("plan.md"), r.path("prd.json")}}
+	g := goal{phase: name, name: either(exists(file), relative(file), "built-in"),
+		watch: []string{r.path("research.md"), r.path("plan.md"), r.path("prd.json")}}
 	g.prompt = func() (string, error) {
 		template, err := readText(file)
 		if !exists(file) {
@@ -178,7 +186,8 @@ func (r *itemRun) goal(name phaseName) goal {
 func (r *itemRun) variables(name phaseName) map[string]string {
 	start, _ := r.c.repo.git("merge-base", r.base, "refs/heads/"+r.branch)
 	return map[string]string{
-		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": cmp.Or(r.w.box, sandbox(&host{})).path(r.dir),
+		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": cmp.Or(r.w.box,
+			sandbox(&host{})).path(r.dir),
 		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": r.o.signals()[0], "sdk_mode": "", "skill_context": "", "scope_limits": "",
 		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"), "progress": lastBytes(r.text("progress.log"), 64<<10),
 		"is_" + string(name): "true", "json_id": tomlString(r.id), "json_branch": tomlString(r.branch), "start": cmp.Or(start, r.baseName),
@@ -214,7 +223,7 @@ func (r *itemRun) verdictMissing(t *turn) string {
 	for i := strings.LastIndex(text, "{"); i >= 0 && t.worked(); i = strings.LastIndex(text[:i], "{") {
 		var v struct{ Status, Reason, Critique any }
 		json.NewDecoder(strings.NewReader(text[i:])).Decode(&v)
-		if status := fold(scalar(v.Status)); status == "approved" || status == "rejected" {
+		if status := reviewStatus(fold(scalar(v.Status))); status == approved || status == rejected {
 			points, _ := texts(v.Critique)
 			r.verdict = review{status, scalar(v.Reason), strings.Join(points, "\n"), r.w.seen.Head}
 			return ""
@@ -234,16 +243,18 @@ func (r *itemRun) critique(name phaseName) error {
 		return err
 	}
 	v := r.verdict
-	r.w.out.say("the review: %s", join(": ", v.Status, v.Reason))
+	r.w.out.say("the review: %s", join(": ", string(v.Status), v.Reason))
 	prd, _ := readObject(r.path("prd.json"))
 	for _, m := range prd {
 		var stories []json.RawMessage
-		if v.Status == "rejected" && strings.Count(string(m.value), `"`+reviewStory) < 2 && slices.Contains(listKeys, fold(m.key)) && json.Unmarshal(m.value, &stories) == nil {
+		if v.Status == rejected && strings.Count(string(m.value), `"`+reviewStory) < 2 && slices.Contains(listKeys, fold(m.key)) &&
+			json.Unmarshal(m.value, &stories) == nil {
 			n := len(stories) + 1
 			for ; strings.Contains(string(m.value), fmt.Sprintf(`"US-%03d"`, n)); n++ {
 			}
 			story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
-				field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}), field("priority", 1), field("status", "pending"), field("notes", "")}
+				field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}), field("priority", 1), field("status",
+					"pending"), field("notes", "")}
 			return writeFile(r.path("prd.json"), encode(prd.with(field(m.key, append(stories, encode(story, "")))), "  "), 0o644)
 		}
 	}
@@ -260,7 +271,8 @@ type pull struct {
 func (r *itemRun) gh(stdin string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(r.c.ctx, 2*time.Minute)
 	defer cancel()
-	return runner(execute).output(ctx, job{argv: append([]string{"gh"}, args...), dir: r.w.home, stdin: strings.NewReader(stdin), env: []string{"GH_PROMPT_DISABLED=1"}})
+	return runner(execute).output(ctx, job{argv: append([]string{"gh"}, args...), dir: r.w.home, stdin: strings.NewReader(stdin),
+		env: []string{"GH_PROMPT_DISABLED=1"}})
 }
 
 func (r *itemRun) view(which string) (p pull, err error) {
@@ -290,7 +302,8 @@ func (r *itemRun) propose(name phaseName) error {
 	}
 	p, err := r.view(r.branch)
 	if err != nil || p.State == "CLOSED" || p.State == "MERGED" && !proposed {
-		if _, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200), "--body-file", "-"); err == nil {
+		if _, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200),
+			"--body-file", "-"); err == nil {
 			p, err = r.view(r.branch)
 		}
 	} else if r.c.o.force {
@@ -315,8 +328,10 @@ func (r *itemRun) body() string {
 		}
 	}
 	check, v := join(" && ", r.o.check, r.o.until), r.Review
-	verdict := map[string]string{"approved": "Approved by a reviewing agent. " + v.Reason, "rejected": "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
-	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000), "## Stories\n\n"+clip(strings.TrimSpace(stories), 15000),
+	verdict := map[reviewStatus]string{approved: "Approved by a reviewing agent. " + v.Reason,
+		rejected: "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
+	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000),
+		"## Stories\n\n"+clip(strings.TrimSpace(stories), 15000),
 		"## Check\n\n"+either(check != "", "`"+check+"` passed at "+r.w.seen.Head+".", "No check was set."),
 		"## Review\n\n"+either(v.Commit == r.w.seen.Head, clip(verdict, 10000), "This commit was not reviewed.")) + "\n"
 }
@@ -330,7 +345,8 @@ func (r *itemRun) complete(name phaseName) (err error) {
 		if p, err = r.view(either(r.Number > 0, fmt.Sprint(r.Number), r.branch)); err != nil {
 			return err
 		} else if p.State == "CLOSED" || p.State == "MERGED" && p.BaseRefName != r.baseName {
-			return fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s", p.URL, r.baseName, r.id)
+			return fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s",
+				p.URL, r.baseName, r.id)
 		} else if p.State != "MERGED" {
 			if r.LastError != "" {
 				r.set(field("last_error", nullable("")))

@@ -60,6 +60,20 @@ var (
 // awake is a clock that stands still during Ctrl-Z.
 func awake() time.Duration { return time.Since(born) - time.Duration(paused.Load()) }
 
+// wallClock is a time from now, by the clock that runs on while a machine sleeps.
+func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
+
+// sleepUntil reports whether t came before ctx ended.
+func sleepUntil(ctx context.Context, t time.Time) bool {
+	for t = t.Round(0); ctx.Err() == nil && time.Now().Before(t); {
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(time.Until(t), time.Second)):
+		}
+	}
+	return ctx.Err() == nil
+}
+
 // execute runs j to its end and returns its status as a shell would.
 func execute(ctx context.Context, j job) (int, error) {
 	k, err := takeKeeper()

@@ -80,13 +80,16 @@ func (c *cli) starters(kind string) (list []starter, next string) {
 	}
 	switch agents := (starter{"AGENTS.md", template("AGENTS.md"), true}); kind {
 	case "prd":
-		return append(list, agents, starter{"AGENT_PROMPT.md", strings.ReplaceAll(build(".ralph/prd.json"), "progress.txt", ".ralph/progress.txt"), false},
+		return append(list, agents, starter{"AGENT_PROMPT.md", strings.ReplaceAll(build(".ralph/prd.json"), "progress.txt",
+			".ralph/progress.txt"), false},
 			starter{".ralph/.gitignore", "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n", true},
 			starter{".ralph/progress.txt", "# Ralph Progress Log\n", true}), "write down what you want, then type: ralph prd THAT_FILE"
 	case "todo":
-		return append(list, starter{"prompt.md", template("objective.md") + strings.ReplaceAll(build(".agent/TODO.md"), "progress.txt", ".agent/NOTES.md"), false},
+		return append(list, starter{"prompt.md", template("objective.md") + strings.ReplaceAll(build(".agent/TODO.md"), "progress.txt",
+			".agent/NOTES.md"), false},
 			starter{"critic.md", builtIn("critic"), false}, starter{".agent/TODO.md", template("TODO.md"), true},
-			starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n", true}), "add tasks to .agent/TODO.md, then type: ralph"
+			starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n",
+				true}), "add tasks to .agent/TODO.md, then type: ralph"
 	case "backlog":
 		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
 	default:
@@ -138,7 +141,8 @@ func (c *cli) init() error {
 			}
 		}
 		written[absolute(s.path)] = digest([]byte(s.text))
-		if err := cmp.Or(writeFile(s.path, []byte(s.text), 0o644), privateDir(filepath.Dir(record)), writeFile(record, encode(written, " "), 0o600)); err != nil {
+		if err := cmp.Or(writeFile(s.path, []byte(s.text), 0o644), privateDir(filepath.Dir(record)),
+			writeFile(record, encode(written, " "), 0o600)); err != nil {
 			return err
 		}
 		c.out.say("wrote %s%s", s.path, when(backup != "", "; yours is now "+backup))
@@ -245,7 +249,8 @@ func (c *cli) examine() []finding {
 	if s, err := readState(filepath.Dir(file)); err != nil && !errors.Is(err, fs.ErrNotExist) && s.Version <= stateVersion {
 		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
 	}
-	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig}, {topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state},
+	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig},
+		{topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state},
 		c.examineSandbox(), c.examineBacklog())
 }
 

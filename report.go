@@ -34,7 +34,8 @@ func (w *workspace) dryRun(o *options, g goal) error {
 	s, _ := readState(filepath.Join(w.home, runDir))
 	w.store = &store{state: s}
 	l.list.update(false, 0)
-	console.write(os.Stdout, fmt.Appendf(nil, "%s\n%s  command  %s\n\n%s%s", w.settings(o, agents[0], l.goal), o.describe(), quote(agents[0].argv...), text, l.note(evidence{turn: &turn{}})))
+	console.write(os.Stdout, fmt.Appendf(nil, "%s\n%s  command  %s\n\n%s%s", w.settings(o, agents[0], l.goal), o.describe(),
+		quote(agents[0].argv...), text, l.note(evidence{turn: &turn{}})))
 	return nil
 }
 
@@ -101,6 +102,12 @@ func (l *loop) save() error {
 	s := l.store
 	s.Iterations, s.Seconds, s.Cost, s.Tasks = l.tally.iterations, seconds(time.Since(l.began)), l.cost, l.list.progress()
 	s.Commits, l.saved = append(s.Commits, l.commits[l.saved:]...), len(l.commits)
+	if paths := l.seen.uncommitted(l.found); l.found != nil && l.repo.isGit() {
+		s.Uncommitted = map[string]string{}
+		for _, path := range paths[:min(len(paths), keptCommits)] {
+			s.Uncommitted[path] = l.seen.Files[path]
+		}
+	}
 	if l.remember != nil {
 		return cmp.Or(s.save(), l.remember())
 	}
@@ -122,9 +129,11 @@ func (l *loop) finish(stop halt) halt {
 	if !l.o.quiet && l.tally.iterations > 0 && (l.item == "" || stop.exit != 0) {
 		dirty := len(l.seen.uncommitted(l.found)) > 0
 		text += rows("ran", s.result.String(), "tasks", join(", ", s.Tasks.bar(), l.list.remaining()), "check", lastLines(s.CheckError, 5),
-			"commits", when(l.repo.isGit(), join(", ", fmt.Sprint(len(l.commits)), when(dirty, "and uncommitted changes"), when(l.unpushed != "", "not pushed: "+l.unpushed))),
+			"commits", when(l.repo.isGit(), join(", ", fmt.Sprint(len(l.commits)), when(dirty, "and uncommitted changes"),
+				when(l.unpushed != "", "not pushed: "+l.unpushed))),
 			"refused", strings.Join(l.refusedHosts(), ", "), "log", relative(s.output.path),
-			"review", when(l.repo.isGit() && l.item == "", join("; ", when(len(l.commits) > 0, "git log -p "+when(l.first.Head != "", l.first.Head[:min(10, len(l.first.Head))]+"..")), when(dirty, "git status"))),
+			"review", when(l.repo.isGit() && l.item == "", join("; ",
+				when(len(l.commits) > 0, "git log -p "+when(l.first.Head != "", l.first.Head[:min(10, len(l.first.Head))]+"..")), when(dirty, "git status"))),
 			"go on", when(stop.exit != 0, quote(append([]string{"ralph"}, os.Args[1:]...)...)+when(l.name == "stdin", " (with the same stdin)")))
 	}
 	l.out.print(!l.o.quiet || stop.exit != 0, map[bool]colour{true: green, false: red}[stop.exit == 0], text)
@@ -156,7 +165,8 @@ func notifier(target, message string, r result) job {
 	case target == "sound":
 		console.write(os.Stderr, []byte("\a"))
 	case target == "desktop" && installed("osascript"):
-		return job{argv: []string{"osascript", "-e", "on run argv", "-e", `display notification (item 1 of argv) with title "ralph"`, "-e", "end run", message}}
+		return job{argv: []string{"osascript", "-e", "on run argv", "-e", `display notification (item 1 of argv) with title "ralph"`, "-e",
+			"end run", message}}
 	case target == "desktop":
 		return job{argv: []string{"notify-send", "ralph", message}}
 	case strings.HasPrefix(url, "http"):

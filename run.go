@@ -11,7 +11,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -153,28 +152,8 @@ func (l *loop) prepare(ctx context.Context) (err error) {
 	if err := l.store.save(); err != nil {
 		return err
 	}
-	o := l.o // a phase with other settings than the last needs another sandbox
-	wanted := when(o.sandbox != noSandbox, fmt.Sprintln(o.sandbox, o.image, o.network, o.memory, o.cpus, o.mounts, o.env, o.agent, o.fallback)) + o.setup
-	fresh := l.box == nil || l.boxedAs != wanted
-	if l.boxedAs = wanted; fresh {
-		if err := l.close(); err != nil {
-			return err
-		} else if l.box, err = openSandbox(ctx, l.workspace, o, l.watch); err != nil {
-			return err
-		}
-	}
-	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
+	if err := l.moveIn(ctx); err != nil {
 		return err
-	} else if l.found == nil {
-		l.found = maps.Clone(l.seen.Files)
-	}
-	l.repo.noteHistory()
-	if fresh && l.o.setup != "" {
-		if failure, err := l.script(ctx, l.o.setup, true); failure != "" {
-			return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
-		} else if err := cmp.Or(err, l.excuse(ctx)); err != nil {
-			return err
-		}
 	}
 	for _, a := range l.agents {
 		if _, err := runner(l.box.run).output(ctx, job{argv: a.probe(), dir: l.dir}); errors.As(err, &exitError{}) {
@@ -191,14 +170,32 @@ func (l *loop) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-// trusted refuses a file that a sandboxed agent could have pointed at the host's own.
-func trusted(o *options, path string, writable ...string) error {
-	real, err := filepath.EvalSymlinks(path)
-	for _, dir := range writable {
-		_, exposed := within(dir, absolute(path))
-		if _, stays := within(dir, absolute(real)); err == nil && o.sandbox != noSandbox && exposed && !stays {
-			return fmt.Errorf("%s is a link that leads out of the sandbox\nhint: if it is yours, name the file that it points to", relative(path))
+// moveIn opens the sandbox, takes a first look at the tree, and runs -setup.
+func (l *loop) moveIn(ctx context.Context) (err error) {
+	o := l.o // a phase with other settings than the last needs another sandbox
+	wanted := when(o.sandbox != noSandbox, fmt.Sprintln(o.sandbox, o.image, o.network, o.memory, o.cpus, o.mounts, o.env, o.agent,
+		o.fallback)) + o.setup
+	fresh := l.box == nil || l.boxedAs != wanted
+	if l.boxedAs = wanted; fresh {
+		if err := l.close(); err != nil {
+			return err
+		} else if l.box, err = openSandbox(ctx, l.workspace, o, l.watch); err != nil {
+			return err
 		}
+	}
+	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
+		return err
+	} else if l.found == nil {
+		l.found = maps.Clone(l.seen.Files)
+		maps.DeleteFunc(l.found, func(path, sum string) bool { return l.store.Uncommitted[path] == sum })
+	}
+	l.repo.noteHistory()
+	if fresh && l.o.setup != "" {
+		failure, err := l.script(ctx, l.o.setup, true)
+		if failure != "" {
+			return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
+		}
+		return cmp.Or(err, l.excuse(ctx))
 	}
 	return nil
 }
@@ -238,11 +235,13 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	l.live(a.name + " is working")
 	l.out.detail(quote(a.argv...))
 	t := &turn{ran: true, began: time.Now()}
-	heard, stderr := newListener(a, l), &tail{max: 4 << 10}
+	heard := newListener(a, l.out.words, func(tool string) { l.live(tool); l.out.detail(tool) })
+	stderr := &tail{max: 4 << 10}
 	var last atomic.Int64
 	last.Store(int64(awake()))
 	both := sink(func(p []byte) { raw.Write(p); last.Store(int64(awake())) })
-	j := job{argv: a.argv, stdin: strings.NewReader(l.text + note), stdout: io.MultiWriter(both, heard), stderr: io.MultiWriter(both, stderr), rewind: heard.rewind}
+	j := job{argv: a.argv, stdin: strings.NewReader(l.text + note), stdout: io.MultiWriter(both, heard),
+		stderr: io.MultiWriter(both, stderr), rewind: heard.rewind}
 	if a.spool {
 		j.argv = spooled(j.argv)
 	}
@@ -273,46 +272,10 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 		t.claim, t.passedOver = findClaim(t.message, l.text+note, l.o.signals())
 	}
 	if said := lastLines(stderr.String(), 8); said != "" && err == nil {
-		l.out.print(l.o.verbose || t.outcome == failed || t.outcome == hopeless && !strings.Contains(t.why, said), dim, "  | "+strings.ReplaceAll(said, "\n", "\n  | "))
+		l.out.print(l.o.verbose || t.outcome == failed || t.outcome == hopeless && !strings.Contains(t.why, said), dim,
+			"  | "+strings.ReplaceAll(said, "\n", "\n  | "))
 	}
 	return t, err
-}
-
-// A listener turns an agent's stdout into words on ours, and a reply.
-type listener struct {
-	*reply
-	agent *agent
-	lines lineWriter
-	end   tail // of a plain command's output
-	show  func([]byte)
-}
-
-func newListener(a *agent, l *loop) *listener {
-	h := &listener{agent: a, end: tail{max: maxMessage}, show: l.out.words}
-	h.lines = lineWriter{max: 1 << 20, each: func(line []byte, cut int) { a.line(h.reply, line, cut) }}
-	h.reply = &reply{say: func(text string) { h.show([]byte(printable(text))) }, do: func(text string) { l.live(text); l.out.detail(text) }}
-	return h
-}
-
-func (h *listener) Write(p []byte) (int, error) {
-	if h.agent.decode != nil {
-		return h.lines.Write(p)
-	}
-	h.show(p)
-	return h.end.Write(p)
-}
-
-// rewind forgets what was heard. What follows was shown already.
-func (h *listener) rewind() {
-	h.show, h.lines.buf, h.end.buf = func([]byte) {}, nil, nil
-	h.message, h.failure, h.cost, h.tokens, h.errors = "", "", nil, tokens{}, 0
-}
-
-func (h *listener) finish() *reply {
-	if h.lines.flush(); h.agent.decode == nil {
-		h.message = h.end.String()
-	}
-	return h.reply
 }
 
 // script runs one of the user's commands, and returns the end of its output if it fails.
@@ -354,7 +317,8 @@ func (l *loop) supervise(ctx context.Context, j job, test func() error) (status 
 func (l *loop) environment() (env []string) {
 	for name, value := range map[string]string{
 		"ITERATION": fmt.Sprint(l.spent + l.tally.iterations + 1), "PHASE": string(l.phase), "ITEM": l.item,
-		"ITEM_DIR": when(l.itemDir != "", l.box.path(l.itemDir)), "TASKS": when(l.list.path != "", l.box.path(l.list.path)), "TASK": l.list.current.name(),
+		"ITEM_DIR": when(l.itemDir != "", l.box.path(l.itemDir)), "TASKS": when(l.list.path != "",
+			l.box.path(l.list.path)), "TASK": l.list.current.name(),
 	} {
 		if name = "RALPH_" + name; value != "" || os.Getenv(name) != "" {
 			env = append(env, name+"="+clip(value, 4000))

@@ -27,7 +27,8 @@ const (
 )
 
 func (k *sandboxKind) set(value string) error {
-	kind, ok := map[string]sandboxKind{"true": dockerSandbox, "docker": dockerSandbox, "sprite": spriteSandbox, "false": noSandbox, "none": noSandbox, "": noSandbox}[value]
+	kind, ok := map[string]sandboxKind{"true": dockerSandbox, "docker": dockerSandbox, "sprite": spriteSandbox, "false": noSandbox,
+		"none": noSandbox, "": noSandbox}[value]
 	if *k = kind; !ok {
 		return errors.New("docker or sprite")
 	}
@@ -187,4 +188,16 @@ func (c *cli) examineSandbox() []finding {
 		found = append(found, finding{topic: "sandbox", good: "sprite", problem: hinted(err, spriteLogin)})
 	}
 	return found
+}
+
+// trusted refuses a file that a sandboxed agent could have pointed at the host's own.
+func trusted(o *options, path string, writable ...string) error {
+	real, err := filepath.EvalSymlinks(path)
+	for _, dir := range writable {
+		_, exposed := within(dir, absolute(path))
+		if _, stays := within(dir, absolute(real)); err == nil && o.sandbox != noSandbox && exposed && !stays {
+			return fmt.Errorf("%s is a link that leads out of the sandbox\nhint: if it is yours, name the file that it points to", relative(path))
+		}
+	}
+	return nil
 }

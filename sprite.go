@@ -90,7 +90,8 @@ func (s *sprite) restrict(ctx context.Context) error {
 	}
 	want.Rules = append(want.Rules, rule{"*", "deny"}) // no rules at all would mean no limits
 	api := []string{"sprite", "api", "/v1/sprites/" + s.name + "/policy/network", "--", "-fsS"}
-	if _, err := capture(ctx, append(api, "-X", "POST", "-H", "Content-Type: application/json", "-d", strings.TrimSpace(string(encode(want, ""))))...); err != nil {
+	if _, err := capture(ctx, append(api, "-X", "POST", "-H", "Content-Type: application/json", "-d",
+		strings.TrimSpace(string(encode(want, ""))))...); err != nil {
 		return err
 	}
 	text, err := capture(ctx, api...)
@@ -155,7 +156,8 @@ func (s *sprite) put(name, text string) error {
 
 // inVM runs a script in the VM's work tree, where $0 is ralph's folder.
 func inVM(name, script string, args ...string) error {
-	_, err := capture(context.Background(), spriteExec(name, append([]string{"sh", "-c", `cd "$0/work" || exit; ` + script, spriteDir}, args...)...)...)
+	_, err := capture(context.Background(), spriteExec(name,
+		append([]string{"sh", "-c", `cd "$0/work" || exit; ` + script, spriteDir}, args...)...)...)
 	return err
 }
 

@@ -27,7 +27,7 @@ const (
 	stateVersion = 1
 	maxLog       = 8 << 20 // a log that reaches this is cut to its last eighth
 	keptCalls    = 50      // agent calls whose prompt and raw output are kept
-	keptCommits  = 1000    // commits that revert can know of
+	keptCommits  = 1000    // commits that revert can know of, and uncommitted files likewise
 )
 
 type progress struct {
@@ -53,10 +53,11 @@ type state struct {
 	Run     string    `json:"run"`
 	Started time.Time `json:"started"`
 	result
-	Unanswered string   `json:"unanswered,omitempty"` // a check failure that no agent has dealt with
-	Sandboxed  bool     `json:"sandboxed,omitempty"`  // a confined agent has written in this tree
-	Calls      int      `json:"calls"`
-	Commits    []string `json:"commits"`
+	Unanswered  string            `json:"unanswered,omitempty"`  // a check failure that no agent has dealt with
+	Sandboxed   bool              `json:"sandboxed,omitempty"`   // a confined agent has written in this tree
+	Uncommitted map[string]string `json:"uncommitted,omitempty"` // the agent's, by path, for a later -commit
+	Calls       int               `json:"calls"`
+	Commits     []string          `json:"commits"`
 }
 
 type eventKind string
@@ -355,7 +356,8 @@ func (c *cli) report() (r report, text string) {
 			s.Reason = cmp.Or(s.Reason, killed)
 			text = fmt.Sprintf("stopped: %s\n", s.Reason)
 		}
-		text += rows("", s.Detail, "ran", s.result.String(), "check", lastLines(s.CheckError, 5), "log", relative(c.repo.top+"/"+runDir+"/output.log"))
+		text += rows("", s.Detail, "ran", s.result.String(), "check", lastLines(s.CheckError, 5), "log",
+			relative(c.repo.top+"/"+runDir+"/output.log"))
 	}
 	if list, err := readTasks(c.listPath()); err == nil {
 		r.Tasks = list.progress()

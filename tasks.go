@@ -86,7 +86,8 @@ func parseTasks(path, text string) (*taskList, error) {
 	} else if err := parseJSON(relative(path), cmp.Or(strings.TrimRight(text, " \t\n"), "null"), &root); err != nil {
 		return nil, err
 	} else if found, err := l.addList(root, 0); err != nil || !found {
-		return nil, fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", relative(path), cmp.Or(err, errNoList))
+		return nil, fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", relative(path),
+			cmp.Or(err, errNoList))
 	}
 	l.branch = scalar(fields(root)["branchname"])
 	seen := map[string]int{}

@@ -132,7 +132,8 @@ func parseJSON[T any](name, text string, into *T) error {
 		line := 1 + strings.Count(text[:max(syntax.Offset-1, 0)], "\n")
 		return fmt.Errorf("%s: line %d: %v\nhint: JSON allows no comments, trailing commas, curly quotes or text around it", name, line, err)
 	} else if wrong := new(json.UnmarshalTypeError); errors.As(err, &wrong) {
-		return fmt.Errorf("%s: line %d: %s cannot be a JSON %s", name, 1+strings.Count(text[:wrong.Offset], "\n"), cmp.Or(wrong.Field, "the whole"), wrong.Value)
+		return fmt.Errorf("%s: line %d: %s cannot be a JSON %s", name, 1+strings.Count(text[:wrong.Offset], "\n"),
+			cmp.Or(wrong.Field, "the whole"), wrong.Value)
 	}
 	return err
 }
