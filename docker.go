@@ -394,7 +394,7 @@ func (c *cli) image() error {
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
 	status, err := execute(c.ctx, job{argv: argv, stdin: strings.NewReader(dockerfile), stdout: shown, stderr: shown})
 	if err == nil && status != 0 {
-		return errors.New("docker build failed\nhint: ralph image -print shows the Dockerfile, and -file builds your own")
+		return errors.New("docker build failed\nhint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
 	}
 	return err
 }

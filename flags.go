@@ -201,6 +201,9 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 			continue
 		}
 		name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
+		if m := re(`^([nj])(\d+)$`).FindStringSubmatch(name); m != nil { // as in make -j4
+			name, value, joined = m[1], m[2], true
+		}
 		f, ok := findFlag(flags, name)
 		switch next := append(args[i+1:len(args):len(args)], "")[0]; {
 		case !ok || f.only == "config":

@@ -164,7 +164,7 @@ func decide(lim limits, t tally, e evidence) error {
 	case lim.cost > 0 && t.spent >= lim.cost:
 		return because(maxCost, "%s", join("; ", dollars(&t.spent)+" is spent", against))
 	case lim.left >= 0 && t.iterations >= lim.left:
-		return because(maxIterations, "%s", cmp.Or(against, "the agent has not signalled"))
+		return because(maxIterations, "%s", cmp.Or(against, e.why, "the agent has not signalled"))
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func commands() []command {
 		{"complete", "ID", (*cli).runBacklog, "one phase: mark it done once merged, and tidy up"},
 		{"image", "", (*cli).image, "build the Docker image"},
 		{"sprite", "VERB...", (*cli).sprite, "list, start, exec, pull, kill or attach to a lasting Sprite"},
-		{"help", "", (*cli).help, "this text"},
+		{"help", "[WORD]", (*cli).help, "all commands, flags and exit codes"},
 	}
 }
 
@@ -174,7 +174,7 @@ func (c *cli) choose() (command, error) {
 		choices := strings.Split(strings.Trim(cmd.args, "[]"), "|")
 		if len(c.words) > len(strings.Fields(cmd.args)) && cmd.name != "sprite" || len(c.words) == 0 && cmd.args == "ID" ||
 			len(c.words) > 0 && len(choices) > 1 && !slices.Contains(choices, c.words[0]) {
-			return cmd, usagef("%s cannot take %s\nhint: ralph %[1]s %[3]s", cmd.name, cmp.Or(quote(c.words...), "no id"), cmd.args)
+			return cmd, usagef("%s %s\nhint: ralph %[1]s %[3]s", cmd.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), cmd.args)
 		}
 	} else if err := c.bareWords(); err != nil {
 		return cmd, err

@@ -205,7 +205,7 @@ func TestFailures(t *testing.T) {
 	has(t, s.ralph(5).stderr, "rate limit test broke", "3 failures in a row")
 	s.wantCalls(3)
 	s.agent("echo $n > a; exit 1")
-	s.ralph(3, "-n", "5")
+	has(t, s.ralph(3, "-n5").stderr, "max-iterations: exit status 1")
 	s.agent(`echo "You've hit your usage limit"; ` + signalLine)
 	lacks(t, s.ralph(0).stderr, "waiting")
 }

@@ -310,7 +310,7 @@ func (c *cli) sprite() error {
 	argv := strings.Fields("sprite " + form)
 	i := slices.Index(argv, "NAME")
 	if !ok || i >= 0 && (len(rest) == 0 || strings.HasPrefix(rest[0], "-")) {
-		return usagef("sprite cannot take %s\nhint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME", cmp.Or(quote(c.words...), "nothing"))
+		return usagef("sprite needs a verb and a name\nhint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
 	} else if i >= 0 {
 		if argv[i], rest = rest[0], rest[1:]; len(rest) > 0 && rest[0] == "--" {
 			rest = rest[1:]

@@ -36,7 +36,7 @@ func readFile(path string) ([]byte, error) {
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", relative(path))
+		return nil, fmt.Errorf("%s is not a regular file\nhint: name a text file", relative(path))
 	}
 	return readAll(relative(path), f)
 }
