@@ -41,8 +41,8 @@ func (s *scene) wantIntact() {
 func TestKillAtRandom(t *testing.T) {
 	t.Parallel()
 	needLinux(t)
-	// The agent behaves as a real one would: it clears a lock that its killed predecessor left.
-	const commit = `find "$(git rev-parse --git-dir)" -maxdepth 1 -name '*.lock' -exec rm {} +; git add -A; git commit -qm work && git rev-parse HEAD >> "$(git rev-parse --git-common-dir)/made"; true`
+	// A container's end spares no git, so there the agent clears old locks, as a real one would.
+	const commit = `[ $PWD != /workspace ] || find .git -name '*.lock' -exec rm {} +; git add -A; git commit -qm work && git rev-parse HEAD >> "$(git rev-parse --git-common-dir)/made"; true`
 	const story = `setsid sleep 600 >/dev/null 2>&1 & echo "$RALPH_TASK" >> work.txt; sed "/\"$RALPH_TASK\",/s/false/true/" prd.json > next; mv next prd.json; ` + commit
 	for seed, c := range []struct {
 		name  string
@@ -104,6 +104,20 @@ func TestRalphsOwnGitMayFinish(t *testing.T) {
 		p.cmd.Wait()
 		s.await("../remote.git/refs/heads/b")
 	}
+}
+
+func TestTheAgentsGitMayFinishButNotStay(t *testing.T) {
+	needLinux(t)
+	s := newScene(t)
+	s.write(".git/hooks/pre-commit", "#!/bin/sh\ntouch \"$T/ready\"; sleep 0.3")
+	s.sh("chmod +x .git/hooks/pre-commit")
+	s.agent(`git -c 'alias.stay=!sleep 600' stay & git commit -q --allow-empty -m kept; sleep 600`)
+	p := s.start()
+	s.await("../ready")
+	p.cmd.Process.Kill()
+	p.wait(-1)
+	s.wantIntact()
+	equal(t, s.sh("git log -1 --format=%s"), "kept")
 }
 
 // inMountNamespace runs a script with the project on a small disk of its own.

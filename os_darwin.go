@@ -16,13 +16,14 @@ func self() (string, error) { return os.Executable() }
 func adoptOrphans() {}
 
 // children maps each process to its children.
-func children() map[int][]int {
-	tree := map[int][]int{}
-	out, _ := exec.Command("/bin/ps", "-axo", "pid=,ppid=").Output()
+func children() map[int][]child {
+	tree := map[int][]child{}
+	out, _ := exec.Command("/bin/ps", "-axo", "pid=,ppid=,ucomm=").Output()
 	for line := range strings.Lines(string(out)) {
 		var pid, parent int
-		if _, err := fmt.Sscan(line, &pid, &parent); err == nil {
-			tree[parent] = append(tree[parent], pid)
+		var name string
+		if _, err := fmt.Sscan(line, &pid, &parent, &name); err == nil {
+			tree[parent] = append(tree[parent], child{pid, name == "git"})
 		}
 	}
 	return tree

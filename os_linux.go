@@ -19,15 +19,15 @@ func adoptOrphans() {
 }
 
 // children maps each process to its children.
-func children() map[int][]int {
-	tree := map[int][]int{}
+func children() map[int][]child {
+	tree := map[int][]child{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
 			if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 {
 				parent, _ := strconv.Atoi(string(fields[1]))
-				tree[parent] = append(tree[parent], pid)
+				tree[parent] = append(tree[parent], child{pid, bytes.Contains(stat, []byte(" (git) "))})
 			}
 		}
 	}

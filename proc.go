@@ -27,6 +27,7 @@ const (
 	stopGrace   = 5 * time.Second        // from asking a command to stop to killing it
 	sweepGrace  = 200 * time.Millisecond // the same for leftovers, and when ralph has died
 	finishGrace = 3 * time.Second        // for a delicate job to end by itself
+	gitGrace    = time.Second            // the same for a git that an agent started
 )
 
 // A job is one command to run.
@@ -349,7 +350,7 @@ func keep() int {
 		}
 		if sig := syscall.Signal(header[0]); sig != 0 {
 			asked.CompareAndSwap(false, sig == syscall.SIGTERM)
-			signalTree(os.Getpid(), children(), sig)
+			signalTree(os.Getpid(), children(), sig, sig == syscall.SIGTERM && !j.delicate)
 			continue
 		}
 		asked.Store(false)
@@ -408,25 +409,34 @@ func sweep(group int, asked bool) {
 	if asked {
 		grace = stopGrace
 	}
-	for start := time.Now(); time.Since(start) < grace+stopGrace; {
+	for start, gitAsked := time.Now(), false; time.Since(start) < grace+stopGrace; {
 		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); err == syscall.ECHILD {
 			return
 		} else if pid > 0 {
 			continue
 		}
-		if time.Since(start) > grace {
-			signalTree(os.Getpid(), children(), syscall.SIGKILL)
-		} else if !asked {
-			asked = true
-			signalTree(os.Getpid(), children(), syscall.SIGTERM)
+		switch waited := time.Since(start); {
+		case !asked, !gitAsked && waited > gitGrace:
+			asked, gitAsked = true, waited > gitGrace
+			signalTree(os.Getpid(), children(), syscall.SIGTERM, !gitAsked)
+		case waited > grace:
+			signalTree(os.Getpid(), children(), syscall.SIGKILL, waited < gitGrace+sweepGrace)
 		}
 		time.Sleep(2 * time.Millisecond)
 	}
 }
 
-func signalTree(parent int, tree map[int][]int, sig syscall.Signal) {
-	for _, pid := range tree[parent] {
-		syscall.Kill(pid, sig)
-		signalTree(pid, tree, sig)
+type child struct {
+	pid   int
+	isGit bool
+}
+
+// signalTree can spare git, which leaves a lock behind if signalled as it takes one.
+func signalTree(parent int, tree map[int][]child, sig syscall.Signal, spareGit bool) {
+	for _, c := range tree[parent] {
+		if !c.isGit || !spareGit {
+			syscall.Kill(c.pid, sig)
+			signalTree(c.pid, tree, sig, spareGit)
+		}
 	}
 }
