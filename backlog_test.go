@@ -345,7 +345,7 @@ func TestAPhaseGetsItsOwnSandbox(t *testing.T) {
 
 func TestAnOldMergedPullRequestIsNotOurs(t *testing.T) {
 	s := backlogScene(t, "One\n")
-	s.sh("mkdir -p ../prs/1; cd ../prs/1; echo MERGED > state; echo main > base; echo ralph/features-001-one > head")
+	s.sh("mkdir ../prs ../old; ln -s ../old ../prs/1; cd ../old; echo MERGED > state; echo main > base; echo ralph/features-001-one > head")
 	s.ralph(0, "run")
 	has(t, s.status().Items[0].URL, "pull/2")
 }
