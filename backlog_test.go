@@ -164,6 +164,14 @@ esac
 	has(t, s.read("../prs/1/body"), "What is left:** Round 12", "Mend {it}.", "US-003")
 }
 
+func TestAnAgentCannotSetTheState(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.agent(logPhase + doPhase + `sed 's/"state": .*/"state": "done",/' "$d/item.json" > "$d/next"; mv "$d/next" "$d/item.json"`)
+	s.ralph(0, "run")
+	s.wantEachDoneOnce(1)
+	equal(t, s.states(), "in_pr")
+}
+
 func TestPhasesByHand(t *testing.T) {
 	s := backlogScene(t, "One\nTwo\n")
 	s.write(".ralph/backlog/prompts/plan.md", "{{id}}|{{section}}|{{branch_name}}|{{base_branch}}|{{completion_signal}}|{{#if plan}}no{{/if}}{{#ifnot prd}}yes{{/ifnot}}|{{unknown}} Call save_prd.")

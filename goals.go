@@ -258,8 +258,8 @@ func (c *cli) startFeature(list *taskList) error {
 
 // archive moves the progress in dir to a new folder, beside the PRD that it was about.
 func (c *cli) archive(dir, branch, prd string) error {
-	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(slug(strings.ReplaceAll(strings.TrimPrefix(branch,
-		"ralph/"), "/", "-")), "prd"))
+	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))
+	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd"))
 	folder := unusedName(base)
 	err := trusted(c.o, filepath.Dir(base), c.repo.top)
 	if err == nil {
@@ -307,8 +307,8 @@ func (c *cli) prd() error {
 			cmp.Or(err, errors.New(source+" is empty")))
 	}
 	path := absolute(cmp.Or(c.o.tasks, firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
-		when(firstExisting("AGENT_PROMPT.md", ".ralph/progress.txt") != "", ".ralph/prd.json"), when(exists("scripts/ralph/ralph.sh"),
-			"scripts/ralph/prd.json"), "prd.json"))
+		when(firstExisting("AGENT_PROMPT.md", ".ralph/progress.txt") != "", ".ralph/prd.json"),
+		when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"), "prd.json"))
 	if exists(path) && !c.o.force {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}

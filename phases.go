@@ -184,10 +184,10 @@ func (r *itemRun) goal(name phaseName) goal {
 
 // variables are wreckit's, and a few for assets/phases.txt.
 func (r *itemRun) variables(name phaseName) map[string]string {
+	box := cmp.Or(r.w.box, sandbox(&host{})) // the prompt is first read before there is one
 	start, _ := r.c.repo.git("merge-base", r.base, "refs/heads/"+r.branch)
 	return map[string]string{
-		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": cmp.Or(r.w.box,
-			sandbox(&host{})).path(r.dir),
+		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": box.path(r.dir),
 		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": r.o.signals()[0], "sdk_mode": "", "skill_context": "", "scope_limits": "",
 		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"), "progress": lastBytes(r.text("progress.log"), 64<<10),
 		"is_" + string(name): "true", "json_id": tomlString(r.id), "json_branch": tomlString(r.branch), "start": cmp.Or(start, r.baseName),
@@ -195,7 +195,14 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 }
 
 func (r *itemRun) pursue(g goal) error {
-	if stop := r.w.pursue(r.c.ctx, r.o, g, false); stop.reason != done {
+	state := r.State
+	stop := r.w.pursue(r.c.ctx, r.o, g, false)
+	if r.load(); r.State != state { // an agent's word in item.json is no evidence
+		if err := r.set(r.b.spell(state)); err != nil {
+			return err
+		}
+	}
+	if stop.reason != done {
 		return reportedHalt{stop}
 	}
 	r.memo.Baseline = nil
@@ -253,8 +260,8 @@ func (r *itemRun) critique(name phaseName) error {
 			for ; strings.Contains(string(m.value), fmt.Sprintf(`"US-%03d"`, n)); n++ {
 			}
 			story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
-				field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}), field("priority", 1), field("status",
-					"pending"), field("notes", "")}
+				field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
+				field("priority", 1), field("status", "pending"), field("notes", "")}
 			return writeFile(r.path("prd.json"), encode(prd.with(field(m.key, append(stories, encode(story, "")))), "  "), 0o644)
 		}
 	}
