@@ -141,6 +141,13 @@ func TestNarrowerTablesWin(t *testing.T) {
 	has(t, s.ralph(0, "-dry-run", "run", "1").stdout, "up to 5")
 }
 
+func TestANetworkLimitWithoutASandboxIsPointedOut(t *testing.T) {
+	s := newScene(t)
+	s.write("ralph.toml", "[sandbox.network]\npolicy = 'deny'")
+	has(t, s.ralph(0, "-dry-run").stderr, "nothing enforces")
+	lacks(t, s.ralph(0, "-dry-run", "-sandbox").stderr, "nothing enforces")
+}
+
 func TestAgentCannotLoosenItsCheck(t *testing.T) {
 	s := newScene(t)
 	s.write("ralph.toml", `check = "false"`)

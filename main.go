@@ -228,6 +228,10 @@ func (c *cli) load() error {
 		return err
 	}
 	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
+	decided := slices.ContainsFunc(c.settings, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
+	if c.o.network != "all" && !decided && c.flagged("network") == "" {
+		cfg.warnings = append(cfg.warnings, "the config limits the network, but turns no sandbox on, so nothing enforces that")
+	}
 	for _, warning := range cfg.warnings {
 		if c.name != "status" && c.name != "cancel" {
 			c.out.warn("%s", warning)

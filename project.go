@@ -71,8 +71,8 @@ func (c *cli) starters(kind string) (list []starter, next string) {
 		"test": cmp.Or(p.test, c.flagged("check"), found.test), "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint)}
 	values["check"], values["agent"] = tomlString(values["test"]), tomlString(c.flagged("agent"))
 	template := func(name string) string { return fill(embedded("init/"+name), values) }
-	build := func(list string) string {
-		return strings.Replace(builtIn("build"), "IMPLEMENTATION_PLAN.md or prd.json", list, 1)
+	build := func(list, diary string) string {
+		return strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", diary).Replace(builtIn("build"))
 	}
 	list = []starter{{"ralph.toml", template("ralph.toml"), false}}
 	if p, _ := presetFor(c.o.agent); p.name == "cursor" {
@@ -80,16 +80,14 @@ func (c *cli) starters(kind string) (list []starter, next string) {
 	}
 	switch agents := (starter{"AGENTS.md", template("AGENTS.md"), true}); kind {
 	case "prd":
-		return append(list, agents, starter{"AGENT_PROMPT.md", strings.ReplaceAll(build(".ralph/prd.json"), "progress.txt",
-			".ralph/progress.txt"), false},
+		return append(list, agents, starter{"AGENT_PROMPT.md", build(".ralph/prd.json", ".ralph/progress.txt"), false},
 			starter{".ralph/.gitignore", "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n", true},
 			starter{".ralph/progress.txt", "# Ralph Progress Log\n", true}), "write down what you want, then type: ralph prd THAT_FILE"
 	case "todo":
-		return append(list, starter{"prompt.md", template("objective.md") + strings.ReplaceAll(build(".agent/TODO.md"), "progress.txt",
-			".agent/NOTES.md"), false},
-			starter{"critic.md", builtIn("critic"), false}, starter{".agent/TODO.md", template("TODO.md"), true},
-			starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n",
-				true}), "add tasks to .agent/TODO.md, then type: ralph"
+		return append(list, starter{"prompt.md", template("objective.md") + build(".agent/TODO.md", ".agent/NOTES.md"), false},
+				starter{"critic.md", builtIn("critic"), false}, starter{".agent/TODO.md", template("TODO.md"), true},
+				starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n", true}),
+			"add tasks to .agent/TODO.md, then type: ralph"
 	case "backlog":
 		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
 	default:
