@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 )
@@ -18,11 +19,12 @@ func (s *scene) useSprite() *scene {
 	s.sh("mkdir ../vms; mkfifo ../vms/requests")
 	requests, _ := os.OpenFile(s.root+"/vms/requests", os.O_RDWR, 0)
 	s.t.Cleanup(func() { requests.Close() })
+	env := slices.Clone(s.env) // the test may add to its own meanwhile
 	go func() {
 		for names := bufio.NewScanner(requests); names.Scan(); {
 			vm := exec.Command("unshare", "-mpn", "--kill-child", "sh", "-c", `read pid rest </proc/self/stat
 mount --bind "$0" /home && mount -t tmpfs none "$T/work" && mount -t proc proc /proc && echo $pid >/home/pid && while :; do sleep 600 & wait; done`, s.root+"/vms/"+names.Text())
-			vm.Env = s.env
+			vm.Env = env
 			go vm.Run()
 		}
 	}()
