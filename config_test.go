@@ -132,6 +132,59 @@ func TestConfigPrecedence(t *testing.T) {
 	}
 }
 
+func TestASwitchThatIsOffDoesNothing(t *testing.T) {
+	s := newScene(t)
+	s.write("ralph.toml", "n = 50\nunlimited = false\nsandbox = true")
+	has(t, s.ralph(0, "-dry-run", "-no-sandbox=false").stdout, "up to 50", "sandbox docker")
+	has(t, s.ralph(0, "-dry-run", "-unlimited=1", "-no-sandbox=1").stdout, "no iteration limit", "unconfined")
+	for _, flag := range []string{"-unlimited=please", "-no-sandbox=please"} {
+		has(t, s.ralph(2, "-dry-run", flag).stderr, "true or false")
+	}
+}
+
+func TestABareSandboxFlagAlwaysConfines(t *testing.T) {
+	s := newScene(t)
+	for config, want := range map[string]string{"'none'": "docker", "''": "docker", "false": "docker", "true": "docker", "'sprite'": "sprite"} {
+		s.write("ralph.toml", "sandbox = "+config)
+		has(t, s.ralph(0, "-dry-run", "-sandbox").stdout, "sandbox "+want)
+	}
+}
+
+func TestNoForeignKeyIsDroppedForItsType(t *testing.T) {
+	t.Parallel()
+	for key, c := range map[string]struct{ file, text string }{
+		"pr_checks.commands":      {".wreckit/config.json", `{"pr_checks": {"commands": [{"run": "false"}]}}`},
+		"agent.args":              {".wreckit/config.json", `{"agent": {"kind": "process", "command": "x", "args": ["-p", null]}}`},
+		"agent.command":           {".wreckit/config.json", `{"agent": {"kind": "process", "command": ["x", "-p"]}}`},
+		"agent.kind":              {".wreckit/config.json", `{"agent": {"kind": ["sprite", "process"]}}`},
+		"agent.env":               {".wreckit/config.json", `{"agent": {"env": ["A=b"]}}`},
+		"agent.env.A":             {".wreckit/config.json", `{"agent": {"env": {"A": {"b": 1}}}}`},
+		"sandbox.network.allowed": {"ralph.toml", "[sandbox.network]\npolicy = 'allowlist'\nallowed = [{host = 'a'}]"},
+		"validation.command":      {"ralph.toml", "validation.command = ['make', 'test']"},
+	} {
+		t.Run(key, func(t *testing.T) {
+			s := newScene(t)
+			s.write(c.file, c.text)
+			has(t, s.ralph(1, "-dry-run").stderr, c.file, key+" has the wrong type", "hint: ")
+		})
+	}
+}
+
+func TestConfigValuesArriveExactly(t *testing.T) {
+	s := newScene(t)
+	s.program("my  agent", `printf '%s|' "$KEY" "$@"`)
+	s.write(".wreckit/config.json", `{"agent": {"kind": "process", "command": "my  agent", "args": ["a  b"], "env": {"KEY": "one\n  two"}}}`)
+	equal(t, s.ralph(3, "-n", "1").stdout, "one\n  two|a  b|\n")
+}
+
+func TestAnUnknownNotificationTargetIsPointedOut(t *testing.T) {
+	s := newScene(t)
+	s.write("ralph.toml", "[monitoring.notifications]\non_complete = 'none'\non_error = 'slack:secret'")
+	warned := s.ralph(0, "-dry-run").stderr
+	has(t, warned, "line 3", "webhook:URL")
+	lacks(t, warned, "line 2", "secret")
+}
+
 func TestNarrowerTablesWin(t *testing.T) {
 	s := backlogScene(t, "One\n")
 	s.write("mine.md", "Mine.")

@@ -53,7 +53,7 @@ type flag struct {
 	help  string
 }
 
-func (f flag) name() string { return strings.Fields(f.names)[0] }
+func (f flag) name() string { return strings.Split(f.names, " ")[0] }
 
 func (f flag) synopsis() string { return join(" ", "-"+strings.ReplaceAll(f.names, " ", ", -"), f.arg) }
 
@@ -62,7 +62,7 @@ func (f flag) meaning() string { return join(": ", strings.ReplaceAll(f.only, " 
 func (o *options) flags() []flag {
 	return []flag{
 		{"n max-iterations", "N", number(&o.n, 0), "", "iterations, for each item in a backlog; 0 for no limit (20)"},
-		{"unlimited", "", func(v string) error { return number(&o.n, 0)(either(v == "true", "0", "20")) }, "", "the same as -n 0"},
+		{"unlimited", "", implies(&o.n, 0), "", "the same as -n 0"},
 		{"agent tool provider", "A", text(&o.agent), "", "claude, codex, amp, cursor, opencode, gemini, copilot, a path to one, or a shell command (the first installed)"},
 		{"model", "M", text(&o.model), "", "the agent's model"},
 		{"fallback", "A", text(&o.fallback), "", "the agent to use while the first is at its usage limit"},
@@ -86,7 +86,7 @@ func (o *options) flags() []flag {
 		{"setup", "CMD", text(&o.setup), "", "runs once, where the agent will; what it starts lives until the run ends"},
 		{"notify", "CMD", text(&o.notify), "", "gets the event on stdin when the run stops or waits, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.sandbox.set, "", "docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
-		{"no-sandbox", "", func(v string) error { return o.sandbox.set(either(v == "true", "false", string(o.sandbox))) }, "", "run on the host, whatever the config says"},
+		{"no-sandbox", "", implies(&o.sandbox, noSandbox), "", "run on the host, whatever the config says"},
 		{"image", "NAME", text(&o.image), "", "the Docker image (ralph:latest)"},
 		{"network", "HOSTS", matching(&o.network, `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`, "all, none, or hosts such as example.com,*.example.org"), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
 		{"memory", "SIZE", text(&o.memory), "", "the container's memory (8g)"},
@@ -158,6 +158,18 @@ func truth(p *bool) func(string) error {
 	return parsed(p, strconv.ParseBool, func(bool) bool { return true }, "true or false")
 }
 
+// implies makes a switch that stands for another flag's value. Off, it does nothing.
+func implies[T any](p *T, value T) func(string) error {
+	return func(v string) error {
+		var on bool
+		err := truth(&on)(v)
+		if on {
+			*p = value
+		}
+		return err
+	}
+}
+
 func number(p *int, least int) func(string) error {
 	return parsed(p, strconv.Atoi, func(n int) bool { return n >= least }, fmt.Sprintf("a whole number, %d or more", least))
 }
@@ -172,8 +184,12 @@ func amount(p *float64) func(string) error {
 }
 
 func findFlag(flags []flag, name string) (flag, bool) {
-	i := slices.IndexFunc(flags, func(f flag) bool { return oneOf(name, f.names) })
-	return flags[max(i, 0)], i >= 0
+	for _, f := range flags {
+		if oneOf(name, f.names) {
+			return f, true
+		}
+	}
+	return flag{}, false
 }
 
 // A setting gives a flag a value.

@@ -101,10 +101,6 @@ func stdinIsPiped() bool {
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
 
-func firstExisting(paths ...string) string {
-	return append(slices.DeleteFunc(paths, func(path string) bool { return !exists(path) }), "")[0]
-}
-
 // usualPrompt is the prompt file that this project has, if any.
 func (c *cli) usualPrompt() string {
 	paths := []string{"PROMPT.md", "PROMPT_build.md", "prompt.md", "AGENT_PROMPT.md", ".ralph/PROMPT.md", "scripts/ralph/prompt.md"}

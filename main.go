@@ -125,9 +125,12 @@ func (c *cli) dispatch(args []string) (err error) {
 	if c.settings, c.words, err = parseArgs(args); err != nil {
 		return err
 	}
-	if err := c.configure(); err != nil {
+	given, err := resolve(c.settings)
+	if err != nil {
 		return err
-	} else if c.o.version {
+	}
+	*c.o = *given
+	if c.o.version {
 		info, _ := debug.ReadBuildInfo()
 		return c.print("ralph " + cmp.Or(version, info.Main.Version) + "\n")
 	} else if c.o.help {
@@ -154,7 +157,7 @@ func (c *cli) dispatch(args []string) (err error) {
 		return err
 	}
 	// A broken config must not keep people from looking at a run, or stopping it.
-	if err := c.load(); err != nil && !oneOf(c.name, "status cancel doctor clean init prompt") {
+	if err := c.load(); err != nil && !oneOf(c.name, "status cancel doctor clean init prompt sprite") {
 		return err
 	}
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
@@ -206,63 +209,6 @@ func (c *cli) bareWords() error {
 	}
 	c.words = nil
 	return nil
-}
-
-// load puts the config files' settings below the command line's.
-func (c *cli) load() error {
-	cfg, err := loadConfig(c.repo.top)
-	if err != nil {
-		return cmp.Or(c.configure(), err)
-	}
-	given := c.settings
-	c.settings = slices.Concat(cfg.settings, given)
-	for i, s := range c.settings {
-		if s.name == "sandbox" && s.value == "true" {
-			c.settings[i].value = string(cmp.Or(sandboxKind(when(s.origin != "", string(dockerSandbox))), cfg.kind))
-		} else if s.name == "sandbox" && s.value != "false" && s.scope == "" {
-			cfg.kind = sandboxKind(s.value)
-		}
-	}
-	if _, err := resolve(c.settings, append(commandNames(), "agent claude", "agent cursor")...); err != nil {
-		c.settings = given
-		return err
-	}
-	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
-	decided := slices.ContainsFunc(c.settings, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
-	if c.o.network != "all" && !decided && c.flagged("network") == "" {
-		cfg.warnings = append(cfg.warnings, "the config limits the network, but turns no sandbox on, so nothing enforces that")
-	}
-	for _, warning := range cfg.warnings {
-		if c.name != "status" && c.name != "cancel" {
-			c.out.warn("%s", warning)
-		}
-	}
-	return err
-}
-
-// options gives the settings for some commands or phases, and their agent.
-func (c *cli) options(scopes ...string) (*options, error) {
-	o, err := resolve(c.settings, scopes...)
-	if err != nil || c.repo == nil {
-		return o, err
-	}
-	agent := cmp.Or(o.agent, firstInstalled(), when(o.sandbox != noSandbox, presets[0].name))
-	p, _ := presetFor(agent)
-	if o, err = resolve(c.settings, append(scopes, "agent "+p.name)...); err == nil {
-		o.agent = agent
-	}
-	return o, err
-}
-
-func (c *cli) configure(scopes ...string) error {
-	o, err := c.options(scopes...)
-	if err == nil {
-		c.o, c.out.o = o, o
-	}
-	if c.o.sandbox != noSandbox && c.repo != nil {
-		c.repo.guarded = true
-	}
-	return err
 }
 
 func (c *cli) print(text string) error {

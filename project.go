@@ -206,10 +206,7 @@ type finding struct {
 }
 
 func (c *cli) examine() []finding {
-	cfg, badConfig := loadConfig(c.repo.top)
-	if badConfig == nil {
-		_, badConfig = resolve(cfg.settings, commandNames()...)
-	}
+	_, badConfig := loadConfig(c.repo.top)
 	agents, badAgent := c.o.agents()
 	for _, a := range agents {
 		if badAgent != nil || c.o.sandbox != noSandbox {
