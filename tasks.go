@@ -61,6 +61,7 @@ var (
 		"done": taskDone, "complete": taskDone, "completed": taskDone, "true": taskDone, "yes": taskDone, "1": taskDone,
 		"false": taskOpen, "no": taskOpen, "0": taskOpen, "blocked": taskBlocked, "skipped": taskBlocked,
 	}
+	boxMarks      = map[string]taskState{"x": taskDone, "X": taskDone, "✓": taskDone, "✔": taskDone, "✅": taskDone, "!": taskBlocked}
 	priorityWords = map[string]float64{"critical": 0, "high": 1, "medium": 2, "low": 3}
 )
 
@@ -102,7 +103,7 @@ func parseTasks(path, text string) (*taskList, error) {
 
 // addBoxes fails if a fence or comment that is never closed hides a task.
 func (l *taskList) addBoxes(text string) error {
-	const box = `^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[([\p{Zs}xX~!]?)\]([^(].*)`
+	const box = `^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[[\s\p{Zs}]*([xX✓✔✅!~/>?-]?)[\s\p{Zs}\x{fe0f}]*\]([^(].*)`
 	var code fence
 	commented, hidden := false, 0
 	for i, line := range strings.Split(printable(text), "\n") {
@@ -121,8 +122,7 @@ func (l *taskList) addBoxes(text string) error {
 			})
 		}
 		if m := re(box).FindStringSubmatch(line); m != nil && oneLine(m[2]) != "" {
-			state := map[string]taskState{"x": taskDone, "X": taskDone, "!": taskBlocked}[m[1]]
-			l.tasks = append(l.tasks, task{State: cmp.Or(state, taskOpen), Title: oneLine(m[2])})
+			l.tasks = append(l.tasks, task{State: cmp.Or(boxMarks[m[1]], taskOpen), Title: oneLine(m[2])})
 		}
 	}
 	if hidden > 0 {

@@ -58,6 +58,12 @@ func TestListDetails(t *testing.T) {
 	}
 }
 
+func TestNoKindOfBoxHidesATask(t *testing.T) {
+	s := newScene(t)
+	s.write("TODO.md", "- [  ] a\n- [/] b\n- [-] c\n- [>] d\n- [?] e\n- [ x] f\n- [X ] g\n- [✓] h\n- [✅] i\n- [ ! ] j\n- [1] no\n- [a] no\n")
+	equal(t, s.sh("ralph tasks | cut -f1 | xargs"), "open open open open open done done done done blocked")
+}
+
 func TestRandomListsReadAsWritten(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
 	pick := func(words ...string) string { return words[rng.IntN(len(words))] }
