@@ -314,9 +314,13 @@ func (c *cli) prd() error {
 	g.phase, g.ungated, g.list, g.watch = "prd", true, &tracker{places: []string{path}, required: true}, []string{path}
 	g.test = func(*turn) string { return validPRD(path) }
 	err = c.runHere(g, func() error {
-		if old, err := readFile(path); exists(path) {
+		if exists(path) {
+			old, err := readFile(path)
+			if err != nil {
+				return err
+			}
 			list, _ := parseTasks(path, decodeText(old))
-			if err := cmp.Or(err, c.archive(dir, cmp.Or(list, &taskList{}).branch, string(old))); err != nil {
+			if err := c.archive(dir, cmp.Or(list, &taskList{}).branch, string(old)); err != nil {
 				return err
 			}
 			for _, stale := range []string{path, c.copyPath(path), dir + "/.last-branch"} {

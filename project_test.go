@@ -151,6 +151,15 @@ func TestThreeCommandsFromAnIdea(t *testing.T) {
 	has(t, s.ralph(0).stderr, "built-in build")
 }
 
+func TestPRDForceLosesNothingThatItCannotRead(t *testing.T) {
+	s := newScene(t)
+	s.write("prd.json", strings.Repeat(" ", maxFile+1))
+	s.write("progress.txt", "Lessons.")
+	s.agent("true")
+	has(t, s.ralph(1, "prd", "-force", "PROMPT.md").stderr, "16 MB")
+	equal(t, s.sh("ls; cat progress.txt"), "PROMPT.md\nprd.json\nprogress.txt\nLessons.")
+}
+
 func TestInit(t *testing.T) {
 	s := emptyScene(t)
 	for files, check := range map[string]string{
