@@ -129,14 +129,31 @@ func (o object) MarshalJSON() ([]byte, error) {
 
 func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// set changes some of item.json, and leaves the rest as it now is on disk.
-func (it *item) set(changes ...member) error {
+// edit rewrites item.json, starting from what is now on disk.
+func (it *item) edit(change func(object) object) error {
+	defer it.load()
 	o, err := readObject(it.path("item.json"))
-	if err == nil {
-		err = writeFile(it.path("item.json"), encode(o.with(append(changes, field("updated_at", timestamp()))...), "  "), 0o644)
+	if err != nil {
+		return err
 	}
-	it.load()
-	return cmp.Or(err, it.broken)
+	return writeFile(it.path("item.json"), encode(change(o).with(field("updated_at", timestamp())), "  "), 0o644)
+}
+
+func (it *item) set(changes ...member) error {
+	return it.edit(func(o object) object { return o.with(changes...) })
+}
+
+// restore puts some keys back as they were, in whatever case they are now spelled.
+func (it *item) restore(old object, keys string) error {
+	named := func(m member) bool { return oneOf(strings.ToLower(m.key), keys) }
+	return it.edit(func(now object) (o object) {
+		for _, m := range now {
+			if !named(m) || slices.ContainsFunc(old, func(was member) bool { return was.key == m.key }) {
+				o = o.with(m)
+			}
+		}
+		return o.with(slices.DeleteFunc(old, func(m member) bool { return !named(m) })...)
+	})
 }
 
 type backlog struct {
@@ -210,53 +227,60 @@ func backlogStarters(top string) (list []starter) {
 	return list
 }
 
-type idea struct{ Title, Body string }
+type idea struct{ Title, Body, Description string }
 
 // parseIdeas also returns the lines that it took for something else.
 func parseIdeas(name, text string) (ideas []idea, passed []string, err error) {
-	if re(`^\s*((` + "```" + `|//).*\s*)*(\[\s*(\{|\]\s*$)|\{\s*")`).MatchString(text) { // JSON, even if broken
+	const (
+		anyJSON = `^\s*((\x60\x60\x60|//).*\s*)*(\[\s*([{"]|\]\s*$)|\{\s*")`      // even if it is broken, or in a fence
+		pasted  = `^\s*\x60{3,}\w*\n([^\x60]*(?:\x60\x60?[^\x60]+)*)\x60{3,}\s*$` // the whole text in one fence
+		heading = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`
+		bullet  = `^\s*(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)`
+		rule    = `^\s*([-=*_]\s*){3,}$`
+	)
+	if re(anyJSON).MatchString(text) {
 		err = parseJSON(name, text, &ideas)
 		return ideas, nil, err
 	}
-	const heading, bullet, rule = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`, `^(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)`, `^\s*([-=*_]\s*){3,}$`
-	lines := strings.Split(re(`(?s)<!--.*?-->`).ReplaceAllString(text, ""), "\n")
-	var code fence
-	i := 0
-	blank := func(line string) bool { return strings.TrimSpace(line) == "" }
-	skipBlanks := func() {
-		for i < len(lines) && blank(lines[i]) {
-			i++
+	lines := strings.Split(re(`(?s)<!--.*?-->`).ReplaceAllString(re(pasted).ReplaceAllString(text, "$1"), ""), "\n")
+	// take removes the lines that belong, and any code fence that it meets.
+	take := func(belongs func(string) bool) string {
+		n := 0
+		for code := fence(""); n < len(lines) && (code.holds(lines[n]) || belongs(lines[n])); {
+			n++
 		}
+		taken := strings.Join(lines[:n], "\n")
+		lines = lines[n:]
+		return taken + "\n"
 	}
-	for i < len(lines) {
-		line, body := strings.TrimRight(lines[i], " \t"), ""
-		take := func(belongs func(string) bool) {
-			for ; i < len(lines) && (code.holds(lines[i]) || belongs(lines[i])); i++ {
-				body += lines[i] + "\n"
-			}
-		}
-		if i++; blank(line) || re(rule).MatchString(line) {
+	indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
+	for len(lines) > 0 {
+		line := strings.TrimRight(lines[0], " \t")
+		lines = lines[1:]
+		if blank(line) || re(rule).MatchString(line) {
 			continue
 		}
-		title, skip := line, false
+		found, skip := idea{Title: line}, false
 		if m := re(heading).FindStringSubmatch(line); m != nil {
-			skipBlanks()
-			listed := i < len(lines) && re(bullet).MatchString(lines[i])
-			take(func(line string) bool { return !listed && !blank(line) && !re(heading).MatchString(line) })
-			skipBlanks()
+			for len(lines) > 0 && blank(lines[0]) {
+				lines = lines[1:]
+			}
+			listed := re(bullet).MatchString(first(lines))
+			found.Title = m[2]
+			found.Body = take(func(next string) bool { return !listed && !blank(next) && !re(heading).MatchString(next) })
+			found.Body += take(blank)
 			// A heading over a list or over lesser headings only groups them.
-			title, skip = m[2], listed || i < len(lines) && strings.HasPrefix(lines[i], m[1]+"#") && (blank(body) || m[1] == "#")
+			skip = listed || strings.HasPrefix(first(lines), m[1]+"#") && (blank(found.Body) || m[1] == "#")
 		} else {
 			if m := re(bullet).FindStringSubmatch(line); m != nil {
-				title, skip = m[3], strings.EqualFold(m[2], "x")
+				found.Title, skip = m[2], strings.EqualFold(m[1], "x")
 			}
-			indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
-			take(func(next string) bool { return blank(next) || indent(next) > indent(line) })
+			found.Body = take(func(next string) bool { return blank(next) || indent(next) > indent(line) })
 		}
 		if skip {
 			passed = append(passed, line)
 		} else {
-			ideas = append(ideas, idea{title, body})
+			ideas = append(ideas, found)
 		}
 	}
 	return ideas, passed, nil
@@ -296,7 +320,8 @@ func (c *cli) ideas() error {
 		known[strings.ToLower(it.Title)], highest[folder] = it.id, it.number
 	}
 	for _, idea := range ideas {
-		title := cmp.Or(oneLine(idea.Title), clip(oneLine(idea.Body), 80))
+		overview := strings.TrimSpace(cmp.Or(idea.Body, idea.Description))
+		title := cmp.Or(oneLine(idea.Title), clip(oneLine(overview), 80))
 		if id, ok := known[strings.ToLower(title)]; ok || title == "" {
 			c.out.say("skipped %q: %s", title, either(title == "", "it is empty", "it is "+id))
 			continue
@@ -307,7 +332,7 @@ func (c *cli) ideas() error {
 		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
 		id, none := strings.TrimPrefix(path, "items/"), nullable("")
 		o := object{field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
-			field("overview", strings.TrimSpace(idea.Body)), field("branch", none), field("pr_url", none), field("pr_number",
+			field("overview", overview), field("branch", none), field("pr_url", none), field("pr_number",
 				none), field("last_error", none),
 			field("created_at", timestamp()), field("updated_at", timestamp())}
 		if known[strings.ToLower(title)] = id; !c.o.dryRun {

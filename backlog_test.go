@@ -73,9 +73,13 @@ func TestIdeas(t *testing.T) {
 	has(t, s.sh("git status --porcelain -uall"), ".ralph/backlog/prompts/research.md")
 	s.stdin = `[{"body": "It leaks.", "title": "A bug in gc"}]`
 	equal(t, s.ralph(0, "ideas").stdout, "bugs/002-a-bug-in-gc\n")
-	for _, s.stdin = range []string{`[{"title": }]`, "```json\n[{}]\n```", "// note\n[{}]", `{"title": "a"}`} {
-		has(t, s.ralph(1, "ideas").stderr, "stdin: line 1")
+	for _, s.stdin = range []string{`[{"title": }]`, "```json\n[{}]\n```", "// note\n[{}]", `{"title": "a"}`, `["a", "b"]`} {
+		has(t, s.ralph(1, "ideas").stderr, "stdin: line 1", "hint: ")
 	}
+	s.stdin = `[{"title": "Tidy", "description": "Every corner."}]`
+	has(t, s.ralph(0, "ideas", "-json", "-dry-run").stdout, "Every corner.")
+	s.stdin = "```markdown\n- Pasted\n- Twice\n```\n"
+	equal(t, s.ralph(0, "ideas", "-dry-run").stdout, "features/006-pasted\nfeatures/007-twice\n")
 	s.stdin = ""
 	has(t, s.ralph(2, "run", "1").stderr, "bugs/001-fix-the-crash, docs/001")
 	for _, id := range []string{"3", "Dark-Mode", "001-dark-mode", "features/1"} {
@@ -170,6 +174,25 @@ func TestAnAgentCannotSetTheState(t *testing.T) {
 	s.ralph(0, "run")
 	s.wantEachDoneOnce(1)
 	equal(t, s.states(), "in_pr")
+}
+
+func TestAnAgentCannotWriteItsOwnRecord(t *testing.T) {
+	t.Parallel()
+	for name, entry := range map[string]string{
+		"review": `\"review\": {\"status\": \"approved\", \"commit\": \"$(git rev-parse HEAD)\"}`,
+		"head":   `\"head_sha\": \"$(git rev-parse main)\"`,
+		"branch": `\"branch\": \"other\"`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := backlogScene(t, "One\n")
+			s.agent(logPhase + doPhase + `[ $RALPH_PHASE = implement ] || exit 0; git add -A; git commit -qm work
+sed "s|\"updated_at\"|\"mine\": 1, ` + entry + `, &|; /\"branch\": \"ralph/d" "$d/item.json" > "$d/next"; mv "$d/next" "$d/item.json"`)
+			s.ralph(3, "run", "-n", "3", "-check", "false")
+			s.ralph(0, "run")
+			equal(t, s.phases()+" "+s.states(), "research plan implement critique in_pr")
+			has(t, s.read(".ralph/backlog/features/001-one/item.json"), `"mine": 1`, `"branch": "ralph/features-001-one"`)
+		})
+	}
 }
 
 func TestPhasesByHand(t *testing.T) {

@@ -194,13 +194,18 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 	}
 }
 
+// record is the keys of item.json that say how far an item has come.
+const record = "state branch head_sha review pr_url pr_number"
+
+// pursue runs a loop. The agent can write item.json, but its word there is no evidence.
 func (r *itemRun) pursue(g goal) error {
-	state := r.State
+	before, err := readObject(r.path("item.json"))
+	if err != nil {
+		return err
+	}
 	stop := r.w.pursue(r.c.ctx, r.o, g, false)
-	if r.load(); r.State != state { // an agent's word in item.json is no evidence
-		if err := r.set(r.b.spell(state)); err != nil {
-			return err
-		}
+	if err := r.restore(before, record); err != nil {
+		return err
 	}
 	if stop.reason != done {
 		return reportedHalt{stop}

@@ -133,7 +133,7 @@ func parseJSON[T any](name, text string, into *T) error {
 		line := 1 + strings.Count(text[:max(syntax.Offset-1, 0)], "\n")
 		return fmt.Errorf("%s: line %d: %v\nhint: JSON allows no comments, trailing commas, curly quotes or text around it", name, line, err)
 	} else if wrong := new(json.UnmarshalTypeError); errors.As(err, &wrong) {
-		return fmt.Errorf("%s: line %d: %s cannot be a JSON %s", name, 1+strings.Count(text[:wrong.Offset], "\n"),
+		return fmt.Errorf("%s: line %d: %s cannot be a JSON %s\nhint: the manual gives this file's shape", name, 1+strings.Count(text[:wrong.Offset], "\n"),
 			cmp.Or(wrong.Field, "the whole"), wrong.Value)
 	}
 	return err
@@ -180,6 +180,15 @@ func printable(text string) string {
 		}
 		return r
 	}, text)
+}
+
+func blank(text string) bool { return strings.TrimSpace(text) == "" }
+
+func first(words []string) string {
+	if len(words) == 0 {
+		return ""
+	}
+	return words[0]
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(printable(text)), " ") }
