@@ -1,28 +1,32 @@
 package main
 
-// An agent is an argv and a decoder. This file starts none: it says what to
-// run, and what the output meant.
+// An agent is an argv and a decoder. This file says what to run, runs it once,
+// and tells what that came to. The decoders are last.
 
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 )
 
 // A preset is what ralph knows of one agent. Lists are separated by spaces.
 type preset struct {
 	name, args string
+	last       string // what must follow the user's own flags
 	permit     string // the flag that lets it work unattended
 	model      string // the flag that picks a model
-	decode     func(*reply, []byte)
+	decode     func(*listener, []byte)
 	skip       string // a pattern for events that are surely unwanted
 	costs      bool   // it reports cost in USD
 	spool      bool   // it may exit before a pipe has drained
@@ -37,9 +41,9 @@ var presets = []preset{{
 	npm: "@anthropic-ai/claude-code", files: ".claude/.credentials.json", hosts: "api.anthropic.com claude.ai platform.claude.com",
 	env: "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_MODEL ANTHROPIC_CUSTOM_HEADERS CLAUDE_CODE_OAUTH_TOKEN",
 }, {
-	name: "codex", args: "exec --json", permit: "--dangerously-bypass-approvals-and-sandbox", model: "-m", decode: decodeCodex,
-	skip: `^{"type":"item.completed","item":{"id":"\w*","type":"command_execution"`,
-	npm:  "@openai/codex", files: ".codex/auth.json .codex/config.toml", hosts: "api.openai.com chatgpt.com auth.openai.com",
+	name: "codex", args: "exec --json", last: "-", permit: "--dangerously-bypass-approvals-and-sandbox", model: "-m",
+	decode: decodeCodex, skip: `^{"type":"item.completed","item":{"id":"\w*","type":"command_execution"`,
+	npm: "@openai/codex", files: ".codex/auth.json .codex/config.toml", hosts: "api.openai.com chatgpt.com auth.openai.com",
 	env: "CODEX_API_KEY OPENAI_API_KEY OPENAI_BASE_URL",
 }, {
 	name: "amp", args: "-x --stream-json", permit: "--dangerously-allow-all", decode: decodeClaude, skip: `^{"type":"user"`,
@@ -99,372 +103,136 @@ type agent struct {
 	resumes time.Time // when its usage limit ends
 }
 
+// agents are the first choice and the fallback, which gets none of its settings.
+func (o *options) agents() ([]*agent, error) {
+	first, err := newAgent(o.agent, o)
+	if err != nil || o.fallback == "" {
+		return []*agent{first}, err
+	}
+	second, err := newAgent(o.fallback, &options{permit: o.permit, maxCost: o.maxCost, sandbox: o.sandbox})
+	return []*agent{first, second}, err
+}
+
 func newAgent(spec string, o *options) (*agent, error) {
 	p, known := presetFor(spec)
 	switch {
 	case spec == "":
-		return nil, fmt.Errorf("no agent is installed\nhint: install claude, codex, amp, cursor, opencode, gemini or copilot, or pass -agent COMMAND")
+		return nil, errors.New("no agent is installed\nhint: install claude, codex, amp, cursor, opencode, gemini or copilot, or pass -agent COMMAND")
 	case o.maxCost > 0 && !p.costs:
 		return nil, usagef("-max-cost cannot work: %s reports no cost\nhint: use -n or -max-time", spec)
 	case o.model != "" && p.model == "":
 		return nil, usagef("ralph cannot choose a model for %s\nhint: drop -model and pass the agent's own flag after --", spec)
 	case !known:
-		first := re(`^\s*([\w./+-]+)(\s|$)`).FindStringSubmatch(spec)
-		a := &agent{argv: []string{"sh", "-c", spec}}
-		if first != nil {
-			a.program = first[1]
-			a.preset, _ = presetFor(a.program) // for its login
-		}
-		if len(o.extra) > 0 {
-			a.argv = append([]string{"sh", "-c", spec + ` "$@"`, "sh"}, o.extra...)
-		}
-		a.name, a.decode, a.spool = spec, nil, false
-		return a, nil
+		return plainAgent(spec, o.extra), nil
 	case spec == p.name:
 		spec = cmp.Or(o.agentPath, p.program())
 	}
 	if strings.Contains(spec, "/") && exists(spec) && o.sandbox == noSandbox {
 		spec = absolute(spec)
 	}
-	argv := append([]string{spec}, strings.Fields(p.args)...)
-	if o.permit {
-		argv = append(argv, p.permit)
-	}
+	argv := append([]string{spec}, strings.Fields(p.args+" "+when(o.permit, p.permit))...)
 	if o.model != "" {
 		argv = append(argv, p.model, o.model)
 	}
-	if argv = append(argv, o.extra...); p.name == "codex" {
-		argv = append(argv, "-")
+	return &agent{preset: p, argv: slices.Concat(argv, o.extra, strings.Fields(p.last)), program: spec}, nil
+}
+
+// plainAgent is a shell command. If it starts with a preset's name, it borrows that one's login.
+func plainAgent(command string, extra []string) *agent {
+	program := strings.TrimSpace(re(`^\s*[\w./+-]+(\s|$)`).FindString(command))
+	a := &agent{argv: []string{"sh", "-c", command}, program: program}
+	if len(extra) > 0 {
+		a.argv = append([]string{"sh", "-c", command + ` "$@"`, "sh"}, extra...)
 	}
-	return &agent{preset: p, argv: argv, program: spec}, nil
+	a.preset, _ = presetFor(program)
+	a.name, a.decode, a.spool = command, nil, false
+	return a
 }
 
-// probe is a command that fails if the agent is not there.
-func (a *agent) probe() []string {
-	return []string{"sh", "-c", `case $0 in "") ;; */*) test -x "$0" ;; *) command -v "$0" ;; esac`, a.program}
-}
-
-func (a *agent) missing(kind sandboxKind) error {
+// probe fails if the agent is not there, on the host or in a sandbox.
+func (a *agent) probe(ctx context.Context, run runner, dir string, kind sandboxKind) error {
+	const script = `case $0 in "") ;; */*) test -x "$0" ;; *) command -v "$0" ;; esac`
+	_, err := job{argv: []string{"sh", "-c", script, a.program}, dir: dir}.output(ctx, run)
+	if !errors.As(err, &exitError{}) {
+		return err
+	}
 	return fmt.Errorf("cannot find the agent %s%s\nhint: %s, or choose another with -agent", a.program, when(kind != noSandbox, " in the sandbox"),
 		either(kind == dockerSandbox, "ralph image builds an image with it", "install it or make it executable"))
 }
 
-type tokens struct {
-	Input  int `json:"input"`
-	Output int `json:"output"`
-	Cached int `json:"cached"`
+// A turn is one run of an agent.
+type turn struct {
+	reply
+	ran        bool
+	began      time.Time
+	exit       int
+	outcome    outcome
+	why        string // why it did not succeed
+	timedOut   bool
+	cutShort   error // an interruption or a dead sandbox, which ends the run
+	claim      claim
+	asked      bool // the prompt holds the signal
+	passedOver bool // the agent gave a signal that does not count
 }
 
-// A reply is what one run of an agent has said so far.
-type reply struct {
-	message string // the final message
-	failure string // the error that it reported
-	status  int    // that error's HTTP status
-	resets  time.Time
-	cost    *float64
-	tokens  tokens
-	errors  int
-	ended   atomic.Int64 // when it gave its result, by awake; 0 before
+func (t *turn) worked() bool { return t.ran && t.outcome == succeeded }
 
-	say, do func(string) // show its words, and its tool calls
-}
+const lingerGrace = 3 * time.Second // for an agent to exit after giving its result
 
-func (r *reply) end() { r.ended.CompareAndSwap(0, int64(awake())) }
-
-func (r *reply) fail(status int, texts ...string) {
-	r.status, r.failure = status, cmp.Or(cmp.Or(texts...), "it reported an error")
-	r.end()
-}
-
-// speak shows a message, which is the final one until another comes.
-func (r *reply) speak(text string) {
-	if strings.TrimSpace(text) != "" {
-		r.message = text
-		r.say(strings.TrimRight(text, "\n") + "\n")
+// call is cat PROMPT.md | agent.
+func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
+	if text, err := l.prompt(); err != nil {
+		l.out.warn("using the prompt as it last was: %s", firstLine(err))
+	} else {
+		l.text = text
 	}
-}
-
-// toolInput holds the arguments by which tool calls are best told apart.
-type toolInput struct {
-	Command, Cmd, Path, FilePath, Pattern string
-	File                                  string `json:"file_path"`
-}
-
-func (r *reply) tool(name string, in toolInput) {
-	r.do(clip(oneLine(name+" "+cmp.Or(in.Command, in.Cmd, in.File, in.FilePath, in.Pattern, in.Path)), 200))
-}
-
-// A listener turns an agent's stdout into words on ours, and a reply.
-type listener struct {
-	*reply
-	agent *agent
-	lines lineWriter
-	end   tail // of a plain command's output
-	show  func([]byte)
-}
-
-func newListener(a *agent, words func([]byte), doing func(string)) *listener {
-	h := &listener{agent: a, end: tail{max: maxMessage}, show: words}
-	h.lines = lineWriter{max: 1 << 20, each: func(line []byte, cut int) { a.line(h.reply, line, cut) }}
-	h.reply = &reply{say: func(text string) { h.show([]byte(printable(text))) }, do: doing}
-	return h
-}
-
-func (h *listener) Write(p []byte) (int, error) {
-	if h.agent.decode != nil {
-		return h.lines.Write(p)
+	raw, err := l.store.newCall(l.text + note)
+	if err != nil {
+		return nil, err
 	}
-	h.show(p)
-	return h.end.Write(p)
-}
+	defer raw.f.Close()
+	l.live(a.name + " is working")
+	l.out.detail(quote(a.argv...))
 
-// rewind forgets what was heard. What follows was shown already.
-func (h *listener) rewind() {
-	h.show, h.lines.buf, h.end.buf = func([]byte) {}, nil, nil
-	h.message, h.failure, h.cost, h.tokens, h.errors = "", "", nil, tokens{}, 0
-}
-
-func (h *listener) finish() *reply {
-	if h.lines.flush(); h.agent.decode == nil {
-		h.message = h.end.String()
+	h := newListener(a, l.out.words, func(tool string) { l.live(tool); l.out.detail(tool) })
+	stderr, spoke := &tail{max: 4 << 10}, &moment{}
+	spoke.mark()
+	logged := sink(func(p []byte) { raw.Write(p); spoke.mark() })
+	j := job{argv: a.argv, stdin: l.text + note, stdout: io.MultiWriter(logged, h), stderr: io.MultiWriter(logged, stderr), rewind: h.rewind}
+	if a.spool {
+		j.argv = spooled(j.argv)
 	}
-	return h.reply
-}
-
-// line takes one line of a preset's output.
-func (a *agent) line(r *reply, line []byte, cut int) {
-	switch {
-	case a.skip != "" && re(a.skip).Match(line[:min(len(line), 100)]), len(bytes.TrimSpace(line)) == 0:
-	case !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")):
-		r.say(clip(string(line), 2000) + "\n")
-	case cut > 0:
-		// An event this long is one huge string, and stays valid without its
-		// middle as long as no escape is left in two.
-		head := line[:cut]
-		if i := bytes.IndexByte(head[cut-6:], '\\'); i >= 0 {
-			head = bytes.TrimRight(head[:cut-6+i], `\`)
+	t, lingered := &turn{ran: true, began: time.Now()}, errors.New("it lingered")
+	var overdue error
+	t.exit, overdue, t.cutShort = l.supervise(ctx, j, func() error {
+		switch {
+		case h.ended.isSet() && h.ended.age() > lingerGrace:
+			return lingered
+		case l.o.silence > 0 && spoke.age() > l.o.silence:
+			return fmt.Errorf("timed out after %v of silence", l.o.silence)
 		}
-		a.decode(r, append(head, bytes.TrimLeft(line[cut:], `\"`)...))
-	default:
-		a.decode(r, line)
-	}
-}
+		return nil
+	})
+	h.finish()
+	l.out.endLine()
 
-// The decoders ignore Unmarshal's error: it fills in the fields that fit, and
-// an event that is unknown or broken matches no case.
-
-func decodeClaude(r *reply, line []byte) {
-	var e struct {
-		Type, Subtype, Result, Error string
-		Errors                       []string
-		Attempt                      int
-		IsError                      bool     `json:"is_error"`
-		Status                       int      `json:"api_error_status"`
-		RetryStatus                  int      `json:"error_status"`
-		Cost                         *float64 `json:"total_cost_usd"`
-		Message                      struct {
-			Content []struct {
-				Type, Text, Name string
-				Input            toolInput
-			}
-		}
-		Limit struct {
-			Status   string
-			ResetsAt int64
-		} `json:"rate_limit_info"`
-		Usage struct {
-			Input   int `json:"input_tokens"`
-			Output  int `json:"output_tokens"`
-			Cached  int `json:"cache_read_input_tokens"`
-			Created int `json:"cache_creation_input_tokens"`
-		}
+	if overdue == lingered || overdue != nil && h.ended.isSet() { // the result stands
+		t.exit, overdue = 0, nil
 	}
-	json.Unmarshal(line, &e)
-	switch {
-	case e.Type == "rate_limit_event" && e.Limit.Status == "rejected":
-		r.resets = time.Unix(e.Limit.ResetsAt, 0)
-	case e.Subtype == "api_retry" && e.RetryStatus == 401 && e.Attempt > 1: // it would go on for minutes
-		r.fail(401, "the service answered 401")
-	case e.Type == "assistant" && e.Error != "":
-		r.status = map[string]int{"authentication_failed": 401, "rate_limit": 429, "overloaded": 529}[e.Error]
-	case e.Type == "assistant":
-		r.ended.Store(0)
-		for _, block := range e.Message.Content {
-			if r.speak(block.Text); block.Type == "tool_use" {
-				r.tool(block.Name, block.Input)
-			}
-		}
-	case e.Type == "result":
-		r.cost, r.tokens = e.Cost, tokens{e.Usage.Input + e.Usage.Created, e.Usage.Output, e.Usage.Cached}
-		if e.IsError || strings.HasPrefix(e.Subtype, "error") {
-			r.fail(cmp.Or(e.Status, r.status), e.Result, e.Error, strings.Join(e.Errors, "; "), e.Subtype)
-			return
-		}
-		if strings.TrimSpace(e.Result) != strings.TrimSpace(r.message) {
-			r.speak(e.Result)
-		}
-		r.message, r.failure, r.status, r.resets = e.Result, "", 0, time.Time{}
-		r.end()
+	t.outcome, t.why = h.judge(t.exit, stderr.String())
+	if cause := cmp.Or(t.cutShort, overdue); cause != nil {
+		t.outcome, t.why, t.timedOut = failed, cause.Error(), overdue != nil
 	}
-}
-
-// decodeCursor differs from claude's in that a result joins every message.
-func decodeCursor(r *reply, line []byte) {
-	var e struct {
-		Type, Subtype string
-		IsError       bool                                `json:"is_error"`
-		Call          map[string]struct{ Args toolInput } `json:"tool_call"`
+	t.reply = h.reply
+	t.asked = slices.ContainsFunc(l.o.signals(), func(signal string) bool { return strings.Contains(l.text, signal) })
+	if t.outcome == succeeded {
+		t.claim, t.passedOver = findClaim(t.message, j.stdin, l.o.signals())
 	}
-	json.Unmarshal(line, &e)
-	switch {
-	case e.Type == "tool_call" && e.Subtype == "started":
-		for name, call := range e.Call {
-			r.tool(strings.TrimSuffix(name, "ToolCall"), call.Args)
-		}
-	case e.Type == "result" && !e.IsError && r.message != "":
-		r.end()
-	default:
-		decodeClaude(r, line)
+	if said := lastLines(stderr.String(), 8); said != "" && t.cutShort == nil {
+		explains := t.outcome == failed || t.outcome == hopeless && !strings.Contains(t.why, said)
+		l.out.print(l.o.verbose || explains, dim, "  | "+strings.ReplaceAll(said, "\n", "\n  | "))
 	}
-}
-
-func decodeCodex(r *reply, line []byte) {
-	var e struct {
-		Type, Message string
-		Item          struct{ Type, Text, Command string }
-		Error         struct{ Message string }
-		Usage         struct {
-			Input  int `json:"input_tokens"`
-			Output int `json:"output_tokens"`
-			Cached int `json:"cached_input_tokens"`
-		}
-	}
-	json.Unmarshal(line, &e)
-	switch {
-	case e.Type == "item.completed" && e.Item.Type == "agent_message":
-		r.speak(e.Item.Text)
-	case e.Type == "item.started":
-		r.tool(e.Item.Type, toolInput{Command: e.Item.Command})
-	case e.Type == "error":
-		r.do(clip(oneLine(e.Message), 200))
-	case e.Type == "turn.failed":
-		r.fail(0, e.Error.Message)
-	case e.Type == "turn.completed":
-		r.tokens = tokens(e.Usage)
-		r.end()
-	}
-}
-
-func decodeOpencode(r *reply, line []byte) {
-	var e struct {
-		Type string
-		Part struct {
-			Text, Tool, Reason string
-			Synthetic          bool
-			Cost               float64
-			State              struct{ Input toolInput }
-			Tokens             struct {
-				Input, Output, Reasoning int
-				Cache                    struct{ Read, Write int }
-			}
-		}
-		Error struct {
-			Name string
-			Data struct {
-				Message    string
-				StatusCode int
-			}
-		}
-	}
-	json.Unmarshal(line, &e)
-	switch p := e.Part; {
-	case e.Type == "step_start" && r.errors < 3: // past that it is compacting without end
-		r.ended.Store(0)
-	case e.Type == "text" && !p.Synthetic:
-		r.speak(p.Text)
-	case e.Type == "tool_use":
-		r.failure, r.status, r.errors = "", 0, 0
-		r.tool(p.Tool, p.State.Input)
-	case e.Type == "error":
-		r.errors++
-		r.fail(e.Error.Data.StatusCode, e.Error.Data.Message, e.Error.Name)
-	case e.Type == "step_finish":
-		r.cost = plus(r.cost, &p.Cost)
-		r.tokens.Input += p.Tokens.Input + p.Tokens.Cache.Write
-		r.tokens.Output += p.Tokens.Output + p.Tokens.Reasoning
-		r.tokens.Cached += p.Tokens.Cache.Read
-		if p.Reason == "stop" {
-			r.end()
-		}
-	}
-}
-
-func decodeGemini(r *reply, line []byte) {
-	var e struct {
-		Type, Role, Content, Status string
-		Tool                        string `json:"tool_name"`
-		Parameters                  toolInput
-		Error                       struct{ Message string }
-		Stats                       struct {
-			Input  int `json:"input_tokens"`
-			Output int `json:"output_tokens"`
-			Cached int
-		}
-	}
-	json.Unmarshal(line, &e)
-	if e.Type == "message" && e.Role == "assistant" { // in pieces
-		r.message = lastBytes(r.message, maxMessage) + e.Content
-		r.say(e.Content)
-		return
-	}
-	if (e.Type == "tool_use" || e.Type == "result") && r.message != "" && !strings.HasSuffix(r.message, "\n") {
-		r.say("\n")
-	}
-	switch e.Type {
-	case "tool_use":
-		r.message = ""
-		r.tool(e.Tool, e.Parameters)
-	case "result":
-		if r.tokens = tokens(e.Stats); e.Status != "success" {
-			r.fail(0, e.Error.Message)
-		}
-		r.end()
-	}
-}
-
-func decodeCopilot(r *reply, line []byte) {
-	var e struct {
-		Type     string
-		ExitCode int
-		Data     struct {
-			Content, Message, ToolName string
-			StatusCode                 int
-			Arguments                  toolInput
-		}
-	}
-	json.Unmarshal(line, &e)
-	switch {
-	case e.Type == "assistant.message":
-		r.failure, r.status = "", 0
-		r.speak(e.Data.Content)
-	case e.Type == "tool.execution_start":
-		r.tool(e.Data.ToolName, e.Data.Arguments)
-	case e.Type == "session.error":
-		r.failure, r.status = e.Data.Message, e.Data.StatusCode
-	case e.Type == "result" && e.ExitCode != 0:
-		r.fail(r.status, r.failure)
-	case e.Type == "result":
-		r.end()
-	}
-}
-
-// plus adds costs, either of which may be unknown.
-func plus(a, b *float64) *float64 {
-	if a == nil || b == nil {
-		return cmp.Or(a, b)
-	}
-	sum := float64(int64((*a+*b)*1e9+0.5)) / 1e9
-	return &sum
+	return t, nil
 }
 
 // An outcome is how one run of an agent ended.
@@ -489,46 +257,52 @@ const (
 
 // judge tells how the agent ended, and why if not well. Structured fields come
 // first, then the words of its error; its other words are never searched.
-func (a *agent) judge(r *reply, exit int, stderr string) (outcome, string) {
-	why, words := r.failure, either(a.decode == nil, limitNotice, limitWords) // a plain command's stderr may be the project's
+func (h *listener) judge(exit int, stderr string) (outcome, string) {
+	why, plain := h.failure, h.agent.decode == nil
 	switch {
 	case why != "":
 	case exit != 0:
 		why = fmt.Sprint("exit status ", exit)
-	case a.decode != nil && (r.ended.Load() == 0 || strings.TrimSpace(r.message) == ""):
+	case !plain && (!h.ended.isSet() || blank(h.message)):
 		why = "its output ended with no final message"
 	default:
 		return succeeded, ""
 	}
-	if a.name == "gemini" { // it exits with the HTTP status modulo 256
-		r.status = map[int]int{41: 401, 145: 401, 173: 429, 247: 503}[exit]
+	if h.agent.name == "gemini" { // it exits with the HTTP status modulo 256
+		h.status = map[int]int{41: 401, 145: 401, 173: 429, 247: 503}[exit]
 	}
-	said := cmp.Or(r.failure, lastLines(stderr, 1))
-	if last := lastLines(r.message, 1); a.decode == nil && re(limitNotice).MatchString(last) {
+	said := cmp.Or(h.failure, lastLines(stderr, 1))
+	if last := lastLines(h.message, 1); plain && re(limitNotice).MatchString(last) {
 		said = last
 	}
+	words := either(plain, limitNotice, limitWords) // a plain command's stderr may be the project's
 	switch {
 	case strings.Contains(lastLines(stderr, 1), rootRefusal):
 		return hopeless, lastLines(stderr, 1) + "\n" + rootWayOut
-	case r.status == 401, r.status == 0 && a.decode != nil && re(loginWords).MatchString(said):
-		return hopeless, fmt.Sprintf("the login was refused: %s\nhint: log in to %s, or set its key", oneLine(said), a.name)
-	case slices.Contains([]int{429, 503, 529}, r.status), r.resets.After(time.Now()), exit == temporaryErr,
-		r.status < 500 && re(words).MatchString(said):
-		if !r.resets.After(time.Now()) {
-			r.resets = statedReset(said, time.Now())
-		}
-		return limited, oneLine(cmp.Or(said, why))
+	case h.status == 401, h.status == 0 && !plain && re(loginWords).MatchString(said):
+		return hopeless, fmt.Sprintf("the login was refused: %s\nhint: log in to %s, or set its key", oneLine(said), h.agent.name)
+	case h.resets.After(time.Now()):
+	case h.status == 429, h.status == 503, h.status == 529, exit == temporaryErr, h.status < 500 && re(words).MatchString(said):
+		h.resets = statedReset(said, time.Now())
+	default:
+		return failed, oneLine(why)
 	}
-	return failed, oneLine(why)
+	return limited, oneLine(cmp.Or(said, why))
 }
 
 // statedReset reads when a limit ends from its message, or gives the zero time.
 func statedReset(text string, now time.Time) time.Time {
-	if m := re(`\|(\d{10})\b`).FindStringSubmatch(text); m != nil {
+	const (
+		unix  = `\|(\d{10})\b`
+		delay = `(?i)(?:again|retry|resets?) (?:in|after) ((?:[\d.]+ ?(?:ms|[dhms])[a-z]*,? ?)+)`
+		date  = `(?:([a-z]{3})[a-z]* (\d+)\w*,? (?:\d{4},? )?(?:at )?)?`
+		clock = `(?i)(?:again at|resets(?: at)?) ` + date + `(\d+)(:\d\d)?\W?([ap]m)(?: \((.+?)\))?`
+	)
+	if m := re(unix).FindStringSubmatch(text); m != nil {
 		seconds, _ := strconv.ParseInt(m[1], 10, 64)
 		return time.Unix(seconds, 0)
 	}
-	if m := re(`(?i)(?:again|retry|resets?) (?:in|after) ((?:[\d.]+ ?(?:ms|[dhms])[a-z]*,? ?)+)`).FindStringSubmatch(text); m != nil {
+	if m := re(delay).FindStringSubmatch(text); m != nil {
 		units := map[string]time.Duration{"d": 24 * time.Hour, "h": time.Hour, "m": time.Minute, "s": time.Second}
 		for _, part := range re(`([\d.]+) ?(ms|[dhms])`).FindAllStringSubmatch(strings.ToLower(m[1]), -1) {
 			n, _ := strconv.ParseFloat(part[1], 64)
@@ -536,22 +310,18 @@ func statedReset(text string, now time.Time) time.Time {
 		}
 		return now
 	}
-	m := re(`(?i)(?:again at|resets(?: at)?) (?:([a-z]{3})[a-z]* (\d+)\w*,? (?:\d{4},? )?(?:at )?)?(\d+)(:\d\d)?\W?([ap]m)(?: \((.+?)\))?`).FindStringSubmatch(text)
+	m := re(clock).FindStringSubmatch(text)
 	if m == nil {
 		return time.Time{}
 	}
-	if zone, err := time.LoadLocation(m[6]); m[6] != "" && err == nil {
-		now = now.In(zone)
+	day, hour, zone := join(" ", m[1], m[2]), m[3]+cmp.Or(m[4], ":00")+strings.ToUpper(m[5]), m[6]
+	if place, err := time.LoadLocation(zone); zone != "" && err == nil {
+		now = now.In(place)
 	}
-	day := cmp.Or(strings.TrimSpace(m[1]+" "+m[2]), now.Format("Jan 2"))
-	at, err := time.ParseInLocation("2006 Jan 2 3:04PM", fmt.Sprint(now.Year(), " ", day, " ", m[3], cmp.Or(m[4], ":00"),
-		strings.ToUpper(m[5])), now.Location())
+	at, err := time.ParseInLocation("2006 Jan 2 3:04PM", now.Format("2006 ")+cmp.Or(day, now.Format("Jan 2"))+" "+hour, now.Location())
 	switch {
-	case err != nil:
-		return time.Time{}
-	case now.Sub(at) < 10*time.Minute: // just past: the seconds were cut off, or clocks differ
-		return at
-	case m[1] == "":
+	case err != nil, now.Sub(at) < 10*time.Minute: // just past means that the seconds were cut off, or clocks differ
+	case day == "":
 		return at.AddDate(0, 0, 1)
 	case now.Month() == time.December && at.Month() == time.January:
 		return at.AddDate(1, 0, 0)
@@ -570,6 +340,13 @@ const (
 	blockedSignal  = "<promise>BLOCKED</promise>"
 )
 
+func (o *options) signals() []string {
+	if signal := strings.TrimSpace(o.signal); signal != "" {
+		return []string{signal}
+	}
+	return []string{completeSignal, "PROMISE COMPLETE"}
+}
+
 // findClaim reads the end of a final message. passedOver reports a signal that
 // stood there but does not count.
 func findClaim(message, prompt string, complete []string) (found claim, passedOver bool) {
@@ -578,7 +355,7 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 	end := 0
 	for line := range strings.Lines(message) {
 		end += len(line)
-		fenced := code.holds(line)
+		inCode := code.holds(line)
 		for _, signal := range append([]string{blockedSignal}, complete...) {
 			i := strings.LastIndex(line, signal)
 			if i < 0 || len(message)-end > 16<<10 {
@@ -586,7 +363,7 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 			}
 			at := end - len(line) + i
 			switch {
-			case fenced, !closesLine(line[:i], line[i+len(signal):]), echoes(prompt, message[:at], signal, message[at+len(signal):]):
+			case inCode, !closesLine(line[:i], line[i+len(signal):]), echoes(prompt, message[:at], signal, message[at+len(signal):]):
 				passedOver = true
 			case signal == blockedSignal:
 				return claimBlocked, false
@@ -606,17 +383,342 @@ func closesLine(before, after string) bool {
 		re(`[.!?。！][)*_]*$`).MatchString(before) && !re(`(?i)^>|(\be\.g|\bi\.e|\.\.)\.$`).MatchString(before))
 }
 
-// echoes reports whether a signal has the same neighbours as in the prompt.
+// echoes reports whether a signal has the same neighbours as in the prompt: the
+// text before it or, if the prompt has none there, the text after.
 func echoes(prompt, before, signal, after string) bool {
-	const context = 40
-	near := func(text string) string { return oneLine(lastBytes(text, 10*context)) }
+	const near = 40
+	ending := func(text string) string { return oneLine(lastBytes(text, 10*near)) }
 	parts := strings.Split(prompt, signal)
-	for i, part := range parts[:len(parts)-1] {
-		if lead := near(part); lead != "" && strings.HasSuffix(near(before), lastBytes(lead, context)) {
-			return true
-		} else if next := oneLine(parts[i+1]); lead == "" && strings.HasPrefix(oneLine(after), next[:min(len(next), context)]) {
+	for i := range len(parts) - 1 {
+		lead, rest := lastBytes(ending(parts[i]), near), oneLine(parts[i+1])
+		if lead != "" && strings.HasSuffix(ending(before), lead) || lead == "" && strings.HasPrefix(oneLine(after), rest[:min(len(rest), near)]) {
 			return true
 		}
 	}
 	return false
+}
+
+// A reply is what one run of an agent has said so far.
+type reply struct {
+	message string // the final message
+	failure string // the error that it reported
+	status  int    // that error's HTTP status
+	errors  int    // how many it has reported in a row
+	resets  time.Time
+	cost    *float64
+	tokens  tokens
+}
+
+type tokens struct {
+	Input  int `json:"input"`
+	Output int `json:"output"`
+	Cached int `json:"cached"`
+}
+
+// plus adds costs, either of which may be unknown.
+func plus(a, b *float64) *float64 {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	sum := math.Round((*a+*b)*1e9) / 1e9
+	return &sum
+}
+
+// A listener turns an agent's stdout into words on ours, and a reply.
+type listener struct {
+	reply
+	agent *agent
+	ended moment // when it gave its result
+	show  func([]byte)
+	doing func(string)
+	lines lineWriter // a preset's output
+	plain tail       // a plain command's
+}
+
+func newListener(a *agent, show func([]byte), doing func(string)) *listener {
+	h := &listener{agent: a, show: show, doing: doing, plain: tail{max: maxMessage}}
+	h.lines = lineWriter{max: 1 << 20, each: h.line}
+	return h
+}
+
+func (h *listener) Write(p []byte) (int, error) {
+	if h.agent.decode != nil {
+		return h.lines.Write(p)
+	}
+	h.show(p)
+	return h.plain.Write(p)
+}
+
+// rewind forgets what was heard. What follows was shown already.
+func (h *listener) rewind() {
+	h.reply, h.show, h.lines.buf, h.lines.cut, h.plain.buf = reply{}, func([]byte) {}, nil, 0, nil
+	h.ended.clear()
+}
+
+func (h *listener) finish() {
+	h.lines.flush()
+	if h.agent.decode == nil {
+		h.message = h.plain.String()
+	}
+}
+
+// line takes one line of a preset's output.
+func (h *listener) line(line []byte, cut int) {
+	switch a := h.agent; {
+	case a.skip != "" && re(a.skip).Match(line[:min(len(line), 100)]), len(bytes.TrimSpace(line)) == 0:
+	case !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")):
+		h.say(clip(string(line), 2000) + "\n")
+	case cut > 0:
+		// An event this long is one huge string, and stays valid without its
+		// middle as long as no escape is left in two.
+		head := line[:cut]
+		if i := bytes.IndexByte(head[cut-6:], '\\'); i >= 0 {
+			head = bytes.TrimRight(head[:cut-6+i], `\`)
+		}
+		a.decode(h, append(head, bytes.TrimLeft(line[cut:], `\"`)...))
+	default:
+		a.decode(h, line)
+	}
+}
+
+func (h *listener) say(text string) { h.show([]byte(printable(text))) }
+
+// speak shows a message, which is the final one until another comes.
+func (h *listener) speak(text string) {
+	if !blank(text) {
+		h.message = text
+		h.say(strings.TrimRight(text, "\n") + "\n")
+	}
+}
+
+// toolInput holds the arguments by which tool calls are best told apart.
+type toolInput struct {
+	Command, Cmd, Path, FilePath, Pattern string
+	File                                  string `json:"file_path"`
+}
+
+func (h *listener) tool(name string, in toolInput) {
+	h.doing(clip(oneLine(name+" "+cmp.Or(in.Command, in.Cmd, in.File, in.FilePath, in.Pattern, in.Path)), 200))
+}
+
+func (h *listener) end() {
+	if !h.ended.isSet() {
+		h.ended.mark()
+	}
+}
+
+func (h *listener) fail(status int, texts ...string) {
+	h.status, h.failure = status, cmp.Or(cmp.Or(texts...), "it reported an error")
+	h.end()
+}
+
+// usage is how claude, codex and gemini count tokens. Each has its own name for the cached ones.
+type usage struct {
+	Input   int `json:"input_tokens"`
+	Output  int `json:"output_tokens"`
+	Written int `json:"cache_creation_input_tokens"`
+	Claude  int `json:"cache_read_input_tokens"`
+	Codex   int `json:"cached_input_tokens"`
+	Gemini  int `json:"cached"`
+}
+
+func (u usage) tokens() tokens {
+	return tokens{u.Input + u.Written, u.Output, u.Claude + u.Codex + u.Gemini}
+}
+
+// The decoders ignore Unmarshal's error: it fills in the fields that fit, and
+// an event that is unknown or broken matches no case.
+
+func decodeClaude(h *listener, line []byte) {
+	var e struct {
+		Type, Subtype, Result, Error string
+		Errors                       []string
+		Attempt                      int
+		IsError                      bool     `json:"is_error"`
+		Status                       int      `json:"api_error_status"`
+		RetryStatus                  int      `json:"error_status"`
+		Cost                         *float64 `json:"total_cost_usd"`
+		Message                      struct {
+			Content []struct {
+				Type, Text, Name string
+				Input            toolInput
+			}
+		}
+		Limit struct {
+			Status   string
+			ResetsAt int64
+		} `json:"rate_limit_info"`
+		Usage usage
+	}
+	json.Unmarshal(line, &e)
+	switch {
+	case e.Type == "rate_limit_event" && e.Limit.Status == "rejected":
+		h.resets = time.Unix(e.Limit.ResetsAt, 0)
+	case e.Subtype == "api_retry" && e.RetryStatus == 401 && e.Attempt > 1: // it would go on for minutes
+		h.fail(401, "the service answered 401")
+	case e.Type == "assistant" && e.Error != "":
+		h.status = map[string]int{"authentication_failed": 401, "rate_limit": 429, "overloaded": 529}[e.Error]
+	case e.Type == "assistant":
+		h.ended.clear()
+		for _, block := range e.Message.Content {
+			h.speak(block.Text)
+			if block.Type == "tool_use" {
+				h.tool(block.Name, block.Input)
+			}
+		}
+	case e.Type == "result":
+		h.cost, h.tokens = e.Cost, e.Usage.tokens()
+		if e.IsError || strings.HasPrefix(e.Subtype, "error") {
+			h.fail(cmp.Or(e.Status, h.status), e.Result, e.Error, strings.Join(e.Errors, "; "), e.Subtype)
+			return
+		}
+		if strings.TrimSpace(e.Result) != strings.TrimSpace(h.message) {
+			h.speak(e.Result)
+		}
+		h.message, h.failure, h.status, h.resets = e.Result, "", 0, time.Time{}
+		h.end()
+	}
+}
+
+// decodeCursor differs from claude's in that a result joins every message.
+func decodeCursor(h *listener, line []byte) {
+	var e struct {
+		Type, Subtype string
+		IsError       bool                                `json:"is_error"`
+		Call          map[string]struct{ Args toolInput } `json:"tool_call"`
+	}
+	json.Unmarshal(line, &e)
+	switch {
+	case e.Type == "tool_call" && e.Subtype == "started":
+		for name, call := range e.Call {
+			h.tool(strings.TrimSuffix(name, "ToolCall"), call.Args)
+		}
+	case e.Type == "result" && !e.IsError && h.message != "":
+		h.end()
+	default:
+		decodeClaude(h, line)
+	}
+}
+
+func decodeCodex(h *listener, line []byte) {
+	var e struct {
+		Type, Message string
+		Item          struct{ Type, Text, Command string }
+		Error         struct{ Message string }
+		Usage         usage
+	}
+	json.Unmarshal(line, &e)
+	switch {
+	case e.Type == "item.completed" && e.Item.Type == "agent_message":
+		h.speak(e.Item.Text)
+	case e.Type == "item.started":
+		h.tool(e.Item.Type, toolInput{Command: e.Item.Command})
+	case e.Type == "error":
+		h.tool(e.Message, toolInput{})
+	case e.Type == "turn.failed":
+		h.fail(0, e.Error.Message)
+	case e.Type == "turn.completed":
+		h.tokens = e.Usage.tokens()
+		h.end()
+	}
+}
+
+func decodeOpencode(h *listener, line []byte) {
+	var e struct {
+		Type string
+		Part struct {
+			Text, Tool, Reason string
+			Synthetic          bool
+			Cost               float64
+			State              struct{ Input toolInput }
+			Tokens             struct {
+				Input, Output, Reasoning int
+				Cache                    struct{ Read, Write int }
+			}
+		}
+		Error struct {
+			Name string
+			Data struct {
+				Message    string
+				StatusCode int
+			}
+		}
+	}
+	json.Unmarshal(line, &e)
+	switch p := e.Part; {
+	case e.Type == "step_start" && h.errors < 3: // past that it is compacting without end
+		h.ended.clear()
+	case e.Type == "text" && !p.Synthetic:
+		h.speak(p.Text)
+	case e.Type == "tool_use":
+		h.failure, h.status, h.errors = "", 0, 0
+		h.tool(p.Tool, p.State.Input)
+	case e.Type == "error":
+		h.errors++
+		h.fail(e.Error.Data.StatusCode, e.Error.Data.Message, e.Error.Name)
+	case e.Type == "step_finish":
+		h.cost = plus(h.cost, &p.Cost)
+		h.tokens.Input += p.Tokens.Input + p.Tokens.Cache.Write
+		h.tokens.Output += p.Tokens.Output + p.Tokens.Reasoning
+		h.tokens.Cached += p.Tokens.Cache.Read
+		if p.Reason == "stop" {
+			h.end()
+		}
+	}
+}
+
+func decodeGemini(h *listener, line []byte) {
+	var e struct {
+		Type, Role, Content, Status string
+		Tool                        string `json:"tool_name"`
+		Parameters                  toolInput
+		Error                       struct{ Message string }
+		Stats                       usage
+	}
+	json.Unmarshal(line, &e)
+	if e.Type == "message" && e.Role == "assistant" { // in pieces
+		h.message = lastBytes(h.message, maxMessage) + e.Content
+		h.say(e.Content)
+		return
+	}
+	if (e.Type == "tool_use" || e.Type == "result") && h.message != "" && !strings.HasSuffix(h.message, "\n") {
+		h.say("\n")
+	}
+	switch e.Type {
+	case "tool_use":
+		h.message = ""
+		h.tool(e.Tool, e.Parameters)
+	case "result":
+		h.tokens = e.Stats.tokens()
+		if e.Status != "success" {
+			h.fail(0, e.Error.Message)
+		}
+		h.end()
+	}
+}
+
+func decodeCopilot(h *listener, line []byte) {
+	var e struct {
+		Type     string
+		ExitCode int
+		Data     struct {
+			Content, Message, ToolName string
+			StatusCode                 int
+			Arguments                  toolInput
+		}
+	}
+	json.Unmarshal(line, &e)
+	switch {
+	case e.Type == "assistant.message":
+		h.failure, h.status = "", 0
+		h.speak(e.Data.Content)
+	case e.Type == "tool.execution_start":
+		h.tool(e.Data.ToolName, e.Data.Arguments)
+	case e.Type == "session.error":
+		h.failure, h.status = e.Data.Message, e.Data.StatusCode
+	case e.Type == "result" && e.ExitCode != 0:
+		h.fail(h.status, h.failure)
+	case e.Type == "result":
+		h.end()
+	}
 }

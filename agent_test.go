@@ -132,16 +132,16 @@ func TestStatedReset(t *testing.T) {
 }
 
 // decodeAll feeds a stream to a decoder in pieces of random sizes.
-func decodeAll(p preset, stream []byte, lineMax int, rng *rand.Rand) *reply {
-	a, r := &agent{preset: p}, &reply{say: func(string) {}, do: func(string) {}}
-	w := lineWriter{max: lineMax, each: func(line []byte, cut int) { a.line(r, line, cut) }}
+func decodeAll(p preset, stream []byte, lineMax int, rng *rand.Rand) *listener {
+	h := newListener(&agent{preset: p}, func([]byte) {}, func(string) {})
+	h.lines.max = lineMax
 	for len(stream) > 0 {
 		n := 1 + rng.IntN(min(len(stream), 100))
-		w.Write(stream[:n])
+		h.Write(stream[:n])
 		stream = stream[n:]
 	}
-	w.flush()
-	return r
+	h.finish()
+	return h
 }
 
 func randomText(rng *rand.Rand, n int) string {
@@ -163,6 +163,18 @@ func TestFinalMessageSurvivesAnySplitAndLength(t *testing.T) {
 	}
 }
 
+func TestRewindForgetsEverything(t *testing.T) {
+	h := newListener(&agent{preset: presets[0]}, func([]byte) {}, func(string) {})
+	h.Write([]byte(`{"type":"result","is_error":true,"api_error_status":429}` + "\n"))
+	for range 4 {
+		h.Write([]byte(strings.Repeat("{", 1<<20)))
+	}
+	h.rewind()
+	h.Write([]byte(`{"type":"system"}`))
+	h.finish()
+	equal(t, fmt.Sprint(h.status, h.ended.isSet()), "0 false")
+}
+
 func FuzzDecoders(f *testing.F) {
 	paths, _ := filepath.Glob("testdata/transcripts/*")
 	for _, path := range paths {
@@ -175,7 +187,7 @@ func FuzzDecoders(f *testing.F) {
 			r := decodeAll(p, stream, 1<<20, rng)
 			equal(t, decodeAll(p, stream, 1<<20, rng).message, r.message)
 			decodeAll(p, stream, 64, rng)
-			if got, _ := (&agent{preset: p}).judge(r, 0, ""); got == succeeded && (r.failure != "" || r.message == "") {
+			if got, _ := r.judge(0, ""); got == succeeded && (r.failure != "" || r.message == "") {
 				t.Fatalf("%s succeeded with the error %q and the message %q", p.name, r.failure, r.message)
 			}
 			if got, _ := findClaim(r.message, r.message, []string{completeSignal}); got != "" && !strings.Contains(printable(r.message), "<promise>") {

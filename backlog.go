@@ -3,7 +3,6 @@ package main
 // The backlog's files, which are the truth: ours in .ralph/backlog, or wreckit's.
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,14 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sort"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 )
 
-const backlogDir = ".ralph/backlog"
+const ourBacklog = ".ralph/backlog"
 
 type itemState string
 
@@ -70,62 +68,21 @@ func (it *item) text(name string) string {
 	return text
 }
 
+func (it *item) stories() (*taskList, error) { return readTasks(it.path("prd.json")) }
+
 func (it *item) load() {
 	*it = item{id: it.id, dir: it.dir, number: it.number}
 	err := readJSON(it.path("item.json"), it)
-	if it.State = cmp.Or(spellings[it.State], it.State); err == nil && !slices.Contains(itemStates, it.State) {
+	it.State, it.Title = cmp.Or(spellings[it.State], it.State), oneLine(it.Title)
+	if err == nil && !slices.Contains(itemStates, it.State) {
 		err = fmt.Errorf("%s: %q is no state", relative(it.path("item.json")), it.State)
 	}
-	if it.Title = oneLine(it.Title); err != nil {
+	if err != nil {
 		it.broken = hinted(errors.New(firstLine(err)), "mend the file, or restore it from git")
 	}
 }
 
-// An object is a JSON object that keeps its keys' order, known or not.
-type object []member
-
-type member struct {
-	key   string
-	value json.RawMessage
-}
-
-func field[T any](key string, value T) member { return member{key, encode(value, "")} }
-
-func readObject(path string) (o object, err error) {
-	var whole json.RawMessage
-	if err := readJSON(path, &whole); err != nil {
-		return nil, err
-	}
-	dec := json.NewDecoder(bytes.NewReader(whole))
-	if open, _ := dec.Token(); open != json.Delim('{') {
-		return nil, fmt.Errorf("%s is not a JSON object", relative(path))
-	}
-	for dec.More() && err == nil {
-		key, _ := dec.Token()
-		o = append(o, member{key: fmt.Sprint(key)})
-		err = dec.Decode(&o[len(o)-1].value)
-	}
-	return o, err
-}
-
-func (o object) with(changes ...member) object {
-	for _, change := range changes {
-		if i := slices.IndexFunc(o, func(m member) bool { return m.key == change.key }); i >= 0 {
-			o[i] = change
-		} else {
-			o = append(o, change)
-		}
-	}
-	return o
-}
-
-func (o object) MarshalJSON() ([]byte, error) {
-	var members [][]byte
-	for _, m := range o {
-		members = append(members, fmt.Appendf(nil, "%s:%s", encode(m.key, ""), m.value))
-	}
-	return fmt.Appendf(nil, "{%s}", bytes.Join(members, []byte(","))), nil
-}
+var noError = member{"last_error", json.RawMessage("null")}
 
 func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
 
@@ -163,8 +120,13 @@ type backlog struct {
 	byID  map[string]*item
 }
 
+// backlogDir is the backlog's folder, if there is one.
+func (c *cli) backlogDir() string {
+	return firstExisting(c.repo.top+"/.wreckit", c.repo.top+"/"+ourBacklog)
+}
+
 func (c *cli) openBacklog() (*backlog, error) {
-	b := &backlog{dir: firstExisting(c.repo.top+"/.wreckit", c.repo.top+"/"+backlogDir), byID: map[string]*item{}}
+	b := &backlog{dir: c.backlogDir(), byID: map[string]*item{}}
 	if b.dir == "" {
 		return b, errors.New("there is no backlog here\nhint: ralph ideas < FILE starts one")
 	}
@@ -177,7 +139,7 @@ func (c *cli) openBacklog() (*backlog, error) {
 			b.items, b.byID[it.id] = append(b.items, it), it
 		}
 	}
-	sort.SliceStable(b.items, func(i, j int) bool { return b.items[i].number < b.items[j].number })
+	slices.SortStableFunc(b.items, func(x, y *item) int { return x.number - y.number })
 	b.flat = filepath.Base(b.dir) == ".wreckit" && (len(b.items) == 0 || exists(b.dir+"/items"))
 	return b, nil
 }
@@ -203,7 +165,8 @@ func (b *backlog) find(word string) (*item, error) {
 	}
 	if len(ids) == 1 {
 		return b.byID[ids[0]], nil
-	} else if len(ids) == 0 {
+	}
+	if len(ids) == 0 {
 		return nil, usagef("no item is called %q\nhint: ralph status lists them", word)
 	}
 	return nil, usagef("%q could be %s\nhint: give the whole id", word, strings.Join(ids, ", "))
@@ -211,9 +174,9 @@ func (b *backlog) find(word string) (*item, error) {
 
 // awaits lists the items that must be merged before this one can start.
 func (b *backlog) awaits(it *item) []string {
-	return slices.DeleteFunc(slices.Clone(it.DependsOn), func(id string) bool {
+	return keepIf(it.DependsOn, func(id string) bool {
 		other, err := b.find(id)
-		return err == nil && other.State == merged
+		return err != nil || other.State != merged
 	})
 }
 
@@ -222,7 +185,7 @@ func backlogStarters(top string) (list []starter) {
 		return nil
 	}
 	for _, name := range []string{"research", "plan", "implement", "critique"} {
-		list = append(list, starter{path: relative(filepath.Join(top, backlogDir, "prompts", name+".md")), text: builtIn("backlog/" + name)})
+		list = append(list, starter{path: relative(filepath.Join(top, ourBacklog, "prompts", name+".md")), text: builtIn("backlog/" + name)})
 	}
 	return list
 }
@@ -300,57 +263,67 @@ func (c *cli) ideas() error {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
 	data, err := c.readInput(cmp.Or(c.o.file, "-"))
-	ideas, passed, bad := parseIdeas(cmp.Or(c.o.file, "stdin"), decodeText(data))
-	if err := cmp.Or(err, bad); err != nil {
+	if err != nil {
+		return err
+	}
+	ideas, passed, err := parseIdeas(cmp.Or(c.o.file, "stdin"), decodeText(data))
+	if err != nil {
 		return err
 	}
 	for _, line := range passed {
 		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
 	}
-	unlock, err := gitSlot.await(c.ctx, c.repo.top)
-	if err != nil {
-		return err
+	if len(ideas) == 0 {
+		c.out.say("found no ideas; write one to a line")
+		return nil
 	}
-	defer unlock()
+	return gitSlot.during(c.ctx, c.repo.top, func() error { return c.addItems(ideas) })
+}
+
+// addItems skips the titles that the backlog has, and starts one if there is none.
+func (c *cli) addItems(ideas []idea) error {
 	b, absent := c.openBacklog()
-	b.dir = cmp.Or(b.dir, c.repo.top+"/"+backlogDir)
+	b.dir = cmp.Or(b.dir, c.repo.top+"/"+ourBacklog)
 	known, highest := map[string]string{}, map[string]int{}
 	for _, it := range b.items {
-		folder := filepath.Base(filepath.Dir(it.dir))
-		known[strings.ToLower(it.Title)], highest[folder] = it.id, it.number
+		known[strings.ToLower(it.Title)], highest[filepath.Base(filepath.Dir(it.dir))] = it.id, it.number
 	}
 	for _, idea := range ideas {
 		overview := strings.TrimSpace(cmp.Or(idea.Body, idea.Description))
 		title := cmp.Or(oneLine(idea.Title), clip(oneLine(overview), 80))
 		if id, ok := known[strings.ToLower(title)]; ok || title == "" {
-			c.out.say("skipped %q: %s", title, either(title == "", "it is empty", "it is "+id))
+			c.out.say("skipped %q: it is %s", title, either(title == "", "empty", id))
 			continue
 		}
-		section := sectionOf(title)
-		folder := either(b.flat, "items", section)
+		folder := either(b.flat, "items", sectionOf(title))
 		highest[folder]++
 		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
 		id, none := strings.TrimPrefix(path, "items/"), nullable("")
-		o := object{field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
-			field("overview", overview), field("branch", none), field("pr_url", none), field("pr_number",
-				none), field("last_error", none),
-			field("created_at", timestamp()), field("updated_at", timestamp())}
-		if known[strings.ToLower(title)] = id; !c.o.dryRun {
+		known[strings.ToLower(title)] = id
+		o := object{
+			field("schema_version", 1), field("id", id), field("title", title), field("section", sectionOf(title)), b.spell(raw),
+			field("overview", overview), field("branch", none), field("pr_url", none), field("pr_number", none), noError,
+			field("created_at", timestamp()), field("updated_at", timestamp()),
+		}
+		if !c.o.dryRun {
 			if err := writeFile(filepath.Join(b.dir, path, "item.json"), encode(o, "  "), 0o644); err != nil {
 				return err
 			}
 		}
-		c.print(either(!c.o.json, id+"\n", string(encode(o, ""))))
-	}
-	if len(ideas) == 0 {
-		c.out.say("found no ideas; write one to a line")
-	} else if absent != nil && !c.o.dryRun {
-		for _, s := range backlogStarters(c.repo.top) {
-			err = cmp.Or(err, writeFile(s.path, []byte(s.text), 0o644))
+		if err := printData(either(c.o.json, string(encode(o, "")), id+"\n")); err != nil {
+			return err
 		}
-		c.out.say("started %s; next, type: ralph run", backlogDir)
 	}
-	return err
+	if absent == nil || c.o.dryRun {
+		return nil
+	}
+	for _, s := range backlogStarters(c.repo.top) {
+		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
+			return err
+		}
+	}
+	c.out.say("started %s; next, type: ralph run", ourBacklog)
+	return nil
 }
 
 type itemRow struct {
@@ -364,7 +337,7 @@ type itemRow struct {
 
 func (it *item) row() itemRow {
 	row := itemRow{it.id, it.State, it.Title, nullable(it.URL), nil, it.LastError}
-	if list, err := readTasks(it.path("prd.json")); err == nil {
+	if list, err := it.stories(); err == nil {
 		row.Stories = list.progress()
 	}
 	if it.broken != nil {
@@ -429,9 +402,13 @@ func (c *cli) examineBacklog() []finding {
 		if _, seen := visited[it]; !seen {
 			follow(it)
 		}
-		_, unread := readTasks(it.path("prd.json"))
-		supported := cmp.Or(itemState(when(unread == nil && (it.text("plan.md") != "" || it.State == implementing), string(implementing))),
-			itemState(when(it.text("research.md") != "", string(researched))), raw)
+		_, unread := it.stories()
+		supported := raw
+		if unread == nil && (it.text("plan.md") != "" || it.State == implementing) {
+			supported = implementing
+		} else if it.text("research.md") != "" {
+			supported = researched
+		}
 		switch {
 		case it.broken != nil:
 			report(it, it.broken, nil)

@@ -82,7 +82,7 @@ func TestRandomTOMLReadsAsWritten(t *testing.T) {
 		for i := range rng.IntN(4) {
 			value, text := random(depth + 1)
 			key := fmt.Sprint(i, randomText(rng, 2))
-			object[key], parts = value, append(parts, tomlString(key)+" = "+text)
+			object[key], parts = value, append(parts, jsonString(key)+" = "+text)
 		}
 		return object, "{" + strings.Join(parts, ", ") + "}"
 	}
@@ -192,6 +192,14 @@ func TestNarrowerTablesWin(t *testing.T) {
 	has(t, s.ralph(0, "-dry-run").stdout, "up to 3", "Mine.")
 	has(t, s.ralph(0, "-dry-run", "plan").stdout, "up to 4", "built-in plan")
 	has(t, s.ralph(0, "-dry-run", "run", "1").stdout, "up to 5")
+}
+
+func TestThePlanningPromptPlansWhenTheConfigNamesIt(t *testing.T) {
+	s := newScene(t)
+	s.write("PROMPT_plan.md", "Plan.")
+	s.write("ralph.toml", "prompt = 'PROMPT_plan.md'\ncheck = 'false'")
+	s.agent(signalLine)
+	s.ralph(0, "-n", "1")
 }
 
 func TestANetworkLimitWithoutASandboxIsPointedOut(t *testing.T) {

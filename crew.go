@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -58,7 +57,7 @@ func (c *cli) newCrew(b *backlog) (*crew, error) {
 	usual, _ := c.repo.git("symbolic-ref", "-q", "refs/remotes/"+w.remote+"/HEAD")
 	current, _ := c.repo.git("branch", "--show-current")
 	for _, name := range []string{strings.TrimPrefix(usual, "refs/remotes/"+w.remote+"/"), "main", "master", current} {
-		if w.baseName == "" && name != "" && c.repo.resolve("refs/heads/"+name)+c.repo.resolve("refs/remotes/"+w.remote+"/"+name) != "" {
+		if w.baseName == "" && name != "" && c.repo.knows(w.remote, name) {
 			w.baseName = name
 		}
 	}
@@ -68,12 +67,7 @@ func (c *cli) newCrew(b *backlog) (*crew, error) {
 
 // exclusively runs git commands that would trip over each other's locks.
 func (w *crew) exclusively(do func() error) error {
-	unlock, err := gitSlot.await(w.c.ctx, w.c.repo.common)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return do()
+	return gitSlot.during(w.c.ctx, w.c.repo.common, do)
 }
 
 // fetch learns the base and the claims, and gives this clone its id if it has none.
@@ -88,8 +82,7 @@ func (w *crew) fetch() error {
 		}
 		clone, unread := readText(file)
 		_, err := w.c.repo.host(w.c.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc",
-			"--no-recurse-submodules", "--", w.remote,
-			"+refs/heads/"+w.baseName+":"+w.base, "+"+claimRefs+"*:"+claimRefs+"*")
+			"--no-recurse-submodules", "--", w.remote, "+refs/heads/"+w.baseName+":"+w.base, "+"+claimRefs+"*:"+claimRefs+"*")
 		if err := cmp.Or(unread, err); err != nil {
 			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\nhint: check the remote, and that the branch is pushed",
 				w.baseName, w.remote, err)
@@ -114,25 +107,29 @@ func (w *crew) ticket(name string) (t ticket, foreign bool) {
 	return t, t.Clone != "" && t.Clone != w.clone
 }
 
-// post pushes a ticket on top of the one last seen.
-func (w *crew) post(name string, t ticket) error {
+// post pushes a ticket of this clone's on top of the one last seen. One that is not held is a release.
+func (w *crew) post(name string, t ticket, held bool) (err error) {
 	r := w.c.repo
-	last, _ := w.ticket(name)
 	machine, _ := os.Hostname()
-	t.Holder, t.At = machine+":"+r.top, time.Now().UTC().Round(time.Second)
+	w.mu.Lock()
+	t.Holder, t.Clone, t.At = machine+":"+r.top, when(held, w.clone), time.Now().UTC().Round(time.Second)
+	last := w.tickets[name].commit
+	w.mu.Unlock()
 	empty, _ := r.git("mktree")
 	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph", "commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), empty}
-	commit, err := r.git(append(args, strings.Fields(when(last.commit != "", "-p "+last.commit))...)...)
-	if err == nil {
-		_, err = r.host(w.c.ctx, "", "push", "-q", "--no-verify", "--no-follow-tags", "--no-recurse-submodules", "--", w.remote,
-			commit+":"+claimRefs+name)
+	if last != "" {
+		args = append(args, "-p", last)
+	}
+	if t.commit, err = r.git(args...); err != nil {
+		return err
+	}
+	if err := r.send(w.c.ctx, "--no-verify", w.remote, t.commit+":"+claimRefs+name); err != nil {
+		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if t.commit = commit; err == nil {
-		w.tickets[name] = t
-	}
-	return err
+	w.tickets[name] = t
+	return nil
 }
 
 // claim takes the item or renews its claim. A refused push means looking again.
@@ -141,12 +138,10 @@ func (r *itemRun) claim(state itemState) (err error) {
 		if t, foreign := r.ticket(r.name()); foreign {
 			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(t.Holder), stamp(t.At))
 		}
-		r.mu.Lock()
-		mine := ticket{Clone: r.clone, State: state, URL: r.URL, Number: r.Number}
-		r.mu.Unlock()
-		if err = r.post(r.name(), mine); err == nil {
+		if err = r.post(r.name(), ticket{State: state, URL: r.URL, Number: r.Number}, true); err == nil {
 			return nil
-		} else if err := r.fetch(); err != nil {
+		}
+		if err := r.fetch(); err != nil {
 			return err
 		}
 	}
@@ -167,16 +162,36 @@ func (w *crew) addWorktree(dir, branch string, fresh bool) error {
 		if exists(dir + "/.git") {
 			return nil
 		}
-		if !r.ok("rev-parse", "-q", "--verify", "refs/heads/"+branch) {
+		if r.resolve("refs/heads/"+branch) == "" {
 			from := cmp.Or(r.resolve("refs/remotes/"+w.remote+"/"+branch), w.base)
 			r.git("branch", "-q", "--no-track", branch, from)
 		} else if !exists(dir) {
 			r.git("worktree", "remove", dir) // git may remember one that has been deleted
 		}
-		ignored := privateDir(filepath.Dir(dir))
+		if err := privateDir(filepath.Dir(dir)); err != nil {
+			return err
+		}
 		_, err := r.git("worktree", "add", "-q", dir, branch)
-		return hinted(cmp.Or(ignored, err), "the branch "+branch+" must be free to check out, and "+w.baseName+" must exist")
+		return hinted(err, "the branch "+branch+" must be free to check out, and "+w.baseName+" must exist")
 	})
+}
+
+// A memo is what a worktree remembers between runs, in its git folder.
+type memo struct {
+	Found    map[string]string // what -setup and the check left uncommitted
+	Baseline *snapshot         // the code as an unfinished read-only phase found it
+}
+
+const memoFile = "/ralph.json"
+
+func openWorktree(dir string) (*repo, memo, error) {
+	m := memo{Found: map[string]string{}}
+	r, err := findRepo(dir)
+	if err != nil || r.top != dir || !r.isGit() {
+		return nil, m, cmp.Or(err, fmt.Errorf("%s is no worktree\nhint: look at it, then move or delete it", relative(dir)))
+	}
+	readJSON(r.gitDir+memoFile, &m)
+	return r, m, nil
 }
 
 // removeWorktree removes one that holds nothing but commits on a branch.
@@ -184,12 +199,10 @@ func (w *crew) removeWorktree(dir string) error {
 	if !exists(dir) {
 		return nil
 	}
-	r, err := findRepo(dir)
-	if err != nil || r.top != dir {
-		return cmp.Or(err, fmt.Errorf("%s is no worktree\nhint: look at it, then delete it", relative(dir)))
+	r, m, err := openWorktree(dir)
+	if err != nil {
+		return err
 	}
-	var m memo
-	readJSON(filepath.Join(r.gitDir, "ralph.json"), &m)
 	r.guarded = true
 	if s, err := r.snapshot(w.c.ctx, nil); err != nil || s.Branch == "(detached)" || len(s.uncommitted(m.Found)) > 0 {
 		return fmt.Errorf("kept %s, which holds work that is on no branch\nhint: commit or delete that, then ralph doctor -fix", relative(dir))
@@ -216,63 +229,49 @@ func (w *crew) show(it *item) {
 
 // work takes one item through a phase, or through all. It returns errTaken if
 // another has it, and else an exit status that has been explained.
-func (w *crew) work(shared *item, only phaseName, quiet bool) error {
+func (w *crew) work(shared *item, only phaseName) error {
 	c, it := w.c, *shared
 	out := &printer{o: c.o, mark: "[" + it.id + "] "}
 	r := &itemRun{item: &it, crew: w, o: c.o, branch: cmp.Or(it.Branch, c.o.prefix+it.name())}
-	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), home: c.repo.top, out: out, budget: w.budget,
-		item: it.id, itemDir: it.dir}
-	if c.o.dryRun {
-		return r.dryRun(only)
-	}
-	lock, err := loopSlot.take(it.dir)
-	if err != nil {
-		out.say("%s", "skipped: "+firstLine(err))
-		return errTaken
-	}
-	defer lock.Close()
-	if r.w.store, err = openStore(c.repo.top, "items/"+it.name(), out); err != nil {
+	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), out: out, budget: w.budget, item: it.id, itemDir: it.dir}
+	fail := func(err error) error {
+		if err == nil {
+			return nil
+		}
 		out.fail(err)
 		return reported(1)
 	}
-	defer r.w.store.close()
-	out.log = r.w.store.output
-	it.load()
-	if err = cmp.Or(it.broken, c.repo.checkBranch(r.branch)); err == nil {
-		err = r.advance(only)
+	if c.o.dryRun {
+		return fail(r.dryRun(only))
 	}
+	lock, err := loopSlot.take(it.dir)
+	if err != nil {
+		out.say("skipped: %s", firstLine(err))
+		return errTaken
+	}
+	defer lock.Close()
+	if r.w.store, err = openStore(c.repo, "items/"+it.name(), out); err != nil {
+		return fail(err)
+	}
+	defer r.w.store.close()
+	err = r.advance(only)
 	err = cmp.Or(r.w.close(), err)
-	stop := reportedHalt{halt{broke, 1, fmt.Sprint(err)}}
+	var stop reportedHalt
 	switch {
-	case err == nil || err == errUnmerged && quiet:
+	case err == nil, err == errUnmerged && c.name != "complete":
 		return nil
 	case errors.Is(err, errTaken):
 		out.say("skipped: %v", err)
 		return errTaken
 	case !errors.As(err, &stop):
-		errors.As(context.Cause(c.ctx), &stop.halt)
+		stop.halt = asHalt(c.ctx, err)
 		r.announce(cmp.Or(only, r.due()), stop.halt)
 	}
-	if text := strings.TrimPrefix(firstLine(stop), "error: "); err != errUnmerged && text != it.LastError {
+	if text := firstLine(stop); err != errUnmerged && text != it.LastError {
 		it.set(field("last_error", text))
 	}
 	w.show(&it)
-	return reported(cmp.Or(stop.exit, 4))
-}
-
-func (r *itemRun) dryRun(only phaseName) (err error) {
-	name := cmp.Or(only, r.due())
-	r.c.print(fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.id, cmp.Or(name, "nothing to do"), r.branch, r.baseName))
-	if len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
-		return nil
-	} else if r.o, err = r.c.options("run", string(name)); err == nil {
-		err = r.w.dryRun(r.o, r.goal(name))
-	}
-	if err != nil {
-		r.w.out.fail(err)
-		return reported(1)
-	}
-	return nil
+	return reported(cmp.Or(stop.exit, exitCodes[stalled])) // going idle is no way to end a phase
 }
 
 // catchUp learns what has happened elsewhere: pull requests opened, merged or closed.
@@ -288,7 +287,7 @@ func (w *crew) catchUp(items []*item) error {
 			it.set(w.b.spell(inPR), field("branch", w.c.o.prefix+it.name()), field("pr_url", t.URL), field("pr_number", t.Number))
 		}
 		if it.broken == nil && w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {
-			w.work(it, "complete", true)
+			w.work(it, phaseComplete)
 			it.load()
 		}
 	}
@@ -299,11 +298,16 @@ func (w *crew) catchUp(items []*item) error {
 func (c *cli) runBacklog() error {
 	only := phaseName(when(c.name != "run" && c.name != "next", c.name))
 	b, err := c.openBacklog()
-	if err := cmp.Or(err, c.configure("run", string(only))); err != nil {
+	if err != nil {
 		return err
-	} else if c.o.merge != "" && c.o.merge != "pr" {
+	}
+	if err := c.configure("run", string(only)); err != nil {
+		return err
+	}
+	if c.o.merge != "" && c.o.merge != "pr" {
 		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\nhint: set merge_mode to \"pr\"", c.o.merge)
-	} else if _, err := c.o.agents(); err != nil && only != "complete" {
+	}
+	if _, err := c.o.agents(); err != nil && only != phaseComplete {
 		return err
 	}
 	items, related := b.items, b.items
@@ -323,7 +327,8 @@ func (c *cli) runBacklog() error {
 	if err != nil {
 		return err
 	}
-	if w.budget = c.newBudget(); !c.o.dryRun {
+	w.budget = c.newBudget()
+	if !c.o.dryRun {
 		presence, err := backlogSlot.join(c.repo.top)
 		if err != nil {
 			return err
@@ -333,26 +338,37 @@ func (c *cli) runBacklog() error {
 			return err
 		}
 	}
-	var ready []*item
-	status := 0
+	ready, status, err := w.ready(items, only)
+	if err != nil {
+		return err
+	}
+	return reported(cmp.Or(w.runAll(ready, only), status))
+}
+
+// ready picks the items that can be worked on, and says what holds up the others.
+func (w *crew) ready(items []*item, only phaseName) (ready []*item, status int, err error) {
+	c, named := w.c, len(w.c.words) > 0
 	for _, it := range items {
-		switch waits := b.awaits(it); {
+		again := only != "" && c.o.force && it.State != merged
+		switch waits := w.b.awaits(it); {
 		case it.broken != nil:
 			c.out.fail(it.broken)
 			status = 1
-		case !it.State.before(inPR) && only != "complete" && (only == "" || !c.o.force || it.State == merged):
-			if len(c.words) > 0 {
+		case only == phaseComplete:
+			ready = append(ready, it)
+		case !it.State.before(inPR) && !again:
+			if named {
 				c.out.say("%s is %s already", it.id, join(" ", string(it.State), it.URL))
 			}
-		case len(waits) > 0 && len(c.words) == 0:
+		case len(waits) > 0 && !named:
 			c.out.say("%s waits for %s to be merged", it.id, some(waits))
-		case len(waits) > 0 && !c.o.force && only != "complete":
-			return fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same", it.id, some(waits))
+		case len(waits) > 0 && !c.o.force:
+			return nil, 0, fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same", it.id, some(waits))
 		default:
 			ready = append(ready, it)
 		}
 	}
-	return reported(cmp.Or(w.runAll(ready, only), status))
+	return ready, status, nil
 }
 
 // runAll works on items side by side, and returns the first bad exit status.
@@ -369,13 +385,14 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 	free, results := make(chan struct{}, jobs), make([]error, len(items))
 	for i, it := range items {
 		free <- struct{}{}
-		if c.name == "next" && i > 0 && results[i-1] != errTaken || errors.As(w.budget.over(c), &stop) {
+		tookOne := c.name == "next" && i > 0 && results[i-1] != errTaken
+		if tookOne || errors.As(w.budget.over(c.o.maxCost), &stop) {
 			break
 		}
 		running.Add(1)
 		go func() {
 			defer running.Done()
-			results[i] = w.work(it, only, false)
+			results[i] = w.work(it, only)
 			<-free
 		}()
 	}
@@ -385,7 +402,7 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 		code, _ := err.(reported)
 		status = cmp.Or(status, int(code))
 	}
-	if errors.As(context.Cause(c.ctx), &stop); stop.reason != "" {
+	if errors.As(context.Cause(c.ctx), &stop) || stop.reason != "" {
 		c.out.say("%v; ralph run goes on from here", stop)
 	}
 	if len(w.taken) > 0 {
@@ -396,16 +413,6 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 	return cmp.Or(stop.exit, status)
 }
 
-// over says why no further item may start, if anything does.
-func (b *budget) over(c *cli) error {
-	if asked, _ := cancelRequest(c.repo.top); asked {
-		return because(cancelled, "by ralph cancel")
-	} else if spent := b.spend(nil); c.o.maxCost > 0 && spent >= c.o.maxCost {
-		return because(maxCost, "%s is spent", dollars(&spent))
-	}
-	return context.Cause(c.ctx)
-}
-
 // examineWork is doctor's look at claims and worktrees.
 func (c *cli) examineWork(b *backlog) (found []finding) {
 	w, err := c.newCrew(b)
@@ -414,22 +421,24 @@ func (c *cli) examineWork(b *backlog) (found []finding) {
 	}
 	if err != nil {
 		return []finding{{topic: "backlog", problem: err}}
-	} else if w.remote != "" && !installed("gh") {
-		found = append(found, finding{topic: "backlog", problem: errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")})
+	}
+	if w.remote != "" && !installed("gh") {
+		found = []finding{{topic: "backlog", problem: errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")}}
 	}
 	working := map[string]bool{}
 	for _, it := range b.items {
 		working[it.name()] = it.State != merged
 		if t, foreign := w.ticket(it.name()); foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
-			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s",
-				oneLine(t.Holder), stamp(t.At)),
-				fix: func() error { return w.post(it.name(), ticket{State: raw}) }})
+			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
+				fix: func() error { return w.post(it.name(), ticket{State: raw}, false) }})
 		}
 	}
 	entries, _ := os.ReadDir(filepath.Join(c.repo.top, worktreeDir))
-	for _, entry := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !e.IsDir() || working[e.Name()] }) {
-		dir := filepath.Join(c.repo.top, worktreeDir, entry.Name())
-		found = append(found, finding{topic: "worktree", problem: fmt.Errorf("%s is left over", relative(dir)), fix: func() error { return w.removeWorktree(dir) }})
+	for _, entry := range entries {
+		if dir := filepath.Join(c.repo.top, worktreeDir, entry.Name()); entry.IsDir() && !working[entry.Name()] {
+			found = append(found, finding{topic: "worktree", problem: fmt.Errorf("%s is left over", relative(dir)),
+				fix: func() error { return w.removeWorktree(dir) }})
+		}
 	}
 	return found
 }

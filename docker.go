@@ -25,7 +25,7 @@ const agentHome = "/home/agent"
 
 type docker struct {
 	*confinement
-	user, keeperUser string // the agent's; and another, whom it cannot signal
+	user             string
 	limits           []string
 	container, relay *client
 	setup            *job // to run again in a new container
@@ -55,7 +55,7 @@ func startClient(ctx context.Context, greeting string, args ...string) (*client,
 	defer context.AfterFunc(ctx, func() { c.stdin.Close(); time.AfterFunc(2*stopGrace, func() { c.cmd.Process.Kill() }) })()
 	io.WriteString(c.stdin, greeting)
 	first := make([]byte, 1)
-	if c.stdout.Read(first); first[0] != '\n' {
+	if _, err := c.stdout.Read(first); err != nil || first[0] != '\n' {
 		c.close()
 		return nil, errors.New(cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once"))
 	}
@@ -75,7 +75,8 @@ func engine(ctx context.Context, o *options) (limits []string, rootless bool, er
 	info, err := capture(ctx, "docker", "info", "--format", "{{.NCPU}} {{.MemoryLimit}} {{.CPUCfsQuota}} {{.SecurityOptions}}")
 	var cores float64
 	var canMemory, canCPU bool
-	if fmt.Sscan(info, &cores, &canMemory, &canCPU); err != nil || cores == 0 {
+	fmt.Sscan(info, &cores, &canMemory, &canCPU)
+	if err != nil || cores == 0 {
 		return nil, false, fmt.Errorf("cannot reach Docker: %v\nhint: start it; -no-sandbox runs the agent unconfined",
 			cmp.Or(err, errors.New("no engine answers")))
 	}
@@ -85,7 +86,8 @@ func engine(ctx context.Context, o *options) (limits []string, rootless bool, er
 	cpus, err := strconv.ParseFloat(cmp.Or(o.cpus, "4"), 64)
 	if err != nil || !(cpus > 0) {
 		return nil, false, fmt.Errorf("cpus cannot be %q\nhint: it takes a number, such as 2 or 0.5", o.cpus)
-	} else if o.memory != "" && !canMemory || o.cpus != "" && !canCPU {
+	}
+	if o.memory != "" && !canMemory || o.cpus != "" && !canCPU {
 		return nil, false, errors.New("this Docker engine cannot limit memory or CPUs\nhint: docker info says why; mend that, or drop -memory and -cpus")
 	}
 	limits = []string{"--pids-limit=4096", "--memory=" + cmp.Or(o.memory, "8g"), "--memory-swap=" + cmp.Or(o.memory, "8g")}
@@ -100,9 +102,8 @@ func openDocker(ctx context.Context, c *confinement) (sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &docker{confinement: c, limits: limits, user: either(rootless, "0:0", fmt.Sprint(os.Getuid(), ":", os.Getgid())),
-		keeperUser: either(os.Getuid() == 65534, "65533:65533", "65534:65534"), proxy: &proxy{hosts: c.hosts, refused: c.refuse}}
-	d.gitlinks = d.repo.gitlinks()
+	d := &docker{confinement: c, limits: limits, gitlinks: c.repo.gitlinks()}
+	d.user = either(rootless, "0:0", fmt.Sprint(os.Getuid(), ":", os.Getgid()))
 	if err := d.start(ctx); err != nil {
 		d.stop()
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
@@ -127,7 +128,8 @@ func (d *docker) keptFiles() []string {
 	}
 	if !r.isGit() {
 		return paths
-	} else if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
+	}
+	if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
 		paths = append(paths, dir)
 	}
 	os.Mkdir(r.common+"/hooks", 0o755)
@@ -145,13 +147,10 @@ func (d *docker) keptFiles() []string {
 	if r.gitDir != r.top+"/.git" {
 		paths = append(paths, r.top+"/.git")
 	}
-	named, _ := runner(execute).output(context.Background(),
-		r.command("", "config", "-z", "--path", "--get-regexp", `^(core\.hookspath|include.*\.path)$`))
+	named, _ := r.command("", "config", "-z", "--path", "--get-regexp", `^(core\.hookspath|include.*\.path)$`).output(context.Background(), execute)
 	for _, entry := range splitZ(named) {
 		key, path, _ := strings.Cut(entry, "\n")
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(either(key == "core.hookspath", r.top, r.common), path)
-		}
+		path = pathFrom(either(key == "core.hookspath", r.top, r.common), path)
 		if _, ok := within(r.top, path); ok && path != r.top {
 			paths = append(paths, path)
 		}
@@ -179,7 +178,9 @@ func (d *docker) mounts() (flags []string, err error) {
 	}
 	d.guarded = map[string]fs.FileInfo{}
 	for _, path := range d.keptFiles() {
-		if d.guarded[path], _ = os.Lstat(path); d.guarded[path] == nil || d.guarded[path].Mode()&fs.ModeSymlink != 0 {
+		info, err := os.Lstat(path)
+		d.guarded[path] = info
+		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
 			continue
 		}
 		bind(path, d.path(path), false)
@@ -218,34 +219,18 @@ func (d *docker) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := slices.Concat([]string{"run", "--rm", "-i", "--init", "--pull=never", "--name", d.name, "--hostname", d.name, "--label",
-		"ralph.run=" + d.name,
-		"--log-driver=none", "-u", d.keeperUser, "-w", "/", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--entrypoint=cat"},
-		d.limits, mounts, strings.Fields(when(d.o.network != "all", "--network=none")), []string{"--", d.o.image})
+	// The container is a cat of our pipe, run by a user whom the agent cannot signal.
+	args := slices.Concat([]string{
+		"run", "--rm", "-i", "--init", "--pull=never", "--log-driver=none", "--cap-drop=ALL", "--security-opt=no-new-privileges",
+		"--name", d.name, "--hostname", d.name, "--label", "ralph.run=" + d.name,
+		"--entrypoint=cat", "-w", "/", "-u", either(os.Getuid() == 65534, "65533:65533", "65534:65534"),
+	}, d.limits, mounts, strings.Fields(when(d.o.network != "all", "--network=none")), []string{"--", d.o.image})
 	if d.container, err = startClient(ctx, "\n", args...); err != nil {
 		return hinted(err, "check -image, -memory and -mount; the image needs sh, cat and git")
 	}
-	marker := filepath.Join(cmp.Or(d.repo.gitDir, d.store.dir), d.name)
-	defer os.Remove(marker)
-	const probe = `[ -e "$0" ] || { echo "the engine is on another machine, and cannot see this folder"; exit 1; }
-[ -w . ] || { echo "the project is not writable by this user without privileges"; exit 1; }
-[ "$1" = false ] || git rev-parse --git-dir`
-	if err := os.WriteFile(marker, nil, 0o644); err != nil {
+	d.proxy = &proxy{hosts: d.hosts, refused: d.refuse}
+	if err := d.furnish(ctx); err != nil || d.hosts == nil {
 		return err
-	} else if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", probe, d.path(marker), fmt.Sprint(d.repo.isGit())},
-		dir: d.dir}); err != nil {
-		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), as the project's owner")
-	}
-	for _, file := range d.files {
-		data, _ := readFile(expandHome("~/" + file))
-		const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
-		if _, err := runner(d.run).output(ctx, job{argv: []string{"sh", "-c", script, agentHome + "/" + file}, dir: d.dir,
-			stdin: strings.NewReader(string(data))}); err != nil {
-			return err
-		}
-	}
-	if d.hosts == nil {
-		return nil
 	}
 	for _, argv := range [][]string{{"/.ralph-relay", "__relay"}, {"node", "-e", embedded("relay.js")}} {
 		if d.relay, err = startClient(ctx, "", append([]string{"exec", "-i", d.name}, argv...)...); err == nil {
@@ -256,13 +241,42 @@ func (d *docker) start(ctx context.Context) error {
 	return errors.New("nothing in the image can relay for the network list\nhint: add node to it, or run ralph on Linux of the same architecture")
 }
 
+// furnish makes sure that the agent can work in the container, and copies its logins in.
+func (d *docker) furnish(ctx context.Context) error {
+	const probe = `[ -e "$0" ] || { echo "the engine is on another machine, and cannot see this folder"; exit 1; }
+[ -w . ] || { echo "the project is not writable by this user without privileges"; exit 1; }
+[ "$1" = false ] || git rev-parse --git-dir`
+	script := func(stdin string, args ...string) error {
+		_, err := job{argv: append([]string{"sh", "-c"}, args...), dir: d.dir, stdin: stdin}.output(ctx, d.run)
+		return err
+	}
+	marker := filepath.Join(cmp.Or(d.repo.gitDir, d.store.dir), d.name)
+	if err := os.WriteFile(marker, nil, 0o644); err != nil {
+		return err
+	}
+	defer os.Remove(marker)
+	if err := script("", probe, d.path(marker), fmt.Sprint(d.repo.isGit())); err != nil {
+		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), as the project's owner")
+	}
+	for _, file := range d.files {
+		data, _ := readFile(expandHome("~/" + file))
+		if err := script(string(data), `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`, agentHome+"/"+file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // exec is the argv that runs argv inside. Secrets travel by name, in the client's environment.
 func (d *docker) exec(dir string, env, argv []string) []string {
 	args := []string{"docker", "exec", "-i", "-u", d.user, "-w", d.path(dir)}
 	for _, pair := range d.env {
 		args = append(args, "-e", strings.Split(pair, "=")[0])
 	}
-	env = append(env, "HOME="+agentHome, "PWD="+d.path(dir), when(d.user == "0:0", "IS_SANDBOX=1"))
+	env = append(env, "HOME="+agentHome, "PWD="+d.path(dir))
+	if d.user == "0:0" {
+		env = append(env, "IS_SANDBOX=1") // or claude refuses to run as root
+	}
 	if d.hosts != nil {
 		// The container's own servers are reached directly, unless the host's are listed.
 		direct := when(!re(`\b(localhost|127\.0\.0\.1)\b`).MatchString(strings.Join(d.hosts, " ")), "localhost,127.0.0.1,::1")
@@ -271,7 +285,7 @@ func (d *docker) exec(dir string, env, argv []string) []string {
 		}
 		env = append(env, "NO_PROXY="+direct, "no_proxy="+direct)
 	}
-	for _, pair := range slices.DeleteFunc(env, func(pair string) bool { return pair == "" }) {
+	for _, pair := range env {
 		args = append(args, "-e", pair)
 	}
 	return slices.Concat(args, []string{d.name}, argv)
@@ -290,10 +304,10 @@ func (d *docker) run(ctx context.Context, j job) (status int, err error) {
 	}
 	mode := cmp.Or(when(j.stay, "stay"), when(d.setup == nil, "alone"), "run")
 	stderr := d.verdict(j.stderr, &status)
-	_, err = execute(ctx, job{argv: d.exec(j.dir, j.env, d.inside(d.name, mode, j.argv...)), env: d.env, stdin: j.stdin,
-		stdout: d.hide(j.stdout), stderr: stderr,
-		signal: func(sig syscall.Signal) { send(signalNames[sig]) }})
-	if stderr.flush(); err == nil && status < 0 { // the job was killed along with its wrapper, or the container is gone
+	_, err = execute(ctx, job{argv: d.exec(j.dir, j.env, d.inside(d.name, mode, j.argv...)), env: d.env,
+		stdin: j.stdin, stdout: d.hide(j.stdout), stderr: stderr, signal: func(sig syscall.Signal) { send(signalNames[sig]) }})
+	stderr.flush()
+	if err == nil && status < 0 { // the job was killed along with its wrapper, or the container is gone
 		status, err = 128+int(syscall.SIGKILL), send("sweep")
 	}
 	if err == nil && d.proxy.dead.Load() {
@@ -321,7 +335,8 @@ func (d *docker) fingerprints() map[string]string {
 func (d *docker) tampered() error {
 	changed := differing(d.sums, d.fingerprints())
 	for i, path := range changed {
-		if changed[i] = relative(path); d.guarded[path] == nil {
+		changed[i] = relative(path)
+		if d.guarded[path] == nil {
 			aside := unusedName(path + ".from-sandbox")
 			os.Rename(path, aside)
 			changed[i] += " (now " + filepath.Base(aside) + ")"
@@ -343,10 +358,10 @@ func (d *docker) inspect(ctx context.Context) error {
 				return err
 			}
 			d.out.say("%s was replaced, so the container starts again", relative(path))
-			d.name, d.proxy = d.name+"r", &proxy{hosts: d.hosts, refused: d.refuse}
+			d.name += "r"
 			err := d.start(ctx)
 			if err == nil && d.setup != nil {
-				_, err = runner(d.run).output(ctx, *d.setup)
+				_, err = d.setup.output(ctx, d.run)
 			}
 			return err
 		}
@@ -389,10 +404,10 @@ func (c *cli) image() error {
 		argv = append(argv[:3], "--file="+absolute(c.o.file), filepath.Dir(absolute(c.o.file)))
 	}
 	if c.o.print || c.o.dryRun {
-		return c.print(either(c.o.print, dockerfile, quote(argv...)+"\n"))
+		return printData(either(c.o.print, dockerfile, quote(argv...)+"\n"))
 	}
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
-	status, err := execute(c.ctx, job{argv: argv, stdin: strings.NewReader(dockerfile), stdout: shown, stderr: shown})
+	status, err := execute(c.ctx, job{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
 	if err == nil && status != 0 {
 		return errors.New("docker build failed\nhint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
 	}

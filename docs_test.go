@@ -11,7 +11,7 @@ func TestReferenceMatchesTheTables(t *testing.T) {
 	page, _ := os.ReadFile("docs/reference.md")
 	want := map[string][]string{}
 	for _, c := range commands() {
-		want["Commands"] = append(want["Commands"], fmt.Sprintf("| `%s` | %s |", strings.ReplaceAll(join(" ", c.name, c.args), "|", `\|`), c.help))
+		want["Commands"] = append(want["Commands"], fmt.Sprintf("| `%s` | %s |", strings.ReplaceAll(join(" ", c.name, c.args), "|", `\|`), c.about))
 	}
 	for _, f := range defaults().flags() {
 		if f.only == "config" {

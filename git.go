@@ -49,23 +49,21 @@ func findRepo(dir string) (*repo, error) {
 
 func (r *repo) isGit() bool { return r.gitDir != "" }
 
+// command gives up on a remote that does not answer.
 func (r *repo) command(stdin string, args ...string) job {
-	argv := []string{"git", "-c", "core.fsmonitor=false"}
-	return job{argv: append(argv, args...), dir: r.top, delicate: true, stdin: strings.NewReader(stdin),
-		env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}}
+	return job{argv: append([]string{"git", "-c", "core.fsmonitor=false"}, args...), stdin: stdin, dir: r.top,
+		env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}, delicate: true, limit: 10 * time.Minute}
 }
 
 const noHooks = "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"
 
-// host runs git on the host. It gives up on a remote that does not answer.
+// host runs git on the host.
 func (r *repo) host(ctx context.Context, stdin string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-	defer cancel()
 	j := r.command(stdin, args...)
 	if r.guarded && r.isGit() { // so that git runs nothing, and reads no config, of the agent's
 		j.env = append(j.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
 	}
-	return runner(execute).output(ctx, j)
+	return j.output(ctx, execute)
 }
 
 // git is host for a command that is quick, and better finished than interrupted.
@@ -82,18 +80,26 @@ func (r *repo) resolve(name string) string {
 	return hash
 }
 
+// knows reports whether there is such a branch, here or on the remote.
+func (r *repo) knows(remote, branch string) bool {
+	return r.resolve("refs/heads/"+branch) != "" || r.resolve("refs/remotes/"+remote+"/"+branch) != ""
+}
+
+func (r *repo) isAncestor(old, new string) bool { return r.ok("merge-base", "--is-ancestor", old, new) }
+
 // work runs git on the files in dir, which may start filters and hooks.
 func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (string, error) {
-	if r.inside == nil && dir == r.top {
+	j := r.command(stdin, args...)
+	j.dir = dir
+	switch {
+	case r.inside != nil:
+		return j.output(ctx, r.inside)
+	case dir == r.top:
 		return r.host(ctx, stdin, args...)
-	}
-	j, run := r.command(stdin, args...), r.inside
-	if j.dir = dir; run == nil && r.guarded {
+	case r.guarded:
 		return "", nil // a nested repository's config is the agent's
-	} else if run == nil {
-		run = execute
 	}
-	return run.output(ctx, j)
+	return j.output(ctx, execute)
 }
 
 // gitlinks lists the nested repositories that git status would enter.
@@ -127,7 +133,7 @@ func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
 		}
 	}
 	if !r.isGit() {
-		r.walk(r.top, func(path string) { r.include(&s, path) })
+		r.walk(&s, ".")
 		return s, nil
 	}
 	err := r.status(context.WithoutCancel(ctx), &s, "")
@@ -143,20 +149,19 @@ func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
 		args = append([]string{"--no-optional-locks"}, args...)
 	}
 	out, err := r.work(ctx, filepath.Join(r.top, prefix), "", args...)
+	fieldCount := map[byte]int{'#': 3, '?': 2, '1': 9, 'u': 11} // by kind of line; the last field may hold spaces
 	for _, line := range splitZ(out) {
-		fields := strings.SplitN(line, " ", map[byte]int{'#': 3, '?': 2, '1': 9, 'u': 11}[line[0]])
-		if len(fields) < 2 {
-			continue
-		}
-		last := fields[len(fields)-1]
+		fields := strings.SplitN(line, " ", max(fieldCount[line[0]], 1))
+		last, nested := fields[len(fields)-1], prefix != ""
 		switch path := filepath.Join(prefix, last); {
-		case fields[1] == "branch.oid" && line[0] == '#' && prefix != "":
+		case strings.HasPrefix(line, "# branch.oid ") && nested:
 			s.Files[prefix] = last
-		case fields[1] == "branch.oid" && line[0] == '#':
+		case strings.HasPrefix(line, "# branch.oid "):
 			s.Head = strings.TrimPrefix(last, "(initial)")
-		case fields[1] == "branch.head" && line[0] == '#' && prefix == "":
+		case strings.HasPrefix(line, "# branch.head ") && !nested:
 			s.Branch = last
-		case line[0] == '#' || strings.HasPrefix(line, "1 AD") || !filepath.IsLocal(path):
+		case line[0] == '#' || len(fields) < 2 || !filepath.IsLocal(path):
+		case strings.HasPrefix(line, "1 AD"): // staged, then deleted
 		case r.include(s, path) == "folder" && exists(filepath.Join(r.top, path, ".git")):
 			r.status(ctx, s, path) // a broken nested repository is not our concern
 		default:
@@ -175,13 +180,16 @@ func (r *repo) include(s *snapshot, path string) string {
 	return sum
 }
 
-// walk visits the files below dir, by their paths from the top.
-func (r *repo) walk(dir string, visit func(string)) {
-	filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() && (d.Name() == ".git" || strings.HasSuffix(path, "/"+runDir)) {
+// walk adds to s the files of a plain directory that a pattern matches.
+func (r *repo) walk(s *snapshot, pattern string) {
+	glob := re("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "(/|$)")
+	filepath.WalkDir(r.top, func(path string, d fs.DirEntry, err error) error {
+		switch rel, _ := within(r.top, path); {
+		case err != nil:
+		case d.IsDir() && (d.Name() == ".git" || strings.HasSuffix(path, "/"+runDir)):
 			return filepath.SkipDir
-		} else if rel, _ := within(r.top, path); err == nil && !d.IsDir() {
-			visit(rel)
+		case !d.IsDir() && (pattern == "." || glob.MatchString(rel)):
+			r.include(s, rel)
 		}
 		return nil
 	})
@@ -215,17 +223,20 @@ func (r *repo) sum(path string) string {
 	}
 	known := r.sums[path]
 	if known.size != info.Size() || known.modified != changeTime(info) {
-		hash := fnv.New128a()
-		if f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0); err == nil {
-			io.Copy(hash, io.LimitReader(f, info.Size()))
-			f.Close()
-		}
-		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%x %o", hash.Sum(nil), info.Mode()&0o100)}
+		f, _ := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0) // if it cannot be read, it sums as empty
+		defer f.Close()
+		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%s %o", digest(io.LimitReader(f, info.Size())), info.Mode()&0o100)}
 		if time.Since(time.Unix(0, known.modified)) > 2*time.Second {
 			r.sums[path] = known
 		}
 	}
 	return known.sum
+}
+
+func digest(r io.Reader) string {
+	hash := fnv.New128a()
+	io.Copy(hash, r)
+	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
 // differing lists the paths whose sums differ.
@@ -247,7 +258,8 @@ var diaries = []string{"progress.txt", ".agent/NOTES.md", ".agent/STATUS.md"}
 
 // changes lists what differs between two snapshots, diaries apart.
 func (r *repo) changes(a, b snapshot) (paths []string, err error) {
-	if paths = differing(a.Files, b.Files); a.Head != b.Head {
+	paths = differing(a.Files, b.Files)
+	if a.Head != b.Head {
 		args := []string{"diff-tree", "-r", "-z", "--name-only", a.Head, b.Head}
 		if a.Head == "" || b.Head == "" {
 			args = []string{"ls-tree", "-r", "-z", "--name-only", a.Head + b.Head}
@@ -262,34 +274,27 @@ func (r *repo) changes(a, b snapshot) (paths []string, err error) {
 }
 
 // matching sums the files that pathspecs match, as seen from dir.
-func (r *repo) matching(ctx context.Context, dir string, specs []string) (s snapshot, err error) {
-	s.Files = map[string]string{}
+func (r *repo) matching(dir string, specs []string) (map[string]string, error) {
+	s := &snapshot{Files: map[string]string{}}
 	for _, spec := range specs {
-		if !filepath.IsAbs(spec) {
-			spec = filepath.Join(dir, spec)
-		}
+		spec = pathFrom(dir, spec)
 		pattern, _ := within(r.top, spec)
 		if info, err := os.Stat(spec); err == nil && !info.IsDir() { // even an ignored one
 			s.Files[pattern] = r.sum(spec)
 		} else if !r.isGit() {
-			glob := re("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "(/|$)")
-			r.walk(r.top, func(path string) {
-				if pattern == "." || glob.MatchString(path) {
-					r.include(&s, path)
-				}
-			})
+			r.walk(s, pattern)
 		}
 	}
-	if r.isGit() {
-		var out string
-		out, err = r.git(slices.Concat([]string{"-C", dir, "ls-files", "-z", "-co", "--exclude-standard", "--full-name", "--"}, specs)...)
-		for _, path := range splitZ(out) {
-			if r.include(&s, path) == "gone" {
-				delete(s.Files, path)
-			}
+	if !r.isGit() || len(specs) == 0 {
+		return s.Files, nil
+	}
+	out, err := r.git(append([]string{"-C", dir, "ls-files", "-z", "-co", "--exclude-standard", "--full-name", "--"}, specs...)...)
+	for _, path := range splitZ(out) {
+		if r.include(s, path) == "gone" {
+			delete(s.Files, path)
 		}
 	}
-	return s, err
+	return s.Files, err
 }
 
 // noteHistory marks the commits that exist now as not this run's.
@@ -309,7 +314,7 @@ func (r *repo) newCommits(from, to string) []string {
 	out, _ := r.host(context.Background(), join("\n", to, when(from != "", "^"+from), r.history)+"\n", "rev-list", "--reverse",
 		"--first-parent", "--ignore-missing", since, "--stdin")
 	commits := strings.Fields(out)
-	if len(commits) > 0 && from != "" && !r.ok("merge-base", "--is-ancestor", from, to) {
+	if len(commits) > 0 && from != "" && !r.isAncestor(from, to) {
 		r.history = join("\n", r.history, "^"+from) // or coming back to it would count it twice
 	}
 	return commits
@@ -332,19 +337,21 @@ func (r *repo) checkBranch(name string) error {
 	return nil
 }
 
-// switchTo checks a branch out, and makes it from HEAD if it is new.
+// switchTo checks a branch out, if one is named, and makes it from HEAD if it is new.
 func (r *repo) switchTo(name string) error {
+	if name == "" {
+		return nil
+	}
+	if !r.isGit() {
+		return errors.New("-branch needs a git repository\nhint: git init")
+	}
 	if err := r.checkBranch(name); err != nil {
 		return err
 	}
 	if current, _ := r.git("branch", "--show-current"); current == name {
 		return nil
 	}
-	args := []string{"switch", "-q", "--no-overwrite-ignore", name}
-	if r.resolve("refs/heads/"+name)+r.resolve("refs/remotes/origin/"+name) == "" {
-		args = []string{"switch", "-q", "-c", name}
-	}
-	if _, err := r.git(args...); err != nil {
+	if _, err := r.git("switch", "-q", either(r.knows("origin", name), "--no-overwrite-ignore", "-c"), name); err != nil {
 		return fmt.Errorf("cannot switch to %s: %w\nhint: commit or stash your changes, or name another with -branch", name, err)
 	}
 	return nil
@@ -355,22 +362,22 @@ func (s snapshot) uncommitted(found map[string]string) []string {
 	return slices.DeleteFunc(differing(s.Files, found), func(path string) bool { return s.Files[path] == "" || filepath.IsAbs(path) })
 }
 
-// commit commits the agent's changes, and none that the user had made or staged.
-func (r *repo) commit(ctx context.Context, s snapshot, found map[string]string, message string) (made bool, err error) {
-	paths := slices.DeleteFunc(s.uncommitted(found), func(path string) bool {
-		for ; path != "." && !exists(filepath.Join(r.top, path, ".git")); path = filepath.Dir(path) {
-		}
-		return path != "." // a nested repository's
-	})
-	if len(paths) == 0 {
-		return false, nil
+// commit commits these paths, and nothing that the user had staged.
+func (r *repo) commit(ctx context.Context, paths []string, message string) error {
+	if paths = slices.DeleteFunc(paths, r.isNested); len(paths) == 0 {
+		return nil
 	}
-	list := strings.Join(paths, "\x00") + "\x00"
-	if _, err = r.work(ctx, r.top, list, "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err == nil {
-		_, err = r.work(ctx, r.top, ":(literal)"+strings.Join(paths, "\x00:(literal)"), "commit", "-q", "--allow-empty", "-m", message,
-			"--pathspec-from-file=-", "--pathspec-file-nul")
+	if _, err := r.work(ctx, r.top, strings.Join(paths, "\x00")+"\x00", "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
+		return err
 	}
-	return err == nil, err
+	specs := ":(literal)" + strings.Join(paths, "\x00:(literal)")
+	_, err := r.work(ctx, r.top, specs, "commit", "-q", "--allow-empty", "-m", message, "--pathspec-from-file=-", "--pathspec-file-nul")
+	return err
+}
+
+// isNested reports whether a path belongs to a repository inside this one.
+func (r *repo) isNested(path string) bool {
+	return path != "." && (exists(filepath.Join(r.top, path, ".git")) || r.isNested(filepath.Dir(path)))
 }
 
 var errProtected = errors.New("is protected")
@@ -399,7 +406,12 @@ func (r *repo) push(ctx context.Context, branch string, protected []string) erro
 	case remote == "":
 		return errors.New("the repository has no remote")
 	}
-	_, err := r.host(ctx, "", "push", "-q", "--no-recurse-submodules", "--no-follow-tags", "--", remote, ref+":"+ref)
+	return r.send(ctx, "--verify", remote, ref+":"+ref)
+}
+
+// send pushes one refspec and nothing else. verify says whether the user's hook runs.
+func (r *repo) send(ctx context.Context, verify, remote, refspec string) error {
+	_, err := r.host(ctx, "", "push", "-q", verify, "--no-recurse-submodules", "--no-follow-tags", "--", remote, refspec)
 	return err
 }
 
@@ -411,8 +423,8 @@ func (c *cli) revert() error {
 		return err
 	}
 	defer lock.Close()
-	s, err := readState(filepath.Join(r.top, runDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	s, err := readState(r.own(""))
+	if err != nil {
 		return err
 	}
 	r.guarded = r.guarded || s.Sandboxed
@@ -422,8 +434,7 @@ func (c *cli) revert() error {
 	}
 	var commits []string
 	for _, hash := range slices.Backward(s.Commits) {
-		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.ok("merge-base", "--is-ancestor", hash, "HEAD") &&
-			!r.ok("diff", "--quiet", hash+"^", hash) {
+		if len(commits) < c.o.last && !slices.Contains(commits, hash) && r.isAncestor(hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
 			commits = append(commits, hash)
 		}
 	}
@@ -445,5 +456,5 @@ func (c *cli) revert() error {
 	}
 	c.out.say("reverted\n%s", subjects)
 	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(commits, hash) })
-	return writeFile(filepath.Join(r.top, runDir, "state.json"), encode(s, " "), 0o600)
+	return s.write(r.own(""))
 }

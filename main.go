@@ -5,12 +5,16 @@ package main
 import (
 	"cmp"
 	"context"
+	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -21,9 +25,9 @@ func main() { os.Exit(run(os.Args[1:])) }
 
 // A cli is one invocation.
 type cli struct {
+	command
 	ctx      context.Context
 	stop     context.CancelCauseFunc
-	name     string // the command's
 	words    []string
 	settings []setting
 	o        *options
@@ -34,35 +38,44 @@ type cli struct {
 type command struct {
 	name, args string
 	run        func(*cli) error
-	help       string
+	kind       commandKind
+	about      string
 }
+
+type commandKind int
+
+const (
+	ordinary commandKind = iota
+	looping              // with -json, it ends in a stop event
+	lenient              // a broken config must not keep people from looking at a run, or stopping it
+)
 
 func commands() []command {
 	return []command{
-		{"loop", "[plan|build]", (*cli).loop, "the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
-		{"plan", "[ID]", (*cli).plan, "loop plan; with an id, that item's plan phase"},
-		{"build", "", (*cli).loop, "loop build"},
-		{"critic", "", (*cli).critic, "one review pass, which adds what it finds to the task list"},
-		{"prd", "[FILE]", (*cli).prd, "turn requirements into a prd.json"},
-		{"init", "[plan|prd|todo|backlog]", (*cli).init, "write starter files"},
-		{"prompt", "[NAME]", (*cli).prompt, "print a built-in prompt, or their names"},
-		{"tasks", "[FILE]", (*cli).tasks, "print the task list as ralph reads it"},
-		{"status", "", (*cli).status, "the run, the list and the backlog"},
-		{"cancel", "", (*cli).cancel, "stop the run"},
-		{"revert", "", (*cli).revert, "undo ralph's last commits with new ones"},
-		{"clean", "", (*cli).clean, "remove ralph's own files"},
-		{"doctor", "", (*cli).doctor, "find problems, each with its remedy"},
-		{"ideas", "", (*cli).ideas, "add the ideas on stdin to the backlog"},
-		{"run", "[ID]", (*cli).runBacklog, "take every ready item, or one, to a pull request"},
-		{"next", "", (*cli).runBacklog, "take the next ready item"},
-		{"research", "ID", (*cli).runBacklog, "one phase: write research.md"},
-		{"implement", "ID", (*cli).runBacklog, "one phase: build the stories"},
-		{"critique", "ID", (*cli).runBacklog, "one phase: review the diff"},
-		{"pr", "ID", (*cli).runBacklog, "one phase: open the pull request"},
-		{"complete", "ID", (*cli).runBacklog, "one phase: mark it done once merged, and tidy up"},
-		{"image", "", (*cli).image, "build the Docker image"},
-		{"sprite", "VERB...", (*cli).sprite, "list, start, exec, pull, kill or attach to a lasting Sprite"},
-		{"help", "[WORD]", (*cli).help, "all commands, flags and exit codes"},
+		{"loop", "[plan|build]", (*cli).loop, looping, "the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
+		{"plan", "[ID]", (*cli).plan, looping, "loop plan; with an id, that item's plan phase"},
+		{"build", "", (*cli).loop, looping, "loop build"},
+		{"critic", "", (*cli).critic, looping, "one review pass, which adds what it finds to the task list"},
+		{"prd", "[FILE]", (*cli).prd, looping, "turn requirements into a prd.json"},
+		{"init", "[plan|prd|todo|backlog]", (*cli).init, lenient, "write starter files"},
+		{"prompt", "[NAME]", (*cli).prompt, lenient, "print a built-in prompt, or their names"},
+		{"tasks", "[FILE]", (*cli).tasks, ordinary, "print the task list as ralph reads it"},
+		{"status", "", (*cli).status, lenient, "the run, the list and the backlog"},
+		{"cancel", "", (*cli).cancel, lenient, "stop the run"},
+		{"revert", "", (*cli).revert, ordinary, "undo ralph's last commits with new ones"},
+		{"clean", "", (*cli).clean, lenient, "remove ralph's own files"},
+		{"doctor", "", (*cli).doctor, lenient, "find problems, each with its remedy"},
+		{"ideas", "", (*cli).ideas, ordinary, "add the ideas on stdin to the backlog"},
+		{"run", "[ID]", (*cli).runBacklog, looping, "take every ready item, or one, to a pull request"},
+		{"next", "", (*cli).runBacklog, looping, "take the next ready item"},
+		{"research", "ID", (*cli).runBacklog, looping, "one phase: write research.md"},
+		{"implement", "ID", (*cli).runBacklog, looping, "one phase: build the stories"},
+		{"critique", "ID", (*cli).runBacklog, looping, "one phase: review the diff"},
+		{"pr", "ID", (*cli).runBacklog, looping, "one phase: open the pull request"},
+		{"complete", "ID", (*cli).runBacklog, looping, "one phase: mark it done once merged, and tidy up"},
+		{"image", "", (*cli).image, ordinary, "build the Docker image"},
+		{"sprite", "VERB...", (*cli).sprite, lenient, "list, start, exec, pull, kill or attach to a lasting Sprite"},
+		{"help", "[WORD]", (*cli).help, ordinary, "all commands, flags and exit codes"},
 	}
 }
 
@@ -72,8 +85,6 @@ func commandNames() (names []string) {
 	}
 	return names
 }
-
-func isCommand(word string) bool { return slices.Contains(commandNames(), word) }
 
 // A usageError means that nothing ran.
 type usageError struct{ error }
@@ -94,9 +105,10 @@ type reported int
 func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
 
 func run(args []string) int {
-	if len(args) == 1 && args[0] == "__keep" {
+	switch first(args) { // ralph starts itself again in these two roles
+	case "__keep":
 		return keep()
-	} else if len(args) == 1 && args[0] == "__relay" {
+	case "__relay":
 		return relay()
 	}
 	c := &cli{o: defaults()}
@@ -105,18 +117,19 @@ func run(args []string) int {
 	console.stop = c.stop
 	err := c.dispatch(args)
 	console.show("status", nil)
-	for _, k := range idle {
-		k.close()
-	}
-	if status := reported(0); err == nil || errors.As(err, &status) {
+	closeKeepers()
+	var status reported
+	if err == nil || errors.As(err, &status) {
 		return int(status)
-	} else if c.out.fail(cmp.Or(context.Cause(c.ctx), err)); errors.As(err, &usageError{}) {
+	}
+	stop := asHalt(c.ctx, err)
+	c.out.fail(stop)
+	if errors.As(err, &usageError{}) {
 		return 2
 	}
-	stop := halt{broke, 1, err.Error()}
-	if errors.As(cmp.Or(context.Cause(c.ctx), err), &stop); c.o.json && oneOf(c.name, "loop plan build critic prd run next") {
-		console.write(os.Stdout, encode(stopEvent{header{Event: "stop", Time: stamp(time.Now())},
-			result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}, ""))
+	if c.o.json && c.kind == looping {
+		event := stopEvent{header{Event: eventStop, Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}
+		console.write(os.Stdout, encode(event, ""))
 	}
 	return stop.exit
 }
@@ -126,38 +139,35 @@ func (c *cli) dispatch(args []string) (err error) {
 		return err
 	}
 	given, err := resolve(c.settings)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case given.version:
+		info, _ := debug.ReadBuildInfo()
+		return printData("ralph " + cmp.Or(version, info.Main.Version) + "\n")
+	case given.help:
+		return printData(embedded("usage.txt"))
 	}
 	*c.o = *given
-	if c.o.version {
-		info, _ := debug.ReadBuildInfo()
-		return c.print("ralph " + cmp.Or(version, info.Main.Version) + "\n")
-	} else if c.o.help {
-		return c.print(usage)
-	}
-	cmd, err := c.choose()
-	if err != nil {
+	if err := c.choose(); err != nil {
 		return err
-	} else if cmd.name == "help" {
+	}
+	if c.name == "help" {
 		return c.help()
 	}
-	if c.o.dir != "" {
-		if c.name == "init" && !c.o.dryRun {
-			os.MkdirAll(c.o.dir, 0o755)
-		}
-		if err := os.Chdir(c.o.dir); err != nil {
-			return fmt.Errorf("%w\nhint: -C takes a folder that exists", err)
-		}
+	if c.name == "init" && c.o.dir != "" && !c.o.dryRun {
+		os.MkdirAll(c.o.dir, 0o755)
 	}
-	if c.name != "sprite" {
+	if err := os.Chdir(cmp.Or(c.o.dir, ".")); err != nil {
+		return hinted(err, "-C takes a folder that exists")
+	}
+	if c.name != "sprite" { // which becomes another program
 		watchSignals(c.stop)
 	}
 	if c.repo, err = findRepo(cwd()); err != nil {
 		return err
 	}
-	// A broken config must not keep people from looking at a run, or stopping it.
-	if err := c.load(); err != nil && !oneOf(c.name, "status cancel doctor clean init prompt sprite") {
+	if err := c.load(); err != nil && c.kind != lenient {
 		return err
 	}
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
@@ -166,29 +176,40 @@ func (c *cli) dispatch(args []string) (err error) {
 		}
 	}
 	console.open(c.o)
-	return cmd.run(c)
+	return c.run(c)
 }
 
 // choose finds the command, and checks that the words and flags suit it.
-func (c *cli) choose() (command, error) {
-	cmd := commands()[0]
-	if len(c.words) > 0 && isCommand(c.words[0]) {
-		cmd, c.words = commands()[slices.Index(commandNames(), c.words[0])], c.words[1:]
-		choices := strings.Split(strings.Trim(cmd.args, "[]"), "|")
-		if len(c.words) > len(strings.Fields(cmd.args)) && cmd.name != "sprite" || len(c.words) == 0 && cmd.args == "ID" ||
-			len(c.words) > 0 && len(choices) > 1 && !slices.Contains(choices, c.words[0]) {
-			return cmd, usagef("%s %s\nhint: ralph %[1]s %[3]s", cmd.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), cmd.args)
-		}
-	} else if err := c.bareWords(); err != nil {
-		return cmd, err
+func (c *cli) choose() (err error) {
+	if i := slices.Index(commandNames(), first(c.words)); i >= 0 {
+		c.command, c.words = commands()[i], c.words[1:]
+	} else {
+		c.command, err = commands()[0], c.bareWords()
 	}
-	c.name = cmd.name
+	if err != nil {
+		return err
+	}
+	if !c.takes(c.words) {
+		return usagef("%s %s\nhint: ralph %[1]s %[3]s", c.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), c.args)
+	}
 	for _, s := range c.settings {
 		if f, _ := findFlag(c.o.flags(), s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
-			return cmd, usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
+			return usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
 		}
 	}
-	return cmd, nil
+	return nil
+}
+
+// takes reports whether words fit the command's args.
+func (cmd command) takes(words []string) bool {
+	choices := strings.Split(strings.Trim(cmd.args, "[]"), "|")
+	switch {
+	case len(words) == 0:
+		return cmd.args != "ID"
+	case len(words) > 1:
+		return strings.HasSuffix(cmd.args, "...")
+	}
+	return len(choices) == 1 && cmd.args != "" || len(choices) > 1 && slices.Contains(choices, words[0])
 }
 
 // bareWords reads words without a command: a number is -n, and one other is the prompt.
@@ -211,38 +232,36 @@ func (c *cli) bareWords() error {
 	return nil
 }
 
-func (c *cli) print(text string) error {
-	console.write(os.Stdout, []byte(text))
-	return nil
+//go:embed prompts assets
+var files embed.FS
+
+func embedded(name string) string {
+	data, _ := files.ReadFile("assets/" + name)
+	return string(data)
 }
 
-const usage = `ralph runs a coding agent in a loop until the work is verifiably done.
+func builtIn(name string) string {
+	data, _ := files.ReadFile("prompts/" + name + ".md")
+	return string(data)
+}
 
-usage: ralph [flags] [PROMPT] [-- agent flags]
-       ralph init|prd|plan|build|critic|tasks|status|cancel|revert|clean|doctor
-       ralph ideas|run|next                  (a backlog, to pull requests)
-
-  -n N         at most N iterations (20; 0 for no limit)
-  -agent A     claude, codex, gemini and others by name, or any shell command
-  -check CMD   not done while CMD fails; the agent gets its output
-  -until CMD   a check whose passing ends the run
-  -max-time D  stop after D, such as 8h; -max-cost USD likewise
-  -sandbox     confine the agent in Docker or a Sprite
-  -json        events on stdout; -q and -v say less and more
-
-Exit: 0 done, 1 error, 2 usage, 3 limit, 4 stuck, 5 agent failed, 130 stopped.
-"ralph help" has everything. Examples:
-
-  ralph -n 50 -check 'make test' PROMPT_build.md
-  echo 'Fix the failing tests.' | ralph -until 'go test ./...' && git push
-  ralph init && ralph prd idea.txt && ralph
-  ralph ideas < BACKLOG.md && ralph run -j 4
-`
+func (c *cli) prompt() error {
+	top, _ := fs.Glob(files, "prompts/*.md")
+	below, _ := fs.Glob(files, "prompts/*/*.md")
+	names := strings.NewReplacer("prompts/", "", ".md", "").Replace(strings.Join(append(top, below...), "\n"))
+	if len(c.words) == 0 {
+		return printData(names + "\n")
+	}
+	if builtIn(c.words[0]) == "" {
+		return usagef("no prompt is called %q\nhint: there are %s", c.words[0], strings.ReplaceAll(names, "\n", ", "))
+	}
+	return printData(strings.Replace(builtIn(c.words[0]), "{{interview}}", builtIn("interview"), 1))
+}
 
 func (c *cli) help() error {
 	var list, flags, keys string
 	for _, cmd := range commands() {
-		list += fmt.Sprintf("  %-29s %s\n", cmd.name+" "+cmd.args, cmd.help)
+		list += fmt.Sprintf("  %-29s %s\n", cmd.name+" "+cmd.args, cmd.about)
 	}
 	for _, f := range c.o.flags() {
 		if f.only == "config" {
@@ -251,5 +270,273 @@ func (c *cli) help() error {
 			flags += fmt.Sprintf("  %-29s %s\n", f.synopsis(), f.meaning())
 		}
 	}
-	return c.print(fmt.Sprintf(embedded("help.txt"), list, flags, keys))
+	return printData(fmt.Sprintf(embedded("help.txt"), list, flags, keys))
+}
+
+type options struct {
+	n, idle, failures, attempts, last, jobs, maxVMs int
+	timeout, silence, maxTime                       time.Duration
+	maxCost                                         float64
+
+	agent, agentPath, model, fallback string
+	permit                            bool
+	extra                             []string // words for the agent
+
+	prompt, tasks, signal, check, until, setup string
+	notify, onComplete, onError                string
+	branch, base, prefix, merge                string
+	protect, protected                         []string
+	commit, push, step, cleanUp, deleteRemote  bool
+
+	sandbox                      sandboxKind
+	image, network, memory, cpus string
+	mounts, env                  []string
+
+	json, quiet, verbose, noTUI, dryRun, version, help bool
+	force, all, fix, watch, after, print               bool
+	dir, file                                          string
+	project                                            project
+
+	given []setting // what was set, in order
+}
+
+func defaults() *options {
+	return &options{
+		n: 20, idle: 2, failures: 3, attempts: 5, last: 1, jobs: 1, timeout: time.Hour, permit: true, cleanUp: true, deleteRemote: true,
+		protected: []string{"main", "master", "production"}, prefix: "ralph/", image: "ralph:latest", network: "all",
+	}
+}
+
+// A flag is also a key in ralph.toml.
+type flag struct {
+	names string // the first is the one shown
+	arg   string // empty for a switch
+	set   func(string) error
+	only  string // the commands that take it, if not all; "config" for none
+	help  string
+}
+
+func (f flag) name() string { return strings.Split(f.names, " ")[0] }
+
+func (f flag) synopsis() string { return join(" ", "-"+strings.ReplaceAll(f.names, " ", ", -"), f.arg) }
+
+func (f flag) meaning() string { return join(": ", strings.ReplaceAll(f.only, " ", ", "), f.help) }
+
+func (o *options) flags() []flag {
+	return []flag{
+		{"n max-iterations", "N", number(&o.n, 0), "", "iterations, for each item in a backlog; 0 for no limit (20)"},
+		{"unlimited", "", implies(&o.n, 0), "", "the same as -n 0"},
+		{"agent tool provider", "A", text(&o.agent), "", "claude, codex, amp, cursor, opencode, gemini, copilot, a path to one, or a shell command (the first installed)"},
+		{"model", "M", text(&o.model), "", "the agent's model"},
+		{"fallback", "A", text(&o.fallback), "", "the agent to use while the first is at its usage limit"},
+		{"prompt", "FILE", text(&o.prompt), "", "the prompt; - for stdin"},
+		{"check", "CMD", text(&o.check), "", "runs after each iteration; while it fails, nothing is done, committed or pushed"},
+		{"until", "CMD", text(&o.until), "", "a check whose passing also ends the run"},
+		{"tasks", "FILE", text(&o.tasks), "", "the task list, or none (the one that the prompt mentions)"},
+		{"signal", "TEXT", text(&o.signal), "", "what the agent says when it is done"},
+		{"protect", "PATHSPEC", each(&o.protect), "", "not done while these paths differ from how the run found them; repeatable"},
+		{"idle", "N", number(&o.idle, 0), "", "stop after this many iterations in a row change nothing; 0 for never (2)"},
+		{"failures", "N", number(&o.failures, 0), "", "stop after this many failures in a row without progress; 0 for never (3)"},
+		{"attempts", "N", number(&o.attempts, 0), "", "set the next task aside after this many iterations finish none; 0 for never (5)"},
+		{"timeout", "D", duration(&o.timeout), "", "for one run of the agent or a check; 0 for none (1h)"},
+		{"silence", "D", duration(&o.silence), "", "end an agent that prints nothing for this long"},
+		{"max-time", "D", duration(&o.maxTime), "", "for the whole run; it interrupts the agent"},
+		{"max-cost", "USD", amount(&o.maxCost), "", "for the whole run; counted after each iteration"},
+		{"step", "", truth(&o.step), "", "pause after each iteration"},
+		{"branch", "B", text(&o.branch), "", "work on B, made from HEAD if new (the PRD's branchName)"},
+		{"commit", "", truth(&o.commit), "", "commit what the agent left uncommitted"},
+		{"push", "", truth(&o.push), "", "push new commits; never by force, never a protected branch"},
+		{"setup", "CMD", text(&o.setup), "", "runs once, where the agent will; what it starts lives until the run ends"},
+		{"notify", "CMD", text(&o.notify), "", "gets the event on stdin when the run stops or waits, or the check starts to fail"},
+		{"sandbox", "[KIND]", o.sandbox.set, "", "docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
+		{"no-sandbox", "", implies(&o.sandbox, noSandbox), "", "run on the host, whatever the config says"},
+		{"image", "NAME", text(&o.image), "", "the Docker image (ralph:latest)"},
+		{"network", "HOSTS", hosts(&o.network), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
+		{"memory", "SIZE", text(&o.memory), "", "the container's memory (8g)"},
+		{"cpus", "N", text(&o.cpus), "", "the container's CPUs, up to the engine's (4)"},
+		{"mount", "SRC:DST[:rw]", each(&o.mounts), "", "show the container a path, read-only unless rw; repeatable"},
+		{"env", "NAME", each(&o.env), "", "pass a variable into the sandbox; repeatable"},
+		{"json", "", truth(&o.json), "", "events on stdout in place of text"},
+		{"q quiet", "", truth(&o.quiet), "", "errors only"},
+		{"v verbose", "", truth(&o.verbose), "", "tool calls and commands too"},
+		{"no-tui", "", truth(&o.noTUI), "", "no live line"},
+		{"dry-run", "", truth(&o.dryRun), "", "say what would be done, and change nothing"},
+		{"C target-dir", "DIR", text(&o.dir), "", "work in DIR"},
+		{"version", "", truth(&o.version), "", "print the version"},
+		{"h help", "", truth(&o.help), "", "print the short help"},
+		{"j jobs", "N", number(&o.jobs, 1), "run", "items to work on at once (1)"},
+		{"force", "", truth(&o.force), "init prd run next research plan implement critique pr complete", "do it again"},
+		{"file", "FILE", text(&o.file), "ideas image", "read this in place of stdin, or of the built-in Dockerfile"},
+		{"print", "", truth(&o.print), "image", "print the Dockerfile"},
+		{"watch", "", truth(&o.watch), "status", "keep it live"},
+		{"after", "", truth(&o.after), "cancel", "let this iteration finish"},
+		{"last", "N", number(&o.last, 1), "revert", "commits to undo (1)"},
+		{"all", "", truth(&o.all), "clean", "also what init wrote and nobody has edited"},
+		{"fix", "", truth(&o.fix), "doctor", "mend what is safe to mend"},
+		{"project-name", "TEXT", text(&o.project.name), "init", "the project's name (the folder's)"},
+		{"description", "TEXT", text(&o.project.description), "init", "what it is for"},
+		{"test-command", "CMD", text(&o.project.test), "init", "how it is tested (detected)"},
+		{"build-command", "CMD", text(&o.project.build), "init", "how it is built (detected)"},
+		{"lint-command", "CMD", text(&o.project.lint), "init", "how it is linted (detected)"},
+		{"args", "WORD", each(&o.extra), "config", "words for the agent, as after --"},
+		{"agent-path", "FILE", text(&o.agentPath), "config", "where the preset's program is"},
+		{"skip-permissions", "", truth(&o.permit), "config", "let the agent act without asking (true)"},
+		{"protected-branches", "NAMES", func(v string) error { o.protected = commas(v); return nil }, "config", "never pushed (main, master, production)"},
+		{"on-complete", "TARGET", text(&o.onComplete), "config", "told of success: webhook:URL, desktop or sound"},
+		{"on-error", "TARGET", text(&o.onError), "config", "told of any other ending, and of a check that starts to fail"},
+		{"base-branch", "B", text(&o.base), "config", "where backlog items start and are merged (the remote's default)"},
+		{"branch-prefix", "TEXT", text(&o.prefix), "config", "how their branches begin (ralph/)"},
+		{"merge-mode", "MODE", text(&o.merge), "config", "pr; any other is refused"},
+		{"clean-up", "", truth(&o.cleanUp), "config", "remove a merged item's worktree and branch (true)"},
+		{"delete-remote", "", truth(&o.deleteRemote), "config", "and its branch on the remote (true)"},
+		{"max-vms", "N", number(&o.maxVMs, 0), "config", "a cap on -j with Sprites"},
+	}
+}
+
+func text(p *string) func(string) error { return func(v string) error { *p = v; return nil } }
+
+func hosts(p *string) func(string) error {
+	const list = `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`
+	same := func(v string) (string, error) { return v, nil }
+	return parsed(p, same, func(v string) bool { return re(list).MatchString(v) }, "all, none, or hosts such as example.com,*.example.org")
+}
+
+func each(p *[]string) func(string) error {
+	return func(v string) error { *p = append(*p, v); return nil }
+}
+
+// parsed makes a setter that stores what parse accepts, and else says what it wants.
+func parsed[T any](p *T, parse func(string) (T, error), valid func(T) bool, want string) func(string) error {
+	return func(v string) error {
+		value, err := parse(v)
+		if err != nil || !valid(value) {
+			return errors.New(want)
+		}
+		*p = value
+		return nil
+	}
+}
+
+func truth(p *bool) func(string) error {
+	return parsed(p, strconv.ParseBool, func(bool) bool { return true }, "true or false")
+}
+
+// implies makes a switch that stands for another flag's value. Off, it does nothing.
+func implies[T any](p *T, value T) func(string) error {
+	return func(v string) error {
+		var on bool
+		err := truth(&on)(v)
+		if on {
+			*p = value
+		}
+		return err
+	}
+}
+
+func number(p *int, least int) func(string) error {
+	return parsed(p, strconv.Atoi, func(n int) bool { return n >= least }, fmt.Sprintf("a whole number, %d or more", least))
+}
+
+func duration(p *time.Duration) func(string) error {
+	return parsed(p, time.ParseDuration, func(d time.Duration) bool { return d >= 0 }, "a duration with its unit, such as 90s, 45m or 8h")
+}
+
+func amount(p *float64) func(string) error {
+	parse := func(v string) (float64, error) { return strconv.ParseFloat(strings.TrimPrefix(v, "$"), 64) }
+	return parsed(p, parse, func(n float64) bool { return n >= 0 && n < math.Inf(1) }, "an amount in dollars, such as 2.50")
+}
+
+func findFlag(flags []flag, name string) (flag, bool) {
+	for _, f := range flags {
+		if oneOf(name, f.names) {
+			return f, true
+		}
+	}
+	return flag{}, false
+}
+
+// A setting gives a flag a value.
+type setting struct {
+	name, value string
+	origin      string // the file and line, unless it is from the command line
+	scope       string // the command, phase or agent that it is for, if not all
+	rank        int    // within a file, the higher wins
+}
+
+// parseArgs separates settings from words.
+func parseArgs(args []string) (settings []setting, words []string, err error) {
+	flags := slices.DeleteFunc(defaults().flags(), func(f flag) bool { return f.only == "config" })
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		switch {
+		case arg == "--":
+			for _, word := range args {
+				settings = append(settings, setting{name: "args", value: word})
+			}
+			return settings, words, nil
+		case arg == "sprite" && len(words) == 0: // the rest is for its CLI
+			return settings, append([]string{arg}, args...), nil
+		case arg == "-" || !strings.HasPrefix(arg, "-"):
+			words = append(words, arg)
+			continue
+		}
+		name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
+		if m := re(`^([nj])(\d+)$`).FindStringSubmatch(name); m != nil { // as in make -j4
+			name, value, joined = m[1], m[2], true
+		}
+		f, known := findFlag(flags, name)
+		switch {
+		case !known:
+			var names []string
+			for _, f := range flags {
+				names = append(names, strings.Fields(f.names)...)
+			}
+			near := nearest(name, names)
+			return nil, nil, usagef("unknown flag -%s\nhint: %s", name,
+				either(near != "", "did you mean -"+near+"?", "ralph help lists them; flags for the agent go after --"))
+		case joined:
+		case f.arg == "" || name == "sandbox" && !oneOf(first(args), "docker sprite"):
+			value = "true"
+		case len(args) == 0:
+			return nil, nil, usagef("-%s needs a value\nhint: -%[1]s %s", name, f.arg)
+		default:
+			value, args = args[0], args[1:]
+		}
+		settings = append(settings, setting{name: f.name(), value: value})
+	}
+	return settings, words, nil
+}
+
+// flagged is a flag's value on the command line.
+func (c *cli) flagged(name string) (value string) {
+	for _, s := range c.settings {
+		if s.name == name && s.origin == "" {
+			value = s.value
+		}
+	}
+	return value
+}
+
+// resolve applies, in order, the settings that are for all or for one of scopes.
+func resolve(settings []setting, scopes ...string) (*options, error) {
+	o := defaults()
+	flags := o.flags()
+	for _, s := range settings {
+		if s.scope != "" && !slices.Contains(scopes, s.scope) {
+			continue
+		}
+		f, _ := findFlag(flags, s.name)
+		if name, _, leaks := strings.Cut(s.value, "="); s.name == "env" && leaks {
+			return nil, usagef("-env takes a name only, so that no secret is in an argv\nhint: export %s, then -env %[1]s", name)
+		}
+		switch err := f.set(s.value); {
+		case err != nil && s.origin == "":
+			return nil, usagef("-%s cannot be %q\nhint: it takes %v", s.name, s.value, err)
+		case err != nil:
+			return nil, fmt.Errorf("%s cannot be %q\nhint: it takes %v", s.origin, s.value, err)
+		}
+		o.given = append(o.given, s)
+	}
+	return o, nil
 }

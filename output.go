@@ -1,7 +1,7 @@
 package main
 
-// What people see: the agent's words on stdout, ralph's on stderr, and on a
-// terminal some live lines below both.
+// What people and programs are told: the agent's words or events on stdout,
+// ralph's words on stderr, live lines on a terminal, and notifications.
 
 import (
 	"bufio"
@@ -57,15 +57,22 @@ func (t *terminal) open(o *options) {
 	}
 }
 
-func (t *terminal) write(f *os.File, p []byte) {
+// write takes a closed pipe for a signal to stop, not for an error.
+func (t *terminal) write(f *os.File, p []byte) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.erase()
-	if _, err := f.Write(p); errors.Is(err, syscall.EPIPE) {
-		t.stop(halt{interrupted, 128 + int(syscall.SIGPIPE), "the output pipe was closed"})
-	}
 	t.midLine = len(p) > 0 && p[len(p)-1] != '\n'
+	_, err := f.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		t.stop(halt{interrupted, 128 + int(syscall.SIGPIPE), "the output pipe was closed"})
+		return nil
+	}
+	return err
 }
+
+// printData prints what a command was asked for.
+func printData(text string) error { return console.write(os.Stdout, []byte(text)) }
 
 // readLine gets an answer from stdin or, if that held the prompt, the terminal.
 func (t *terminal) readLine(ctx context.Context) (string, error) {
@@ -97,7 +104,8 @@ func (t *terminal) readLine(ctx context.Context) (string, error) {
 func (t *terminal) show(key string, view func() string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.views[key] = view; view == nil {
+	t.views[key] = view
+	if view == nil {
 		delete(t.views, key)
 		t.erase()
 	}
@@ -157,13 +165,15 @@ func (p *printer) words(text []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.log.Write(text)
-	switch p.midLine = text[len(text)-1] != '\n'; {
+	p.midLine = text[len(text)-1] != '\n'
+	switch {
 	case p.o.json || p.o.quiet:
 	case p.mark == "":
 		console.write(os.Stdout, text)
 	default:
 		for line := range bytes.Lines(text) {
-			if p.pending = append(p.pending, line...); line[len(line)-1] == '\n' || len(p.pending) > 64<<10 {
+			p.pending = append(p.pending, line...)
+			if line[len(line)-1] == '\n' || len(p.pending) > 64<<10 {
 				console.write(os.Stdout, fmt.Appendf(nil, "%s%s\n", p.mark, bytes.TrimSuffix(p.pending, []byte("\n"))))
 				p.pending = p.pending[:0]
 			}
@@ -183,7 +193,8 @@ func (p *printer) print(shown bool, c colour, text string) {
 	if p.log != nil {
 		fmt.Fprintf(p.log, "%s %s\n", time.Now().Format(time.DateTime), text)
 	}
-	if text = p.mark + strings.ReplaceAll(text, "\n", "\n"+p.mark); console.colour {
+	text = p.mark + strings.ReplaceAll(text, "\n", "\n"+p.mark)
+	if console.colour {
 		first, _, _ := strings.Cut(text, "\n")
 		text = "\x1b[" + string(c) + "m" + first + "\x1b[0m" + text[len(first):]
 	}
@@ -205,11 +216,6 @@ func (p *printer) fail(err error) { p.print(true, red, "ralph: "+err.Error()) }
 // detail is for -v.
 func (p *printer) detail(text string) { p.print(p.o.verbose, dim, "  > "+text) }
 
-func firstLine(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return line
-}
-
 // rows lays out pairs of label and value, leaving out the empty ones.
 func rows(pairs ...string) (text string) {
 	for pair := range slices.Chunk(pairs, 2) {
@@ -218,13 +224,6 @@ func rows(pairs ...string) (text string) {
 		}
 	}
 	return text
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }
 
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
@@ -255,12 +254,204 @@ func (r result) String() string {
 	return join(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost))
 }
 
-func (e iterationEvent) String() string {
-	signal := ""
-	if e.Signal != nil {
-		signal = "signalled " + string(*e.Signal)
+type eventKind string
+
+const (
+	eventStart     eventKind = "start"
+	eventIteration eventKind = "iteration"
+	eventWait      eventKind = "wait"
+	eventStop      eventKind = "stop"
+)
+
+// A header opens every event.
+type header struct {
+	Event eventKind `json:"event"`
+	Time  string    `json:"time"`
+	Item  string    `json:"item,omitempty"`
+	Phase phaseName `json:"phase,omitempty"`
+}
+
+type startEvent struct {
+	header
+	Run           string `json:"run"`
+	Agent         string `json:"agent"`
+	Prompt        string `json:"prompt"`
+	MaxIterations int    `json:"max_iterations"`
+}
+
+type iterationEvent struct {
+	header
+	N         int         `json:"n"`
+	Seconds   float64     `json:"seconds"`
+	AgentExit int         `json:"agent_exit"`
+	Signal    nullable    `json:"signal"`
+	Changed   bool        `json:"changed"`
+	Check     checkResult `json:"check"`
+	Commits   []string    `json:"commits"`
+	Message   string      `json:"message"`
+	Tasks     *progress   `json:"tasks,omitempty"`
+	Cost      *float64    `json:"cost_usd,omitempty"`
+	Tokens    tokens      `json:"tokens,omitzero"`
+	Error     string      `json:"error,omitempty"`
+}
+
+type waitEvent struct {
+	header
+	Until string `json:"until"`
+	Why   string `json:"why"`
+}
+
+type stopEvent struct {
+	header
+	result
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func (l *loop) header(kind eventKind) header {
+	h := header{Event: kind, Time: stamp(time.Now())}
+	if l.item != "" {
+		h.Item, h.Phase = l.item, l.phase
 	}
-	return fmt.Sprintf("iteration %d: %s", e.N, join(", ", span(e.Seconds), dollars(e.Cost),
-		either(e.Changed, "changed", "no change"), when(len(e.Commits) > 0, count(len(e.Commits), "commit")), e.Tasks.bar(),
-		signal, when(e.Check != checkNone, "check: "+string(e.Check)), when(e.Error != "", "failed: "+clip(strings.Split(e.Error, "\n")[0], 300))))
+	return h
+}
+
+func (l *loop) emit(event []byte) []byte {
+	l.store.events.Write(event)
+	if l.o.json {
+		console.write(os.Stdout, event)
+	}
+	return event
+}
+
+// settings is the first line of a run.
+func (l *loop) settings() string {
+	o, gate := l.o, join(" and ", l.o.check, l.o.until)
+	return oneLine(join(", ",
+		when(l.item != "", string(l.phase)),
+		"prompt "+l.name,
+		"agent "+join(" ", clip(l.agents[0].name, 80), o.model),
+		when(l.list.path != "", "list "+relative(l.list.path)),
+		either(gate != "" && !l.ungated, "check "+gate, "no check"),
+		either(o.n > 0, "up to "+count(o.n, "iteration"), "no iteration limit"),
+		either(o.sandbox != noSandbox, "sandbox "+string(o.sandbox), "unconfined")))
+}
+
+// dryRun prints the settings, the command and the first prompt.
+func (l *loop) dryRun() error {
+	s, _ := readState(l.repo.own(""))
+	l.store, l.box, l.list.keep = &store{state: s}, &host{}, nil
+	if err := l.read(); err != nil {
+		return err
+	}
+	l.list.update(false, 0)
+	text := l.settings() + "\n"
+	for _, s := range l.o.given {
+		value := either(oneOf(s.name, "on-complete on-error"), "(set)", quote(s.value)) // a webhook may hold a secret
+		text += rows("set", when(s.name != "dry-run", join("  # ", s.name+" = "+value, s.origin)))
+	}
+	return printData(text + "  command  " + quote(l.agents[0].argv...) + "\n\n" + l.text + l.note(evidence{turn: &turn{}}))
+}
+
+// live says on the live line what is going on.
+func (l *loop) live(doing string) {
+	n := fmt.Sprint(l.out.mark, "iteration ", l.iterations()+1, when(l.o.n > 0, fmt.Sprint("/", l.o.n)))
+	rest := join("  ", dollars(l.cost), l.list.progress().bar(), doing)
+	console.show("~"+l.item, func() string { return join("  ", n, time.Since(l.began).Round(time.Second).String(), rest) })
+}
+
+func (l *loop) waiting(until time.Time, why string) {
+	text := fmt.Sprintf("waiting until %s: %s", until.Format(time.DateTime), why)
+	l.out.say("%s", text)
+	l.live(text)
+	l.store.Detail = text // for status, until the next save
+	l.store.save()
+	l.store.Detail = ""
+	l.notify(l.emit(encode(waitEvent{l.header(eventWait), stamp(until), why}, "")), "", "")
+}
+
+// record puts an iteration in the events, on the screen and in the state.
+func (l *loop) record(e evidence, commits []string) error {
+	took, tasks := seconds(time.Since(e.began)), l.list.progress()
+	event := l.emit(encode(iterationEvent{
+		header: l.header(eventIteration), N: l.iterations(), Seconds: took, AgentExit: e.exit, Signal: nullable(e.claim),
+		Changed: e.changed, Check: e.check, Commits: append([]string{}, commits...), Tasks: tasks,
+		Message: strings.TrimSpace(lastBytes(e.message, 16<<10)), Cost: e.cost, Tokens: e.tokens, Error: e.why,
+	}, ""))
+	l.out.say("iteration %d: %s", l.iterations(), join(", ", span(took), dollars(e.cost), either(e.changed, "changed", "no change"),
+		when(len(commits) > 0, count(len(commits), "commit")), tasks.bar(),
+		when(e.claim != "", "signalled "+string(e.claim)),
+		when(e.check != checkNone, "check: "+string(e.check)),
+		when(e.why != "", "failed: "+clip(strings.Split(e.why, "\n")[0], 300))))
+	if against := e.against(); e.claim == claimComplete && against != "" {
+		l.out.say("claim refused: %s", against)
+	}
+	if e.check == checkFail && l.store.CheckError == "" {
+		l.notify(event, l.o.onError, "the check fails")
+	}
+	if e.check != checkNone || !l.ungated && e.outcome == succeeded {
+		l.store.CheckError, l.store.Unanswered = e.checkOutput, e.checkOutput
+	}
+	return l.save()
+}
+
+// finish records why the loop stopped, and says so.
+func (l *loop) finish(stop halt) {
+	s, unpushed := l.store, when(l.unpushed != "", "not pushed: "+l.unpushed)
+	s.Reason, s.Exit, s.Detail = stop.reason, &stop.exit, join("; ", stop.detail, unpushed)
+	if err := l.save(); err != nil && stop.reason != broke {
+		l.out.fail(err)
+	}
+	event := l.emit(encode(stopEvent{l.header(eventStop), s.result}, ""))
+	text := "ralph: " + join(" ", when(l.item != "" && stop.reason != broke, string(l.phase)), stop.Error()) + "\n"
+	if !l.o.quiet && l.tally.iterations > 0 && (l.item == "" || stop.exit != 0) {
+		text += l.summary(unpushed, stop.exit != 0)
+	}
+	tone, target := green, l.o.onComplete
+	if stop.exit != 0 {
+		tone, target = red, l.o.onError
+	}
+	l.out.print(!l.o.quiet || stop.exit != 0, tone, text)
+	l.notify(event, target, join(": ", string(stop.reason), stop.detail))
+}
+
+func (l *loop) summary(unpushed string, unfinished bool) string {
+	s, dirty := l.store, len(l.seen.uncommitted(l.found)) > 0
+	log := "git log -p " + when(l.from != "", l.from[:min(10, len(l.from))]+"..")
+	again := join(" ", "ralph", quote(os.Args[1:]...), when(l.name == "stdin", "(with the same stdin)"))
+	return rows(
+		"ran", s.result.String(),
+		"tasks", join(", ", s.Tasks.bar(), l.list.remaining()),
+		"check", lastLines(s.CheckError, 5),
+		"commits", when(l.repo.isGit(), join(", ", fmt.Sprint(len(l.commits)), when(dirty, "and uncommitted changes"), unpushed)),
+		"refused", l.refused.String(),
+		"log", relative(s.output.path),
+		"review", when(l.repo.isGit() && l.item == "", join("; ", when(len(l.commits) > 0, log), when(dirty, "git status"))),
+		"go on", when(unfinished, again))
+}
+
+// notify runs -notify, and tells a target from amackillop/ralph's config.
+func (l *loop) notify(event []byte, target, message string) {
+	send := func(stdin string, argv ...string) {
+		if _, err := (job{argv: argv, stdin: stdin, limit: 10 * time.Second}).output(context.Background(), execute); err != nil {
+			l.out.warn("a notification failed: %s", firstLine(err))
+		}
+	}
+	if l.o.notify != "" {
+		send(string(event), shell(l.o.notify)...)
+	}
+	switch url := strings.TrimPrefix(target, "webhook:"); {
+	case target == "sound":
+		console.write(os.Stderr, []byte("\a"))
+	case target == "desktop" && installed("osascript"):
+		send("", "osascript", "-e", "on run argv", "-e", `display notification (item 1 of argv) with title "ralph"`, "-e", "end run", message)
+	case target == "desktop":
+		send("", "notify-send", "ralph", message)
+	case strings.HasPrefix(url, "http"): // by a config on stdin, so that the address is in no argv
+		r := l.store.result
+		body := encode(object{field("event", either(r.Exit != nil && *r.Exit == 0, "complete", "error")), field("iteration", r.Iterations),
+			field("message", message), field("timestamp", stamp(time.Now())), field("context", r)}, "")
+		escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", "").Replace
+		send(`url = "`+escape(url)+"\"\n"+`data-binary = "`+escape(string(body))+"\"\n", "curl", "-fsS", "-H", "Content-Type: application/json", "-K", "-")
+	}
 }

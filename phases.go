@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,21 +14,19 @@ import (
 )
 
 type phase struct {
-	needs, reaches itemState
+	needs, reaches itemState // reaches is empty if the phase sets the state itself
 	run            func(*itemRun, phaseName) error
 	missing        func(*itemRun, *turn) string // for a phase that may not change code
 }
 
 func phases() map[phaseName]phase {
 	return map[phaseName]phase{
-		"research": {raw, researched, (*itemRun).loop, func(r *itemRun, _ *turn) string { return r.lacks("research.md") }},
-		"plan": {researched, planned, (*itemRun).loop, func(r *itemRun, _ *turn) string {
-			return join("; ", r.lacks("plan.md"), cmp.Or(r.lacks("prd.json"), validPRD(r.path("prd.json"))))
-		}},
-		"implement": {planned, implementing, (*itemRun).implement, nil},
-		"critique":  {implementing, implementing, (*itemRun).critique, (*itemRun).verdictMissing},
-		"pr":        {implementing, inPR, (*itemRun).propose, nil},
-		"complete":  {implementing, raw, (*itemRun).complete, nil},
+		phaseResearch:  {raw, researched, (*itemRun).loop, (*itemRun).researchMissing},
+		phasePlan:      {researched, planned, (*itemRun).loop, (*itemRun).planMissing},
+		phaseImplement: {planned, implementing, (*itemRun).implement, nil},
+		phaseCritique:  {implementing, implementing, (*itemRun).critique, (*itemRun).verdictMissing},
+		phasePR:        {implementing, inPR, (*itemRun).propose, nil},
+		phaseComplete:  {implementing, "", (*itemRun).complete, nil},
 	}
 }
 
@@ -44,12 +41,6 @@ type itemRun struct {
 	force    bool
 	verified bool // the check has passed on the branch as it stands
 	verdict  review
-}
-
-// A memo is what a worktree remembers between runs, in its git folder.
-type memo struct {
-	Found    map[string]string // what -setup and the check left uncommitted
-	Baseline *snapshot         // the code as an unfinished read-only phase found it
 }
 
 // A review is a critic's answer, in wreckit's form, and the commit that it is about.
@@ -69,86 +60,114 @@ const (
 
 // due is the phase that comes next, going by the files.
 func (r *itemRun) due() phaseName {
-	list, err := readTasks(r.path("prd.json"))
+	list, err := r.stories()
 	switch {
 	case !r.State.before(inPR):
 		return ""
 	case r.State == raw:
-		return "research"
+		return phaseResearch
 	case r.State == researched || err != nil || len(list.tasks) == 0:
-		return "plan"
-	case !r.verified || list.progress().Done < len(list.tasks):
-		return "implement"
+		return phasePlan
+	case !r.verified || !list.progress().finished():
+		return phaseImplement
 	case r.Review.Commit != r.w.seen.Head:
-		return "critique"
+		return phaseCritique
 	}
-	return "pr"
+	return phasePR
 }
 
 // advance runs one phase by hand or, given none, all that are due.
 func (r *itemRun) advance(only phaseName) error {
-	if p := phases()[only]; only != "" && r.State.before(p.needs) {
+	r.load()
+	if err := cmp.Or(r.broken, r.c.repo.checkBranch(r.branch)); err != nil {
+		return err
+	}
+	if only != "" && r.State.before(phases()[only].needs) {
 		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", r.id, r.State, only, r.due())
 	}
-	queue := []phaseName{cmp.Or(only, r.due())}
-	if only == "" && r.c.o.force {
-		queue = []phaseName{"research", "plan"}
+	r.force = r.c.o.force
+	if only != "" {
+		return r.take(only)
 	}
-	for ; len(queue) > 0 && queue[0] != ""; queue = queue[1:] {
-		name := queue[0]
-		r.force = r.c.o.force && (only != "" || name == "research" || name == "plan")
-		if err := r.enter(name); err != nil {
+	if r.force { // the other phases follow from a new plan
+		for _, name := range []phaseName{phaseResearch, phasePlan} {
+			if err := r.take(name); err != nil {
+				return err
+			}
+		}
+		r.force = false
+	}
+	for name := r.due(); name != ""; name = r.due() {
+		if err := r.take(name); err != nil {
 			return err
-		} else if err := phases()[name].run(r, name); err != nil {
-			return err
-		} else if err := r.reach(phases()[name].reaches); err != nil {
-			return err
-		} else if only == "" && len(queue) == 1 {
-			queue = append(queue, r.due())
 		}
 	}
 	return nil
+}
+
+// take runs one phase.
+func (r *itemRun) take(name phaseName) error {
+	if err := r.enter(name); err != nil {
+		return err
+	}
+	if err := phases()[name].run(r, name); err != nil {
+		return err
+	}
+	return r.reach(phases()[name].reaches)
+}
+
+func (r *itemRun) dryRun(only phaseName) (err error) {
+	name := cmp.Or(only, r.due())
+	err = printData(fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.id, cmp.Or(name, "nothing to do"), r.branch, r.baseName))
+	if err != nil || len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
+		return err
+	}
+	if r.o, err = r.c.options("run", string(name)); err != nil {
+		return err
+	}
+	r.w.repo = r.c.repo
+	return r.w.newLoop(r.o, r.goal(name)).dryRun()
 }
 
 // reach moves the state forward, never back.
 func (r *itemRun) reach(state itemState) error {
 	defer r.show(r.item)
 	if r.State.before(state) {
-		return r.set(r.b.spell(state), field("last_error", nullable("")))
+		return r.set(r.b.spell(state), noError)
 	}
 	return nil
 }
 
 // enter takes up a phase's settings, and makes sure of the claim and the worktree.
 func (r *itemRun) enter(name phaseName) (err error) {
-	if r.o, err = r.c.options("run", string(name)); err != nil || name == "complete" {
+	if r.o, err = r.c.options("run", string(name)); err != nil || name == phaseComplete {
 		return err
 	}
 	r.show(r.item)
-	r.o.branch, r.o.commit, r.o.push = r.branch, name == "implement" || name == "pr", r.o.push && name == "implement"
-	r.o.protect = append(r.o.protect, strings.TrimPrefix(r.b.dir, r.w.home+"/")) // a copy in the pull request would block git pull
+	r.o.branch, r.o.commit, r.o.push = r.branch, name == phaseImplement || name == phasePR, r.o.push && name == phaseImplement
+	r.o.protect = append(r.o.protect, strings.TrimPrefix(r.b.dir, r.c.repo.top+"/")) // a copy in the pull request would block git pull
 	if err := r.claim(r.State); err != nil || r.w.repo != nil {
 		return err
 	}
-	return r.openWorktree()
-}
-
-func (r *itemRun) openWorktree() (err error) {
 	if err := r.addWorktree(r.w.dir, r.branch, len(r.DependsOn) > 0); err != nil {
 		return err
 	}
-	if r.w.repo, err = findRepo(r.w.dir); err != nil || r.w.repo.top != r.w.dir {
-		return cmp.Or(err, fmt.Errorf("%s is no worktree\nhint: move it away", relative(r.w.dir)))
+	if r.w.repo, r.memo, err = openWorktree(r.w.dir); err != nil {
+		return err
 	}
-	file := filepath.Join(r.w.repo.gitDir, "ralph.json")
-	r.memo.Found = map[string]string{}
-	readJSON(file, &r.memo)
-	r.w.found, r.w.remember = r.memo.Found, func() error { return writeFile(file, encode(r.memo, ""), 0o600) }
+	r.w.found = r.memo.Found
+	r.w.remember = func() error { return writeFile(r.w.repo.gitDir+memoFile, encode(r.memo, ""), 0o600) }
 	return r.set(field("branch", r.branch))
 }
 
 func (r *itemRun) lacks(name string) string {
-	return when(strings.TrimSpace(r.text(name)) == "", r.w.box.path(r.path(name))+" has not been written")
+	return when(blank(r.text(name)), r.w.box.path(r.path(name))+" has not been written")
+}
+
+func (r *itemRun) researchMissing(*turn) string { return r.lacks("research.md") }
+
+func (r *itemRun) planMissing(*turn) string {
+	return join("; ", r.lacks("plan.md"), cmp.Or(r.lacks("prd.json"), validPRD(r.path("prd.json"))))
 }
 
 // goal is a phase as the loop sees it.
@@ -165,16 +184,15 @@ func (r *itemRun) goal(name phaseName) goal {
 	}
 	missing := phases()[name].missing
 	if missing == nil {
-		g.list = &tracker{places: []string{r.path("prd.json")}, required: true}
+		g.list = tracker{places: []string{r.path("prd.json")}, required: true}
 		return g
 	}
 	g.ungated, g.test = true, func(t *turn) string {
-		if now := r.w.seen; r.memo.Baseline == nil {
-			r.memo.Baseline = &now
-		}
-		touched, err := r.w.repo.changes(*r.memo.Baseline, r.w.seen)
+		now := r.w.seen
+		r.memo.Baseline = cmp.Or(r.memo.Baseline, &now)
+		touched, err := r.w.repo.changes(*r.memo.Baseline, now)
 		touched = slices.DeleteFunc(touched, func(path string) bool {
-			return filepath.IsAbs(path) || r.w.found[path] != "" && r.w.found[path] == r.w.seen.Files[path]
+			return filepath.IsAbs(path) || r.w.found[path] != "" && r.w.found[path] == now.Files[path]
 		})
 		return join("; ", missing(r, t), when(r.force && !t.worked(), "it has not been done again"),
 			when(len(touched) > 0 || err != nil, "this step may not change code, so undo the changes to "+some(touched)))
@@ -188,9 +206,10 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 	start, _ := r.c.repo.git("merge-base", r.base, "refs/heads/"+r.branch)
 	return map[string]string{
 		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": box.path(r.dir),
-		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": r.o.signals()[0], "sdk_mode": "", "skill_context": "", "scope_limits": "",
-		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"), "progress": lastBytes(r.text("progress.log"), 64<<10),
-		"is_" + string(name): "true", "json_id": tomlString(r.id), "json_branch": tomlString(r.branch), "start": cmp.Or(start, r.baseName),
+		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": r.o.signals()[0],
+		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"),
+		"progress": lastBytes(r.text("progress.log"), 64<<10), "sdk_mode": "", "skill_context": "", "scope_limits": "",
+		"is_" + string(name): "true", "json_id": jsonString(r.id), "json_branch": jsonString(r.branch), "start": cmp.Or(start, r.baseName),
 	}
 }
 
@@ -251,7 +270,8 @@ func (r *itemRun) critique(name phaseName) error {
 	if !r.force && r.Review.Commit != "" && r.Review.Commit == r.c.repo.resolve("refs/heads/"+r.branch) {
 		r.w.out.say("this commit has been reviewed; -force does it again")
 		return nil
-	} else if err := r.loop(name); err != nil {
+	}
+	if err := r.loop(name); err != nil {
 		return err
 	}
 	v := r.verdict
@@ -259,16 +279,18 @@ func (r *itemRun) critique(name phaseName) error {
 	prd, _ := readObject(r.path("prd.json"))
 	for _, m := range prd {
 		var stories []json.RawMessage
-		if v.Status == rejected && strings.Count(string(m.value), `"`+reviewStory) < 2 && slices.Contains(listKeys, fold(m.key)) &&
-			json.Unmarshal(m.value, &stories) == nil {
-			n := len(stories) + 1
-			for ; strings.Contains(string(m.value), fmt.Sprintf(`"US-%03d"`, n)); n++ {
-			}
-			story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
-				field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
-				field("priority", 1), field("status", "pending"), field("notes", "")}
-			return writeFile(r.path("prd.json"), encode(prd.with(field(m.key, append(stories, encode(story, "")))), "  "), 0o644)
+		isList := slices.Contains(listKeys, fold(m.key)) && json.Unmarshal(m.value, &stories) == nil
+		if !isList || v.Status != rejected || strings.Count(string(m.value), `"`+reviewStory) >= 2 {
+			continue
 		}
+		n := len(stories) + 1
+		for strings.Contains(string(m.value), fmt.Sprintf(`"US-%03d"`, n)) {
+			n++
+		}
+		story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
+			field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
+			field("priority", 1), field("status", "pending"), field("notes", "")}
+		return writeFile(r.path("prd.json"), encode(prd.with(field(m.key, append(stories, encode(story, "")))), "  "), 0o644)
 	}
 	return r.set(field("review", v))
 }
@@ -281,21 +303,21 @@ type pull struct {
 }
 
 func (r *itemRun) gh(stdin string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(r.c.ctx, 2*time.Minute)
-	defer cancel()
-	return runner(execute).output(ctx, job{argv: append([]string{"gh"}, args...), dir: r.w.home, stdin: strings.NewReader(stdin),
-		env: []string{"GH_PROMPT_DISABLED=1"}})
+	j := job{argv: append([]string{"gh"}, args...), stdin: stdin, dir: r.c.repo.top, env: []string{"GH_PROMPT_DISABLED=1"}, limit: 2 * time.Minute}
+	return j.output(r.c.ctx, execute)
 }
 
 func (r *itemRun) view(which string) (p pull, err error) {
 	out, err := r.gh("", "pr", "view", which, "--json", "url,number,state,baseRefName,mergeCommit,mergedAt")
-	err = cmp.Or(err, parseJSON("gh's answer", out, &p))
+	if err == nil {
+		err = parseJSON("gh's answer", out, &p)
+	}
 	return p, err
 }
 
 // propose pushes the finished branch and opens its pull request, unless there is one.
 func (r *itemRun) propose(name phaseName) error {
-	if g := r.goal("implement"); !r.verified {
+	if g := r.goal(phaseImplement); !r.verified {
 		g.noAgent = true
 		if err := r.pursue(g); err != nil {
 			return err
@@ -307,15 +329,18 @@ func (r *itemRun) propose(name phaseName) error {
 	proposed := r.Head == r.w.seen.Head // else a merged pull request is about older work
 	if err := r.set(field("head_sha", r.w.seen.Head)); err != nil {
 		return err
-	} else if r.remote == "" || !installed("gh") {
-		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\nhint: add that and run ralph again, or: git merge %[1]s", r.branch, either(r.remote == "", "a remote", "gh"))
-	} else if err := r.c.repo.push(r.c.ctx, r.branch, append(r.o.protected, r.baseName)); err != nil {
+	}
+	if r.remote == "" || !installed("gh") {
+		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\n"+
+			"hint: add that and run ralph again, or: git merge %[1]s", r.branch, either(r.remote == "", "a remote", "gh"))
+	}
+	if err := r.c.repo.push(r.c.ctx, r.branch, append(r.o.protected, r.baseName)); err != nil {
 		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
 	}
 	p, err := r.view(r.branch)
 	if err != nil || p.State == "CLOSED" || p.State == "MERGED" && !proposed {
-		if _, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200),
-			"--body-file", "-"); err == nil {
+		_, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200), "--body-file", "-")
+		if err == nil {
 			p, err = r.view(r.branch)
 		}
 	} else if r.c.o.force {
@@ -329,12 +354,12 @@ func (r *itemRun) propose(name phaseName) error {
 		return err
 	}
 	r.announce(name, halt{done, 0, p.URL})
-	return r.set(r.b.spell(inPR), field("pr_url", p.URL), field("pr_number", p.Number), field("last_error", nullable("")))
+	return r.set(r.b.spell(inPR), field("pr_url", p.URL), field("pr_number", p.Number), noError)
 }
 
 func (r *itemRun) body() string {
 	var stories string
-	if list, err := readTasks(r.path("prd.json")); err == nil {
+	if list, err := r.stories(); err == nil {
 		for _, t := range list.tasks {
 			stories += "- [x] " + t.label() + "\n"
 		}
@@ -350,32 +375,42 @@ func (r *itemRun) body() string {
 
 var errUnmerged = errors.New("it has not been merged yet")
 
-// complete marks the item done if it has been merged, with gh or by hand.
-func (r *itemRun) complete(name phaseName) (err error) {
-	p := pull{MergedAt: timestamp()}
-	if r.State == inPR {
-		if p, err = r.view(either(r.Number > 0, fmt.Sprint(r.Number), r.branch)); err != nil {
-			return err
-		} else if p.State == "CLOSED" || p.State == "MERGED" && p.BaseRefName != r.baseName {
-			return fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s",
-				p.URL, r.baseName, r.id)
-		} else if p.State != "MERGED" {
-			if r.LastError != "" {
-				r.set(field("last_error", nullable("")))
-			}
-			return errUnmerged
+// merge finds out how the item was merged, with gh or by hand, if it was.
+func (r *itemRun) merge() (pull, error) {
+	if r.State != inPR {
+		repo := r.c.repo
+		if re(`^\w+$`).MatchString(r.Head) && (repo.isAncestor(r.Head, r.base) || repo.isAncestor(r.Head, "refs/heads/"+r.baseName)) {
+			return pull{MergedAt: timestamp()}, nil
 		}
-	} else if r.State == merged {
+		return pull{}, errUnmerged
+	}
+	p, err := r.view(either(r.Number > 0, fmt.Sprint(r.Number), r.branch))
+	switch {
+	case err != nil || p.State == "MERGED" && p.BaseRefName == r.baseName:
+		return p, err
+	case p.State == "MERGED" || p.State == "CLOSED":
+		return p, fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s", p.URL, r.baseName, r.id)
+	case r.LastError != "": // it has been opened again
+		r.set(noError)
+	}
+	return p, errUnmerged
+}
+
+// complete marks the item done if it has been merged.
+func (r *itemRun) complete(name phaseName) error {
+	if r.State == merged {
 		return nil
-	} else if !re(`^\w+$`).MatchString(r.Head) || !slices.ContainsFunc([]string{r.base, "refs/heads/" + r.baseName}, func(base string) bool { return r.c.repo.ok("merge-base", "--is-ancestor", r.Head, base) }) {
-		return errUnmerged
+	}
+	p, err := r.merge()
+	if err != nil {
+		return err
 	}
 	if err := r.tidy(); err != nil {
 		r.w.out.warn("%v", err)
 	}
 	r.announce(name, halt{done, 0, "merged"})
 	return r.set(r.b.spell(merged), field("completed_at", timestamp()), field("merged_at", nullable(p.MergedAt)),
-		field("merge_commit_sha", nullable(p.MergeCommit.Oid)), field("last_error", nullable("")))
+		field("merge_commit_sha", nullable(p.MergeCommit.Oid)), noError)
 }
 
 // tidy removes a merged item's worktree and branches, unless they hold more than was merged.
@@ -383,7 +418,8 @@ func (r *itemRun) tidy() error {
 	repo, ref := r.c.repo, "refs/heads/"+r.branch
 	if !r.o.cleanUp || r.Head == "" || slices.Contains(append(r.o.protected, r.baseName), r.branch) {
 		return nil
-	} else if err := r.removeWorktree(r.w.dir); err != nil {
+	}
+	if err := r.removeWorktree(r.w.dir); err != nil {
 		return err
 	}
 	if repo.resolve(ref) == r.Head {
@@ -391,7 +427,7 @@ func (r *itemRun) tidy() error {
 	}
 	if r.remote != "" && r.o.deleteRemote {
 		if there, _ := repo.host(r.c.ctx, "", "ls-remote", "--", r.remote, ref); strings.HasPrefix(there, r.Head+"\t") {
-			repo.host(r.c.ctx, "", "push", "-q", "--no-verify", "--", r.remote, ":"+ref)
+			repo.send(r.c.ctx, "--no-verify", r.remote, ":"+ref)
 		}
 	}
 	return nil
@@ -400,5 +436,5 @@ func (r *itemRun) tidy() error {
 // announce reports on a phase that is no loop just as a loop would.
 func (r *itemRun) announce(name phaseName, stop halt) {
 	r.w.store.result = result{}
-	(&loop{workspace: r.w, goal: goal{phase: name, list: &tracker{}}, o: r.o, began: time.Now()}).finish(stop)
+	r.w.newLoop(r.o, goal{phase: name}).finish(stop)
 }

@@ -35,8 +35,9 @@ type job struct {
 	argv           []string
 	env            []string // added to the environment
 	dir            string
-	stdin          io.Reader
+	stdin          string
 	stdout, stderr io.Writer
+	limit          time.Duration        // for output to wait, if not for ever
 	stay           bool                 // what it starts may outlive it
 	delicate       bool                 // quick, and a signal may make it leave a lock behind, as git does
 	signal         func(syscall.Signal) // reaches processes that are not our descendants
@@ -60,6 +61,14 @@ var (
 
 // awake is a clock that stands still during Ctrl-Z.
 func awake() time.Duration { return time.Since(born) - time.Duration(paused.Load()) }
+
+// A moment is a time by that clock, which one goroutine sets and another reads.
+type moment struct{ at atomic.Int64 }
+
+func (m *moment) mark()              { m.at.Store(int64(awake())) }
+func (m *moment) clear()             { m.at.Store(0) }
+func (m *moment) isSet() bool        { return m.at.Load() != 0 }
+func (m *moment) age() time.Duration { return awake() - time.Duration(m.at.Load()) }
 
 // wallClock is a time from now, by the clock that runs on while a machine sleeps.
 func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
@@ -99,7 +108,12 @@ type runner func(context.Context, job) (int, error)
 type exitError struct{ error }
 
 // output returns j's stdout. If j fails, the error quotes what it said.
-func (run runner) output(ctx context.Context, j job) (string, error) {
+func (j job) output(ctx context.Context, run runner) (string, error) {
+	if j.limit > 0 {
+		limited, cancel := context.WithTimeout(ctx, j.limit)
+		defer cancel()
+		ctx = limited
+	}
 	var stdout bytes.Buffer
 	stderr := &tail{max: 2000}
 	j.stdout, j.stderr = &stdout, stderr
@@ -113,7 +127,7 @@ func (run runner) output(ctx context.Context, j job) (string, error) {
 
 // capture runs a command on the host and returns its stdout.
 func capture(ctx context.Context, argv ...string) (string, error) {
-	return runner(execute).output(ctx, job{argv: argv})
+	return job{argv: argv}.output(ctx, execute)
 }
 
 func takeKeeper() (*keeper, error) {
@@ -145,6 +159,15 @@ func takeKeeper() (*keeper, error) {
 	return &keeper{cmd: cmd, conn: os.NewFile(uintptr(pair[0]), "keeper")}, cmd.Start()
 }
 
+func closeKeepers() {
+	keepersMu.Lock()
+	defer keepersMu.Unlock()
+	for _, k := range idle {
+		k.close()
+	}
+	idle = nil
+}
+
 func (k *keeper) close() {
 	k.conn.Close()
 	k.cmd.Wait()
@@ -165,10 +188,11 @@ func (k *keeper) send(sig syscall.Signal, body string, fds ...int) {
 }
 
 func (k *keeper) run(ctx context.Context, j job) (int, error) {
-	path, err := exec.LookPath(j.argv[0])
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
-	} else if err != nil {
+	}
+	path, err := exec.LookPath(j.argv[0])
+	if err != nil {
 		return 0, fmt.Errorf("cannot find %s\nhint: install it, or put it on PATH", j.argv[0])
 	}
 	var ours, theirs [3]*os.File
@@ -196,9 +220,7 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 		return 0, fmt.Errorf("cannot start %s in %s: %w", path, dir, err)
 	}
 	go func() {
-		if j.stdin != nil {
-			io.Copy(ours[0], j.stdin)
-		}
+		ours[0].WriteString(j.stdin)
 		ours[0].Close()
 	}()
 	ended := make(chan struct{})
@@ -216,6 +238,16 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 	}
 	busy.Store(k, j.signal)
 	defer busy.Delete(k)
+	select {
+	case <-ended:
+	case <-ctx.Done():
+		k.stop(j, ended)
+	}
+	return int(status), err
+}
+
+// stop ends a job, ever less politely.
+func (k *keeper) stop(j job, ended chan struct{}) {
 	endsWithin := func(d time.Duration) bool {
 		select {
 		case <-ended:
@@ -225,19 +257,17 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 		}
 		return false
 	}
-	select {
-	case <-ended:
-	case <-ctx.Done():
-		if j.delicate && endsWithin(finishGrace) {
-			break
-		} else if j.signal(syscall.SIGTERM); endsWithin(stopGrace) {
-			break
-		} else if j.signal(syscall.SIGKILL); !endsWithin(stopGrace) {
-			k.send(syscall.SIGKILL, "") // a sandbox's client that does not notice
-			<-ended
+	if j.delicate && endsWithin(finishGrace) {
+		return
+	}
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		j.signal(sig)
+		if endsWithin(stopGrace) {
+			return
 		}
 	}
-	return int(status), err
+	k.send(syscall.SIGKILL, "") // a sandbox's client that does not notice
+	<-ended
 }
 
 // drain copies a job's output to w, and returns a func that waits for its end.
@@ -326,55 +356,71 @@ func suspend() {
 	all(syscall.SIGCONT)
 }
 
-// keep is the keeper's main.
+// keep is the keeper's main. Its stdin is the socket, on which it answers a job
+// with a pid, and later with a status.
 func keep() int {
 	adoptOrphans()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM) // it ends with ralph, not before
 	var asked, running atomic.Bool
 	var j job
-	pid, header, rights := 0, make([]byte, 5), make([]byte, syscall.CmsgSpace(3*4))
-	for {
-		n, rn, _, _, err := syscall.Recvmsg(0, header, rights, syscall.MSG_WAITALL)
-		body := make([]byte, binary.BigEndian.Uint32(header[1:]))
-		if err == syscall.EINTR {
-			continue
-		} else if _, err := io.ReadFull(os.Stdin, body); err != nil || n < len(header) {
-			for start := time.Now(); j.delicate && running.Load() && time.Since(start) < finishGrace; {
-				time.Sleep(5 * time.Millisecond)
-			}
-			if !running.Load() {
-				pid = 0 // the number may be someone else's by now
-			}
-			sweep(pid, false)
-			return 0
-		}
-		if sig := syscall.Signal(header[0]); sig != 0 {
+	var pid int
+	for sig, request, rights, ok := receive(); ok; sig, request, rights, ok = receive() {
+		if sig != 0 {
 			asked.CompareAndSwap(false, sig == syscall.SIGTERM)
 			signalTree(os.Getpid(), children(), sig, sig == syscall.SIGTERM && !j.delicate)
 			continue
 		}
-		asked.Store(false)
-		pid, j = spawn(string(body), rights[:rn])
-		if binary.Write(os.Stdin, binary.BigEndian, int32(pid)); pid < 0 {
+		pid, j = spawn(request, rights)
+		binary.Write(os.Stdin, binary.BigEndian, int32(pid))
+		if pid < 0 {
 			continue
 		}
+		asked.Store(false)
 		running.Store(true)
 		go func(pid int, stay bool) {
-			var status syscall.WaitStatus
-			for got, err := 0, error(nil); got != pid && err != syscall.ECHILD; {
-				got, err = syscall.Wait4(-1, &status, 0, nil)
-			}
+			status := reap(pid)
 			if !stay {
 				sweep(pid, asked.Load())
 			}
 			running.Store(false)
-			code := status.ExitStatus()
-			if status.Signaled() {
-				code = 128 + int(status.Signal())
-			}
-			binary.Write(os.Stdin, binary.BigEndian, int32(code))
+			binary.Write(os.Stdin, binary.BigEndian, int32(status))
 		}(pid, j.stay)
 	}
+	for start := time.Now(); j.delicate && running.Load() && time.Since(start) < finishGrace; {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if !running.Load() {
+		pid = 0 // the number may be someone else's by now
+	}
+	sweep(pid, false)
+	return 0
+}
+
+// receive reads what keeper.send wrote. It fails once ralph has gone.
+func receive() (sig syscall.Signal, body string, rights []byte, ok bool) {
+	header, rights := make([]byte, 5), make([]byte, syscall.CmsgSpace(3*4))
+	n, rn, _, _, err := syscall.Recvmsg(0, header, rights, syscall.MSG_WAITALL)
+	if err == syscall.EINTR {
+		return receive()
+	}
+	if n < len(header) {
+		return 0, "", nil, false
+	}
+	data := make([]byte, binary.BigEndian.Uint32(header[1:]))
+	_, err = io.ReadFull(os.Stdin, data)
+	return syscall.Signal(header[0]), string(data), rights[:rn], err == nil
+}
+
+// reap waits for pid, and any orphan that ends first. It gives the status as a shell would.
+func reap(pid int) int {
+	var status syscall.WaitStatus
+	for got, err := 0, error(nil); got != pid && err != syscall.ECHILD; {
+		got, err = syscall.Wait4(-1, &status, 0, nil)
+	}
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // spawn starts the job in a request. A negative pid is an errno.

@@ -1,27 +1,28 @@
 package main
 
-// Looking after a project: init, clean and doctor.
+// Looking after a project's files: init, clean, doctor, and archiving an old PRD.
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 )
 
 type project struct{ name, description, test, build, lint string }
 
 // detect knows a project by the first of these files that it has.
 func detect() project {
+	if exists("package.json") {
+		return detectNode()
+	}
 	for _, kind := range []struct{ markers, test, build, lint string }{
-		{"package.json", "npm test", "npm run build", "npm run lint"},
 		{"Cargo.toml", "cargo test", "cargo build", "cargo clippy"},
 		{"go.mod", "go test ./...", "go build ./...", "go vet ./..."},
 		{"pyproject.toml setup.py requirements.txt", "pytest", "", ""},
@@ -30,17 +31,14 @@ func detect() project {
 		{"build.gradle build.gradle.kts", either(exists("gradlew"), "./gradlew", "gradle") + " test", "", ""},
 		{"mix.exs", "mix test", "mix compile", ""},
 	} {
-		switch marker := firstExisting(strings.Fields(kind.markers)...); {
-		case marker == "package.json":
-			return detectNode()
-		case marker == "requirements.txt" && !listsPackages(marker): // it may be what ralph prd is given
-		case marker != "":
+		if marker := firstExisting(strings.Fields(kind.markers)...); marker != "" && (marker != "requirements.txt" || listsPackages(marker)) {
 			return project{test: kind.test, build: kind.build, lint: kind.lint}
 		}
 	}
 	return project{}
 }
 
+// listsPackages tells Python's requirements.txt from the prose that ralph prd is given.
 func listsPackages(path string) bool {
 	text, _ := readText(path)
 	return !re(`(?m)^[^#;\n]*?\w \w+ \w`).MatchString(text)
@@ -66,84 +64,80 @@ type starter struct {
 
 // starters gives the files of one way of working, and what to type next.
 func (c *cli) starters(kind string) (list []starter, next string) {
-	p, found := c.o.project, detect()
-	values := map[string]string{"name": cmp.Or(p.name, filepath.Base(cwd())), "description": p.description,
-		"test": cmp.Or(p.test, c.flagged("check"), found.test), "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint)}
-	values["check"], values["agent"] = tomlString(values["test"]), tomlString(c.flagged("agent"))
+	p, found, agent := c.o.project, detect(), c.flagged("agent")
+	test := cmp.Or(p.test, c.flagged("check"), found.test)
+	values := map[string]string{
+		"name": cmp.Or(p.name, filepath.Base(cwd())), "description": p.description,
+		"test": test, "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint),
+		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)),
+	}
 	template := func(name string) string { return fill(embedded("init/"+name), values) }
 	build := func(list, diary string) string {
 		return strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", diary).Replace(builtIn("build"))
 	}
 	list = []starter{{"ralph.toml", template("ralph.toml"), false}}
-	if p, _ := presetFor(c.o.agent); p.name == "cursor" {
+	if p, _ := presetFor(c.o.agent); p.name == "cursor" || c.name == "clean" { // clean cannot know which agent init was for
 		list = append(list, starter{".cursor/rules/ralph.mdc", template("cursor.mdc"), false})
 	}
-	switch agents := (starter{"AGENTS.md", template("AGENTS.md"), true}); kind {
+	next = "write down what you want, then type: ralph prd THAT_FILE"
+	switch kind {
 	case "prd":
-		return append(list, agents, starter{"AGENT_PROMPT.md", build(".ralph/prd.json", ".ralph/progress.txt"), false},
-			starter{".ralph/.gitignore", "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n", true},
-			starter{".ralph/progress.txt", "# Ralph Progress Log\n", true}), "write down what you want, then type: ralph prd THAT_FILE"
+		return append(list, []starter{
+			{"AGENTS.md", template("AGENTS.md"), true},
+			{"AGENT_PROMPT.md", build(".ralph/prd.json", ".ralph/progress.txt"), false},
+			{".ralph/.gitignore", "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n", true},
+			{".ralph/progress.txt", "# Ralph Progress Log\n", true},
+		}...), next
 	case "todo":
-		return append(list, starter{"prompt.md", template("objective.md") + build(".agent/TODO.md", ".agent/NOTES.md"), false},
-				starter{"critic.md", builtIn("critic"), false}, starter{".agent/TODO.md", template("TODO.md"), true},
-				starter{".agent/NOTES.md", "# Notes\n", true}, starter{".agent/STATUS.md", "# Status\n", true}),
-			"add tasks to .agent/TODO.md, then type: ralph"
+		return append(list, []starter{
+			{"prompt.md", template("objective.md") + build(".agent/TODO.md", ".agent/NOTES.md"), false},
+			{"critic.md", builtIn("critic"), false},
+			{".agent/TODO.md", template("TODO.md"), true},
+			{".agent/NOTES.md", "# Notes\n", true},
+			{".agent/STATUS.md", "# Status\n", true},
+		}...), "add tasks to .agent/TODO.md, then type: ralph"
 	case "backlog":
 		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
-	default:
-		return append(list, agents, starter{"PROMPT_plan.md", builtIn("plan"), false}, starter{"PROMPT_build.md", builtIn("build"), false}),
-			"write down what you want, then type: ralph prd THAT_FILE (or put it in specs/ and type: ralph plan)"
 	}
+	return append(list, []starter{
+		{"AGENTS.md", template("AGENTS.md"), true},
+		{"PROMPT_plan.md", builtIn("plan"), false},
+		{"PROMPT_build.md", builtIn("build"), false},
+	}...), next + " (or put it in specs/ and type: ralph plan)"
 }
 
-// flagged is a flag's value on the command line.
-func (c *cli) flagged(name string) (value string) {
-	for _, s := range c.settings {
-		if s.name == name && s.origin == "" {
-			value = s.value
-		}
-	}
-	return value
-}
-
-func tomlString(text string) string {
-	return when(text != "", strings.TrimSpace(string(encode(text, ""))))
-}
-
-func digest(data []byte) string {
-	hash := fnv.New128a()
-	hash.Write(data)
-	return fmt.Sprintf("%x", hash.Sum(nil))
+// edited reports whether the file differs both from s and from what init last wrote.
+func (s starter) edited(written map[string]string) bool {
+	old, err := readFile(s.path)
+	return exists(s.path) && (err != nil || string(old) != s.text && digest(bytes.NewReader(old)) != written[absolute(s.path)])
 }
 
 func (c *cli) init() error {
-	record, written := filepath.Join(c.repo.top, runDir, "init.json"), map[string]string{}
-	readJSON(record, &written)
-	list, next := c.starters(strings.Join(c.words, ""))
+	written := map[string]string{}
+	readJSON(c.repo.own("init.json"), &written)
+	list, next := c.starters(first(c.words))
 	for _, s := range list {
-		old, _ := readFile(s.path)
-		edited := exists(s.path) && string(old) != s.text && digest(old) != written[absolute(s.path)]
-		// The config is the user's once edited: it may hold their check or their sandbox.
-		if exists(s.path) && (s.data || !c.o.force || edited && s.path == "ralph.toml") {
+		backup := when(s.edited(written), unusedName(s.path+".bak"))
+		switch { // the config is the user's once edited: it may hold their check or their sandbox
+		case exists(s.path) && (s.data || !c.o.force || backup != "" && s.path == "ralph.toml"):
 			c.out.say("kept %s", s.path)
 			continue
-		} else if c.o.dryRun {
+		case c.o.dryRun:
 			c.out.say("would write %s", s.path)
 			continue
-		}
-		backup := ""
-		if edited {
-			backup = unusedName(s.path + ".bak")
+		case backup != "":
 			if err := os.Rename(s.path, backup); err != nil {
 				return err
 			}
 		}
-		written[absolute(s.path)] = digest([]byte(s.text))
-		if err := cmp.Or(writeFile(s.path, []byte(s.text), 0o644), privateDir(filepath.Dir(record)),
-			writeFile(record, encode(written, " "), 0o600)); err != nil {
+		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
 			return err
 		}
 		c.out.say("wrote %s%s", s.path, when(backup != "", "; yours is now "+backup))
+		written[absolute(s.path)] = digest(strings.NewReader(s.text))
+		if err := cmp.Or(privateDir(c.repo.own("")), writeFile(c.repo.own("init.json"), encode(written, " "), 0o600)); err != nil {
+			return err
+		}
 	}
 	if cmp.Or(c.o.check, c.o.project.test, detect().test) == "" {
 		c.out.say("found no test command; set check in ralph.toml, or nothing verifies the work")
@@ -152,48 +146,38 @@ func (c *cli) init() error {
 	return nil
 }
 
-func unusedName(base string) string {
-	name := base
-	for n := 2; exists(name); n++ {
-		name = base + "-" + strconv.Itoa(n)
-	}
-	return name
-}
-
 func (c *cli) clean() error {
 	if pid := holder(c.repo.top); pid != 0 {
 		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)
 	}
-	own, written := filepath.Join(c.repo.top, runDir), map[string]string{}
-	readJSON(filepath.Join(own, "init.json"), &written)
-	doomed, spared := []string{own, filepath.Join(c.repo.top, ".ralph/state.toml")}, []string{}
-	for _, kind := range strings.Fields(when(c.o.all, "plan prd todo backlog")) {
-		list, _ := c.starters(kind)
-		for _, s := range append(list, starter{path: ".cursor/rules/ralph.mdc", text: embedded("init/cursor.mdc")}) {
-			old, err := readFile(s.path)
-			inUse := s.path == ".ralph/.gitignore" && exists(".ralph/prd.json")
-			if err == nil && !inUse && (string(old) == s.text || digest(old) == written[absolute(s.path)]) {
-				doomed = append(doomed, s.path)
-			} else if err == nil {
-				spared = append(spared, s.path)
+	written := map[string]string{}
+	readJSON(c.repo.own("init.json"), &written)
+	ours := map[string]bool{relative(c.repo.own("")): true, relative(c.repo.top + "/.ralph/state.toml"): true} // the second is amackillop/ralph's
+	if c.o.all {
+		ours[relative(c.listPath())] = false
+		for _, kind := range []string{"plan", "prd", "todo", "backlog"} {
+			list, _ := c.starters(kind)
+			for _, s := range list {
+				ours[s.path] = !s.edited(written) && (s.path != ".ralph/.gitignore" || !exists(".ralph/prd.json"))
 			}
 		}
 	}
-	spared = slices.DeleteFunc(append(spared, when(c.o.all, relative(c.listPath()))), func(path string) bool { return path == "" || path == "." || slices.Contains(doomed, path) })
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(doomed))) {
-		if exists(path) && c.o.dryRun {
-			c.out.say("would remove %s", relative(path))
-		} else if exists(path) {
+	for _, path := range slices.Sorted(maps.Keys(ours)) {
+		switch {
+		case path == "." || !exists(path):
+		case !ours[path]:
+			c.out.say("spared %s, which is edited or not ralph's", path)
+		case c.o.dryRun:
+			c.out.say("would remove %s", path)
+		default:
 			if err := os.RemoveAll(path); err != nil {
 				return err
 			}
-			c.out.say("removed %s", relative(path))
-			for dir := filepath.Dir(relative(path)); dir != "." && os.Remove(dir) == nil; dir = filepath.Dir(dir) {
+			c.out.say("removed %s", path)
+			for dir := filepath.Dir(path); dir != "." && os.Remove(dir) == nil; { // and the folders that this empties
+				dir = filepath.Dir(dir)
 			}
 		}
-	}
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(spared))) {
-		c.out.say("spared %s, which is edited or not ralph's", path)
 	}
 	return nil
 }
@@ -207,31 +191,11 @@ type finding struct {
 
 func (c *cli) examine() []finding {
 	_, badConfig := loadConfig(c.repo.top)
-	agents, badAgent := c.o.agents()
-	for _, a := range agents {
-		if badAgent != nil || c.o.sandbox != noSandbox {
-			break
-		} else if _, err := capture(c.ctx, a.probe()...); err != nil {
-			badAgent = a.missing(noSandbox)
-		} else if a.name == "claude" && os.Getuid() == 0 && c.o.permit && os.Getenv("IS_SANDBOX") == "" {
-			badAgent = errors.New("claude will not run unattended as root\n" + rootWayOut)
-		}
-	}
-	git := finding{topic: "git", good: relative(c.repo.top)}
-	if lock := filepath.Join(c.repo.gitDir, "index.lock"); !c.repo.isGit() {
-		git.problem = errors.New("this is no repository, so the agent's work cannot be reviewed or undone\nhint: git init")
-	} else if exists(lock) && holder(c.repo.top) == 0 {
-		git.problem = fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
-	} else if astray := c.repo.astray(snapshot{}, ""); astray != "" {
-		git.problem = errors.New(astray + "\nhint: git status says how")
-	} else if !c.repo.ok("var", "GIT_COMMITTER_IDENT") {
-		git.problem = errors.New("git does not know who commits\nhint: git config --global user.name NAME, and user.email likewise")
-	}
 	path, listPath := cmp.Or(c.o.prompt, c.usualPrompt()), c.listPath()
 	prompt, tasks := finding{topic: "prompt", good: cmp.Or(path, "built-in")}, finding{topic: "list", good: "none"}
-	if _, err := c.openBacklog(); path != "" {
+	if path != "" {
 		_, prompt.problem = c.fromFile(path).prompt()
-	} else if listPath == "" && err != nil {
+	} else if listPath == "" && c.backlogDir() == "" {
 		prompt.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
 	}
 	if list, err := readTasks(listPath); err == nil {
@@ -239,14 +203,48 @@ func (c *cli) examine() []finding {
 	} else if listPath != "" && !errors.Is(err, errNoList) {
 		tasks.problem = err
 	}
-	state := finding{topic: "state", good: runDir}
-	file := filepath.Join(c.repo.top, runDir, "state.json")
-	if s, err := readState(filepath.Dir(file)); err != nil && !errors.Is(err, fs.ErrNotExist) && s.Version <= stateVersion {
+	state, file := finding{topic: "state", good: runDir}, c.repo.own("state.json")
+	if _, err := readState(c.repo.own("")); errors.Is(err, errNewer) {
+		state.problem = err
+	} else if err != nil {
 		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
 	}
-	return slices.Concat([]finding{{topic: "config", good: "read", problem: badConfig},
-		{topic: "agent", good: c.o.agent, problem: badAgent}, git, prompt, tasks, state},
-		c.examineSandbox(), c.examineBacklog())
+	return slices.Concat([]finding{
+		{topic: "config", good: "read", problem: badConfig},
+		{topic: "agent", good: c.o.agent, problem: c.examineAgents()},
+		{topic: "git", good: relative(c.repo.top), problem: c.examineGit()},
+		prompt, tasks, state,
+	}, c.examineSandbox(), c.examineBacklog())
+}
+
+func (c *cli) examineAgents() error {
+	agents, err := c.o.agents()
+	if err != nil || c.o.sandbox != noSandbox {
+		return err
+	}
+	for _, a := range agents {
+		if err := a.probe(c.ctx, execute, cwd(), noSandbox); err != nil {
+			return err
+		}
+		if a.name == "claude" && os.Getuid() == 0 && c.o.permit && os.Getenv("IS_SANDBOX") == "" {
+			return errors.New("claude will not run unattended as root\n" + rootWayOut)
+		}
+	}
+	return nil
+}
+
+func (c *cli) examineGit() error {
+	switch lock, astray := c.repo.gitDir+"/index.lock", c.repo.astray(snapshot{}, ""); {
+	case !c.repo.isGit():
+		return errors.New("this is no repository, so the agent's work cannot be reviewed or undone\nhint: git init")
+	case exists(lock) && holder(c.repo.top) == 0:
+		return fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
+	case astray != "":
+		return errors.New(astray + "\nhint: git status says how")
+	case !c.repo.ok("var", "GIT_COMMITTER_IDENT"):
+		return errors.New("git does not know who commits\nhint: git config --global user.name NAME, and user.email likewise")
+	}
+	return nil
 }
 
 func (c *cli) doctor() error {
@@ -260,9 +258,91 @@ func (c *cli) doctor() error {
 		if f.problem != nil {
 			verdict, text, status = "problem", f.problem.Error()+when(f.fix != nil && !c.o.fix, "\nhint: ralph doctor -fix mends this"), 1
 		}
-		if !c.o.quiet || verdict == "problem" {
-			c.print(rows(verdict, f.topic+": "+text))
+		if err := printData(when(!c.o.quiet || f.problem != nil, rows(verdict, f.topic+": "+text))); err != nil {
+			return err
 		}
 	}
 	return reported(status)
+}
+
+// copyPath is where ralph keeps a PRD as it last saw it.
+func (c *cli) copyPath(prd string) string {
+	rel, _ := within(c.repo.top, absolute(prd))
+	return c.repo.own("lists/" + strings.ReplaceAll(rel, "/", "%"))
+}
+
+// branchOf is the branch that a PRD names, if it can be read.
+func branchOf(prd string) string {
+	if list, err := parseTasks("prd.json", decodeText([]byte(prd))); err == nil {
+		return list.branch
+	}
+	return ""
+}
+
+// startFeature archives the last PRD and its progress if this one is for another branch.
+func (c *cli) startFeature(list *taskList) error {
+	dir := filepath.Dir(list.path)
+	marker, _ := readText(dir + "/.last-branch") // snarktank/ralph's
+	old, _ := readText(c.copyPath(list.path))
+	last := cmp.Or(oneLine(marker), branchOf(old))
+	switch {
+	case list.branch == "":
+		return nil
+	case last == "" || last == list.branch:
+		return startDiary(dir)
+	case branchOf(old) != last:
+		rel, _ := within(c.repo.top, list.path)
+		committed, _ := c.repo.git("show", "HEAD:"+rel)
+		old = when(branchOf(committed) == last, committed+"\n")
+	}
+	err := c.archive(dir, last, old)
+	if err == nil && marker != "" {
+		err = writeFile(dir+"/.last-branch", []byte(list.branch+"\n"), 0o644)
+	}
+	if err != nil {
+		return err
+	}
+	return startDiary(dir)
+}
+
+// retire archives a PRD and its progress, to make way for a new one.
+func (c *cli) retire(path string) error {
+	old, err := readFile(path)
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	if err := c.archive(filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
+		return err
+	}
+	os.Remove(c.copyPath(path))
+	os.Remove(filepath.Dir(path) + "/.last-branch")
+	return os.Remove(path)
+}
+
+// archive moves the progress in dir to a new folder, beside the PRD that it was about.
+func (c *cli) archive(dir, branch, prd string) error {
+	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))
+	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd"))
+	folder := unusedName(base)
+	err := trusted(c.o, filepath.Dir(base), c.repo.top)
+	if err == nil {
+		err = os.MkdirAll(folder, 0o755)
+	}
+	if err == nil && prd != "" {
+		err = writeFile(filepath.Join(folder, "prd.json"), []byte(prd), 0o644)
+	}
+	if diary := filepath.Join(dir, "progress.txt"); err == nil && exists(diary) {
+		err = os.Rename(diary, filepath.Join(folder, "progress.txt"))
+	}
+	if err == nil {
+		c.out.say("archived the last feature in %s%s", relative(folder), when(prd == "", "; its PRD had already been replaced"))
+	}
+	return err
+}
+
+func startDiary(dir string) error {
+	if path := filepath.Join(dir, "progress.txt"); !exists(path) {
+		return writeFile(path, fmt.Appendf(nil, "# Ralph Progress Log\nStarted: %s\n---\n", time.Now().Format(time.UnixDate)), 0o644)
+	}
+	return nil
 }

@@ -188,6 +188,14 @@ func TestPrompts(t *testing.T) {
 	s.ralph(2, "prompt", "../go.mod")
 }
 
+func TestDoctorLeavesNewerStateAlone(t *testing.T) {
+	s := newScene(t)
+	s.agent("true")
+	s.write(runDir+"/state.json", `{"version": 2}`)
+	has(t, s.ralph(1, "doctor", "-fix").stdout, "from a newer ralph")
+	equal(t, s.read(runDir+"/state.json"), `{"version": 2}`)
+}
+
 func TestDoctor(t *testing.T) {
 	s := newScene(t)
 	s.agent("true")

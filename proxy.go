@@ -34,6 +34,9 @@ const (
 	relayAddress = "127.0.0.1:3128"
 	maxFrame     = 64 << 10
 	maxLinks     = 128
+
+	// Its groups are the method, unless it is CONNECT, then host, port, path and version.
+	requestLine = `^(?:CONNECT |([A-Z]+) http://)(\w[\w.-]{0,252}|\[[\da-f:.]+\])(?::(\d+))?(/\S*)? (HTTP/1\.\d)\r?\n$`
 )
 
 // A mux carries many links over one pair of pipes.
@@ -114,7 +117,8 @@ func (l *link) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, l.rest)
-	if l.rest = l.rest[n:]; n == 0 {
+	l.rest = l.rest[n:]
+	if n == 0 {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -162,8 +166,8 @@ func (l *link) splice(from io.Reader, conn *os.File) {
 
 // socket makes a TCP socket, and an address in the form that suits it.
 func socket(to netip.AddrPort) (fd int, address syscall.Sockaddr, err error) {
-	family := syscall.AF_INET6
-	if address = (&syscall.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()}); to.Addr().Is4() {
+	family, address := syscall.AF_INET6, &syscall.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()}
+	if to.Addr().Is4() {
 		family, address = syscall.AF_INET, &syscall.SockaddrInet4{Port: int(to.Port()), Addr: to.Addr().As4()}
 	}
 	syscall.ForkLock.RLock()
@@ -191,7 +195,8 @@ func dial(to netip.AddrPort) (*os.File, error) {
 		err = syscall.Connect(int(fd), address)
 		return err != syscall.EINPROGRESS && err != syscall.EALREADY
 	})
-	if conn.SetWriteDeadline(time.Time{}); late != nil || err != nil && err != syscall.EISCONN {
+	conn.SetWriteDeadline(time.Time{})
+	if late != nil || err != nil && err != syscall.EISCONN {
 		conn.Close()
 		return nil, cmp.Or(late, err)
 	}
@@ -246,6 +251,28 @@ type proxy struct {
 	dead    atomic.Bool
 }
 
+// refusals are the hosts that a workspace's sandboxes have kept the agent from.
+type refusals struct {
+	mu    sync.Mutex
+	hosts []string
+}
+
+func (w *workspace) refuse(host string) {
+	r := &w.refused
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.hosts, host) && len(r.hosts) < 100 {
+		r.hosts = append(r.hosts, host)
+		w.out.warn("refused %s, which is not on the -network list", host)
+	}
+}
+
+func (r *refusals) String() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return strings.Join(r.hosts, ", ")
+}
+
 func (p *proxy) serve(r io.Reader, w io.WriteCloser) {
 	(&mux{w: w, links: map[uint32]*link{}}).receive(bufio.NewReader(r), p.handle)
 	p.dead.Store(true)
@@ -288,8 +315,8 @@ func (p *proxy) connect(host, port string) (conn *os.File, err error) {
 func (p *proxy) handle(l *link) {
 	defer l.close()
 	r := bufio.NewReaderSize(l, 16<<10)
-	first, _ := r.ReadSlice('\n')
-	m := re(`^(?:CONNECT |([A-Z]+) http://)(\w[\w.-]{0,252}|\[[\da-f:.]+\])(?::(\d+))?(/\S*)? (HTTP/1\.\d)\r?\n$`).FindStringSubmatch(string(first))
+	opening, _ := r.ReadSlice('\n')
+	m := re(requestLine).FindStringSubmatch(string(opening))
 	if m == nil {
 		io.WriteString(l, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n")
 		return
@@ -298,9 +325,10 @@ func (p *proxy) handle(l *link) {
 	request := fmt.Sprintf("%s %s %s\r\nConnection: close\r\n", method, cmp.Or(m[4], "/"), m[5])
 	for line := ""; line != "\r\n" && line != "\n"; {
 		slice, err := r.ReadSlice('\n')
-		if line = string(slice); err != nil || len(request) > maxFrame {
+		if err != nil || len(request) > maxFrame {
 			return
 		}
+		line = string(slice)
 		request += when(!re(`(?i)^(proxy-|connection:)`).MatchString(line), line)
 	}
 	switch conn, err := p.connect(host, port); {

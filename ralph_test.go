@@ -370,6 +370,28 @@ func TestOneLoopInATree(t *testing.T) {
 	s.ralph(0) // the old request is not for this run
 }
 
+func TestCancelAfterBetweenIterationsStopsAtOnce(t *testing.T) {
+	s := newScene(t)
+	s.agent(`echo 'Try again in 5 hours' >&2; exit 75`)
+	p := s.start("-notify", `touch "$T/waiting"`)
+	s.await("../waiting")
+	s.ralph(0, "cancel", "-after")
+	eventually(t, "the wait to end", func() bool { return !s.status().Running })
+	p.wait(130)
+
+	s.agent("touch f$n")
+	cmd := s.command("-step", "PROMPT.md")
+	keys, _ := cmd.StdinPipe()
+	defer keys.Close()
+	p = s.launch(cmd)
+	eventually(t, "the pause", func() bool { return strings.Contains(p.stderr.String(), "Enter goes on") })
+	s.ralph(0, "cancel", "-after")
+	keys.Write([]byte("\n"))
+	keys.Close()
+	p.wait(130)
+	s.wantCalls(2)
+}
+
 func TestRacingStartsLeaveOneLoop(t *testing.T) {
 	s := newScene(t)
 	s.agent(waitForGo + signalLine)
@@ -438,6 +460,35 @@ func TestQuietAndDryRun(t *testing.T) {
 	equal(t, s.sh("ls -A; git branch --show-current"), ".git\nPROMPT.md\nmain")
 	r := s.ralph(0, "-q")
 	equal(t, r.stdout+r.stderr, "")
+}
+
+func TestNoDryRunChangesAnything(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.write("prd.json", stories("ralph/x", 1))
+	s.agent("touch f$n; git add f$n; git commit -qm work")
+	s.ralph(3, "-n", "1")
+	const everything = `find . -path ./.git -prune -o -type f -print | sort | xargs cksum; git for-each-ref; git branch --show-current`
+	before := s.sh(everything)
+	s.stdin = "Two\n"
+	for _, command := range []string{"PROMPT.md", "plan", "build", "critic", "prd -force", "init todo", "revert", "clean -all", "ideas", "run", "research 1", "image"} {
+		s.ralph(0, append(strings.Fields(command), "-dry-run")...)
+		equal(t, command+s.sh(everything), command+before)
+	}
+	s.agent(waitForGo + signalLine)
+	p := s.start("PROMPT.md")
+	s.await("../ready")
+	has(t, s.ralph(0, "cancel", "-dry-run").stderr, "would stop")
+	s.write("../go", "")
+	p.wait(0)
+}
+
+func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
+	needLinux(t)
+	s := backlogScene(t, "One\n")
+	s.write("TODO.md", "- [ ] a\n")
+	for _, command := range []string{"tasks", "prompt build", "status -json", "-dry-run", "run -dry-run", "image -print", "help", "doctor", "ideas -file TODO.md"} {
+		has(t, s.sh("ralph "+command+" 2>&1 >/dev/full; echo exit $?"), "no space left", "exit 1")
+	}
 }
 
 func TestStep(t *testing.T) {

@@ -27,9 +27,14 @@ const (
 )
 
 func (k *sandboxKind) set(value string) error {
-	kind, ok := map[string]sandboxKind{"true": dockerSandbox, "docker": dockerSandbox, "sprite": spriteSandbox, "false": noSandbox,
-		"none": noSandbox, "": noSandbox}[value]
-	if *k = kind; !ok {
+	switch value {
+	case "true", "docker":
+		*k = dockerSandbox
+	case "sprite":
+		*k = spriteSandbox
+	case "false", "none", "":
+		*k = noSandbox
+	default:
 		return errors.New("docker or sprite")
 	}
 	return nil
@@ -46,7 +51,8 @@ type sandbox interface {
 func openSandbox(ctx context.Context, w *workspace, o *options, lists []string) (sandbox, error) {
 	if o.sandbox == noSandbox {
 		return &host{}, nil
-	} else if !installed(string(o.sandbox)) {
+	}
+	if !installed(string(o.sandbox)) {
 		return nil, fmt.Errorf("the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined", o.sandbox)
 	}
 	c, err := confine(w, o, lists)
@@ -98,26 +104,7 @@ func newNonce() string { return fmt.Sprintf("ralph-%016x", rand.Uint64()) }
 
 func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: newNonce()}
-	names, endpoints := slices.Clone(o.env), ""
-	agents, _ := o.agents()
-	for _, p := range agents {
-		names, c.hosts = append(names, strings.Fields(p.env)...), append(c.hosts, strings.Fields(p.hosts)...)
-		for _, file := range strings.Fields(p.files) {
-			if text, err := readText(expandHome("~/" + file)); err == nil && !slices.Contains(c.files, file) {
-				c.files, endpoints = append(c.files, file), endpoints+text+"\n"
-			}
-		}
-	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if value, ok := os.LookupEnv(name); ok {
-			c.env, endpoints = append(c.env, name+"="+value), endpoints+name+"="+value+"\n"
-			if len(value) >= 8 && re(`(?i)key|token|secret|pass|credential`).MatchString(name) {
-				c.secrets = append(c.secrets, value)
-			}
-		} else if slices.Contains(o.env, name) {
-			w.out.warn("-env %s is not set", name)
-		}
-	}
+	c.admitLogins()
 	for _, role := range []string{"AUTHOR", "COMMITTER"} {
 		ident, _ := w.repo.git("var", "GIT_"+role+"_IDENT")
 		if m := re(`^(.*) <(.*)>`).FindStringSubmatch(ident); m != nil {
@@ -125,16 +112,12 @@ func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 		}
 	}
 	c.env = append(c.env, "GIT_CONFIG_PARAMETERS='gc.auto=0' 'maintenance.auto=false' 'commit.gpgsign=false'")
-	for _, m := range re(`(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`).FindAllStringSubmatch(endpoints, -1) {
-		c.hosts = append(c.hosts, m[2]+cmp.Or(m[3], when(m[1] == "", ":80"), ":443"))
-	}
-	if c.hosts = append(commas(strings.ToLower(o.network)), c.hosts...); o.network == "all" || o.network == "none" {
+	c.hosts = append(commas(strings.ToLower(o.network)), c.hosts...)
+	if o.network == "all" || o.network == "none" {
 		c.hosts = nil
 	}
-	for _, dir := range []string{w.dir, w.repo.top} {
-		for _, diary := range append(diaries, ".ralph/progress.txt", ".ralph/init.sh") {
-			c.lists = append(c.lists, filepath.Join(dir, diary))
-		}
+	for _, diary := range append(diaries, ".ralph/progress.txt", ".ralph/init.sh") {
+		c.lists = append(c.lists, filepath.Join(w.dir, diary), filepath.Join(w.repo.top, diary))
 	}
 	for _, list := range lists {
 		if _, ok := within(w.repo.top, list); ok {
@@ -144,6 +127,36 @@ func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 		}
 	}
 	return c, nil
+}
+
+// admitLogins lets in -env, and the agents' variables, files and hosts. Those
+// hosts include any custom endpoint that the variables or files name.
+func (c *confinement) admitLogins() {
+	const endpoint = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`
+	names, settings := slices.Clone(c.o.env), ""
+	agents, _ := c.o.agents()
+	for _, a := range agents {
+		names, c.hosts = append(names, strings.Fields(a.env)...), append(c.hosts, strings.Fields(a.hosts)...)
+		for _, file := range strings.Fields(a.files) {
+			if text, err := readText(expandHome("~/" + file)); err == nil && !slices.Contains(c.files, file) {
+				c.files, settings = append(c.files, file), settings+text+"\n"
+			}
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		value, isSet := os.LookupEnv(name)
+		if isSet {
+			c.env = append(c.env, name+"="+value)
+		} else if slices.Contains(c.o.env, name) {
+			c.out.warn("-env %s is not set", name)
+		}
+		if len(value) >= 8 && re(`(?i)key|token|secret|pass|credential`).MatchString(name) {
+			c.secrets = append(c.secrets, value)
+		}
+	}
+	for _, m := range re(endpoint).FindAllStringSubmatch(settings+strings.Join(c.env, "\n"), -1) {
+		c.hosts = append(c.hosts, m[2]+cmp.Or(m[3], either(m[1] == "s", ":443", ":80")))
+	}
 }
 
 // inside is the argv for assets/inside.sh.

@@ -33,21 +33,21 @@ type sprite struct {
 
 func openSprite(ctx context.Context, c *confinement) (sandbox, error) {
 	for _, s := range c.o.given {
-		if asked := oneOf(s.name, "memory cpus mount"); asked && s.origin == "" {
+		switch limits := oneOf(s.name, "memory cpus mount"); {
+		case limits && s.origin == "":
 			return nil, fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", s.name)
-		} else if asked {
+		case limits:
 			c.out.warn("%s does not apply to a Sprite", s.origin)
 		}
 	}
 	if re(`:\d`).MatchString(c.o.network) {
 		return nil, errors.New("a Sprite's network policy cannot name ports\nhint: list hosts only, or use -sandbox docker")
-	} else if !c.repo.isGit() || !c.repo.ok("update-ref", spriteRefs+c.name+"/last", "HEAD") {
+	}
+	if !c.repo.isGit() || !c.repo.ok("update-ref", spriteRefs+c.name+"/last", "HEAD") {
 		return nil, errors.New("a Sprite needs a git repository with a commit\nhint: git init, then commit")
 	}
 	s := &sprite{confinement: c, scratch: c.store.path(c.name)}
-	err := cmp.Or(os.MkdirAll(s.scratch, 0o700), s.create(ctx))
-	if err != nil {
-		s.unsafe = nil
+	if err := s.create(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot start the sandbox: %w", err), s.close())
 	}
 	return s, nil
@@ -60,7 +60,8 @@ func (s *sprite) create(ctx context.Context) error {
 	if err := s.restrict(ctx); err != nil {
 		return hinted(err, "the network policy is not in force, so nothing was run")
 	}
-	script := `umask 077; mkdir -p "$0/item" && git init -q "$0/work" && for f; do mkdir -p "/home/sprite/${f%/*}"; done`
+	const script = `umask 077; mkdir -p "$0/item" && touch "$0/out" "$0/err" && git init -q "$0/work" &&
+for f; do mkdir -p "/home/sprite/${f%/*}"; done`
 	_, err := capture(ctx, spriteExec(s.name, append([]string{"sh", "-c", script, spriteDir}, s.files...)...)...)
 	for _, file := range s.files {
 		if err == nil {
@@ -128,7 +129,7 @@ func (s *sprite) syncScript(bundle, item string, host bool) string {
 // sync runs the host's side of assets/sync.sh.
 func (s *sprite) sync(args ...string) (string, error) {
 	argv := append([]string{"sh", "-c", s.syncScript(s.scratch+"/bundle", s.itemDir, true), "sync", s.last}, args...)
-	return runner(execute).output(context.Background(), job{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}})
+	return job{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}}.output(context.Background(), execute)
 }
 
 // agree records the snapshot that both sides now have.
@@ -151,7 +152,10 @@ func (s *sprite) move(verb, name string) error {
 
 func (s *sprite) put(name, text string) error {
 	defer os.Remove(filepath.Join(s.scratch, name))
-	return cmp.Or(os.WriteFile(filepath.Join(s.scratch, name), []byte(text), 0o600), s.move("push", name))
+	if err := writeFile(filepath.Join(s.scratch, name), []byte(text), 0o600); err != nil {
+		return err
+	}
+	return s.move("push", name)
 }
 
 // inVM runs a script in the VM's work tree, where $0 is ralph's folder.
@@ -161,44 +165,69 @@ func inVM(name, script string, args ...string) error {
 	return err
 }
 
-// send brings the VM up to date, and leaves a job there. Its file holds the
-// secrets, which must be in no argv, and deletes itself.
-func (s *sprite) send(j job) error {
+// send brings the VM up to date.
+func (s *sprite) send() error {
 	now, err := s.sync("pack")
-	if err == nil && now != s.last {
-		if err = s.move("push", "bundle"); err == nil {
-			err = inVM(s.name, `sh "$0/sync" "$1" apply "$2"`, s.last, now)
-		}
-		if err == nil {
-			err = s.agree(now)
-		}
+	if err != nil || now == s.last {
+		return err
 	}
-	var stdin []byte
-	if j.stdin != nil {
-		stdin, _ = io.ReadAll(j.stdin)
+	if err := s.move("push", "bundle"); err != nil {
+		return err
 	}
-	script := fmt.Sprintf("rm \"$0\"; export %s; mkdir -p %s; cd %[2]s && exec %s <%s/in >%[4]s/out 2>%[4]s/err\n",
-		quote(slices.Concat(s.env, j.env)...), quote(s.path(j.dir)), quote(s.inside("", either(j.stay, "stay", "run"), j.argv...)...), spriteDir)
-	return cmp.Or(err, s.put("in", string(stdin)), s.put("job", script))
+	if err := inVM(s.name, `sh "$0/sync" "$1" apply "$2"`, s.last, now); err != nil {
+		return err
+	}
+	return s.agree(now)
+}
+
+// fetch brings the host up to a snapshot that the VM has packed.
+func (s *sprite) fetch(snapshot string) error {
+	if snapshot == s.last {
+		return nil
+	}
+	if err := s.move("pull", "bundle"); err != nil {
+		return err
+	}
+	if _, err := s.sync("apply", snapshot); err != nil {
+		return err
+	}
+	return s.agree(snapshot)
 }
 
 func (s *sprite) run(ctx context.Context, j job) (int, error) {
-	if s.nonce = newNonce(); s.unsafe != nil { // or a job that never ran would have the last one's status
-		return 0, s.unsafe
-	} else if err := s.send(j); err != nil {
-		return 0, fmt.Errorf("cannot send the work to the Sprite %s: %w\nhint: run ralph again; the work so far is in place", s.name, err)
-	}
-	const follow = `cd "$0"; : >out; : >err; exec 4<out; setsid sh "$0/job" >/dev/null 2>&1 & pid=$!
+	const (
+		inPlace = "hint: run ralph again; the work so far is in place"
+		follow  = `cd "$0"; : >out; : >err; exec 4<out; setsid sh "$0/job" >/dev/null 2>&1 & pid=$!
 while kill -0 $pid 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4`
+	)
+	if s.unsafe != nil {
+		return 0, s.unsafe
+	}
+	s.nonce = newNonce() // or a job that never ran would have the last one's status
+	// The job's file holds the secrets, which must be in no argv, and deletes itself.
+	script := fmt.Sprintf("rm \"$0\"; export %s; mkdir -p %s; cd %[2]s && exec %s <%s/in >%[4]s/out 2>%[4]s/err\n",
+		quote(slices.Concat(s.env, j.env)...), quote(s.path(j.dir)), quote(s.inside("", either(j.stay, "stay", "run"), j.argv...)...), spriteDir)
+	err := s.send()
+	if err == nil {
+		err = errors.Join(s.put("in", j.stdin), s.put("job", script))
+	}
+	if err != nil {
+		return 0, fmt.Errorf("cannot send the work to the Sprite %s: %w\n%s", s.name, err, inPlace)
+	}
+	if ctx.Err() != nil { // there is nothing to collect but the last job's output
+		return 0, nil
+	}
 	seen := 0
-	execute(ctx, job{argv: spriteExec(s.name, "sh", "-c", follow, spriteDir), stdout: io.MultiWriter(sink(func(p []byte) { seen += len(p) }), s.hide(j.stdout)),
+	counter := sink(func(p []byte) { seen += len(p) })
+	execute(ctx, job{argv: spriteExec(s.name, "sh", "-c", follow, spriteDir), stdout: io.MultiWriter(counter, s.hide(j.stdout)),
 		signal: func(sig syscall.Signal) { inVM(s.name, `"$@"`, s.inside("", signalNames[sig])...) }})
 	status, err := s.collect(j, seen)
 	if err != nil {
 		s.unsafe = fmt.Errorf("the sandbox failed: cannot get the work back from the Sprite %s, so it is kept: %w\n"+
-			"hint: ralph sprite attach %[1]s shows it in %[3]s/work, and ralph sprite pull %[1]s %[3]s/bundle work.bundle fetches it for git; then ralph sprite kill %[1]s", s.name, err, spriteDir)
+			"hint: ralph sprite attach %[1]s shows it in %[3]s/work, and ralph sprite pull %[1]s %[3]s/bundle work.bundle "+
+			"fetches it for git; then ralph sprite kill %[1]s", s.name, err, spriteDir)
 	} else if status < 0 && ctx.Err() == nil {
-		return 0, fmt.Errorf("the sandbox failed: the connection to the Sprite %s broke\nhint: run ralph again; the work so far is in place", s.name)
+		return 0, fmt.Errorf("the sandbox failed: the connection to the Sprite %s broke\n%s", s.name, inPlace)
 	}
 	return max(status, 0), s.unsafe
 }
@@ -206,8 +235,12 @@ while kill -0 $pid 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4`
 // collect ends what a job left, and brings back its status, its work and,
 // if fewer bytes were seen than it wrote, its output.
 func (s *sprite) collect(j job, seen int) (status int, err error) {
-	const script = `last=$1; shift; "$@"; { echo $(wc -c <"$0/out") $(git hash-object --stdin <"$0/out") && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"; } >"$0/result"`
-	if err := cmp.Or(inVM(s.name, script, append([]string{s.last}, s.inside("", "sweep")...)...), s.move("pull", "result")); err != nil {
+	const script = `last=$1; shift; "$@"
+{ echo $(wc -c <"$0/out") $(git hash-object --stdin <"$0/out") && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"; } >"$0/result"`
+	if err := inVM(s.name, script, append([]string{s.last}, s.inside("", "sweep")...)...); err != nil {
+		return 0, err
+	}
+	if err := s.move("pull", "result"); err != nil {
 		return 0, err
 	}
 	result, _ := readFile(s.scratch + "/result")
@@ -218,16 +251,8 @@ func (s *sprite) collect(j job, seen int) (status int, err error) {
 	size, hash, snapshot := m[1], m[2], m[3]
 	stderr := s.verdict(j.stderr, &status)
 	stderr.Write(result[len(m[0]):])
-	if stderr.flush(); snapshot != s.last {
-		if err = s.move("pull", "bundle"); err == nil {
-			_, err = s.sync("apply", snapshot)
-		}
-		if err != nil {
-			return 0, err
-		}
-		err = s.agree(snapshot)
-	}
-	if err != nil || size == strconv.Itoa(seen) {
+	stderr.flush()
+	if err := s.fetch(snapshot); err != nil || size == strconv.Itoa(seen) {
 		return status, err
 	}
 	if j.rewind != nil {
@@ -282,12 +307,17 @@ func destroySprite(r *repo, name string) error {
 	return err
 }
 
-// leftSprites finds the VMs of runs that are no more.
+// leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.
 func (c *cli) leftSprites() (found []finding) {
 	refs, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
+	trees, _ := c.repo.git("worktree", "list", "--porcelain")
+	inUse := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {
+		top, ok := strings.CutPrefix(line, "worktree ")
+		return ok && holder(top) != 0
+	})
 	for _, m := range re(`(ralph-(\d+)-\w+)/last (\w+)`).FindAllStringSubmatch(refs, -1) {
 		name, last := m[1], m[3]
-		if pid, _ := strconv.Atoi(m[2]); holder(c.repo.top) != 0 && syscall.Kill(pid, 0) == nil {
+		if pid, _ := strconv.Atoi(m[2]); inUse && syscall.Kill(pid, 0) != syscall.ESRCH {
 			continue
 		}
 		found = append(found, finding{topic: "sprite", problem: fmt.Errorf("%s was left by a run", name), fix: func() error {
@@ -304,22 +334,26 @@ func (c *cli) leftSprites() (found []finding) {
 
 // sprite becomes the sprite CLI, for handling a lasting VM by hand.
 func (c *cli) sprite() error {
-	verb, rest := append(c.words, "")[0], c.words[min(1, len(c.words)):]
-	form, ok := map[string]string{"list": "list", "start": "create --skip-console NAME", "exec": "exec -s NAME --",
-		"pull": "file pull -s NAME", "kill": "destroy --force NAME", "attach": "console -s NAME"}[verb]
-	argv := strings.Fields("sprite " + form)
+	form := map[string]string{"list": "list", "start": "create --skip-console NAME", "exec": "exec -s NAME --",
+		"pull": "file pull -s NAME", "kill": "destroy --force NAME", "attach": "console -s NAME"}[first(c.words)]
+	argv, rest := strings.Fields("sprite "+form), c.words[min(1, len(c.words)):]
 	i := slices.Index(argv, "NAME")
-	if !ok || i >= 0 && (len(rest) == 0 || strings.HasPrefix(rest[0], "-")) {
-		return usagef("sprite needs a verb and a name\nhint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
-	} else if i >= 0 {
-		if argv[i], rest = rest[0], rest[1:]; len(rest) > 0 && rest[0] == "--" {
-			rest = rest[1:]
-		}
+	if form == "" || i >= 0 && (len(rest) == 0 || strings.HasPrefix(rest[0], "-")) {
+		return usagef("sprite needs a verb and a name\n" +
+			"hint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
+	}
+	if i >= 0 {
+		argv[i], rest = rest[0], rest[1:]
+	}
+	if first(rest) == "--" {
+		rest = rest[1:]
+	}
+	argv = append(argv, rest...)
+	if c.o.dryRun {
+		return printData(quote(argv...) + "\n")
 	}
 	path, err := exec.LookPath("sprite")
-	if argv = append(argv, rest...); c.o.dryRun {
-		return c.print(quote(argv...) + "\n")
-	} else if err == nil {
+	if err == nil {
 		err = syscall.Exec(path, argv, os.Environ())
 	}
 	return hinted(err, spriteLogin)

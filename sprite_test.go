@@ -138,12 +138,37 @@ func TestSpriteAfterSignals(t *testing.T) {
 	equal(t, s.vms(), "")
 }
 
+func TestASpriteThatNeverRanAJobIsNotKept(t *testing.T) {
+	s := spriteScene(t)
+	s.sh("mv ../bin/sprite ../real-sprite")
+	s.program("sprite", `case "$*" in *push*/job) `+waitForGo+`;; *setsid*) exit 1;; esac; exec "$T/real-sprite" "$@"`)
+	p := s.start("-agent", "true")
+	s.await("../ready")
+	p.cmd.Process.Signal(syscall.SIGINT)
+	s.write("../go", "")
+	p.wait(130)
+	has(t, s.ralph(1, "-agent", "true").stderr, "connection to the Sprite")
+	equal(t, s.vms(), "")
+}
+
+func TestDoctorSparesTheSpriteOfAnotherWorktree(t *testing.T) {
+	s := spriteScene(t)
+	s.sh("git worktree add -q ../other")
+	p := s.start("-agent", pauseInSprite+signalLine)
+	dir := s.inSprite()
+	lacks(t, s.sh("ralph -C ../other doctor -fix; true"), "left by a run")
+	s.write(dir+"/../go", "")
+	p.wait(0)
+}
+
 func TestSpriteByHand(t *testing.T) {
 	s := spriteScene(t)
 	s.flags = nil
 	equal(t, s.sh(`ralph sprite start box; ralph sprite list; ralph sprite exec box -- sh -c 'echo hi > f; exit 7'; echo $?
 ralph sprite pull box /home/sprite/f here; cat here; ralph sprite attach box; ralph sprite kill box; ralph sprite list`), "box\n7\nhi\nconsole of box")
 	s.ralph(2, "sprite", "kill")
+	s.write(".wreckit/config.json", "{")
+	s.ralph(0, "sprite", "list")
 	s.write(".wreckit/config.json", `{"agent": {"kind": "sprite", "defaultMemory": "512MiB"}}`)
 	r := s.ralph(0, "-dry-run")
 	has(t, r.stdout+r.stderr, "sandbox sprite", "no flag for memory")

@@ -1,7 +1,7 @@
 package main
 
-// ralph's own files in .ralph/run, the lock on a work tree, and the commands
-// that reach a run from outside it.
+// A run's state: its files in .ralph/run, its lock on the work tree, its budget,
+// and the commands that reach it from outside.
 
 import (
 	"bytes"
@@ -10,13 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -34,6 +32,8 @@ type progress struct {
 	Done  int `json:"done"`
 	Total int `json:"total"`
 }
+
+func (p *progress) finished() bool { return p.Total > 0 && p.Done == p.Total }
 
 // A result is how a run stands, or how it ended.
 type result struct {
@@ -60,53 +60,6 @@ type state struct {
 	Commits     []string          `json:"commits"`
 }
 
-type eventKind string
-
-// A header opens every event.
-type header struct {
-	Event eventKind `json:"event"`
-	Time  string    `json:"time"`
-	Item  string    `json:"item,omitempty"`
-	Phase phaseName `json:"phase,omitempty"`
-}
-
-type startEvent struct {
-	header
-	Run           string `json:"run"`
-	Agent         string `json:"agent"`
-	Prompt        string `json:"prompt"`
-	MaxIterations int    `json:"max_iterations"`
-}
-
-type iterationEvent struct {
-	header
-	N         int         `json:"n"`
-	Seconds   float64     `json:"seconds"`
-	AgentExit int         `json:"agent_exit"`
-	Signal    *claim      `json:"signal"`
-	Changed   bool        `json:"changed"`
-	Check     checkResult `json:"check"`
-	Commits   []string    `json:"commits"`
-	Message   string      `json:"message"`
-	Tasks     *progress   `json:"tasks,omitempty"`
-	Cost      *float64    `json:"cost_usd,omitempty"`
-	Tokens    tokens      `json:"tokens,omitzero"`
-	Error     string      `json:"error,omitempty"`
-}
-
-type waitEvent struct {
-	header
-	Until string `json:"until"`
-	Why   string `json:"why"`
-}
-
-type stopEvent struct {
-	header
-	result
-}
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
 // A store is a run's folder. It writes itself again if the agent deletes it.
 type store struct {
 	state
@@ -114,24 +67,33 @@ type store struct {
 	events, output *logFile
 }
 
+// own is the path of one of ralph's own files, or of their folder.
+func (r *repo) own(name string) string { return filepath.Join(r.top, runDir, name) }
+
+var errNewer = errors.New("is from a newer ralph")
+
+// readState gives the zero state if there is none.
 func readState(dir string) (s state, err error) {
-	if err = readJSON(filepath.Join(dir, "state.json"), &s); s.Version > stateVersion {
-		return s, fmt.Errorf("%s/state.json is from a newer ralph\nhint: upgrade ralph", relative(dir))
+	err = unlessAbsent(readJSON(dir+"/state.json", &s))
+	if s.Version > stateVersion {
+		return s, fmt.Errorf("%s/state.json %w\nhint: upgrade ralph", relative(dir), errNewer)
 	}
 	return s, err
 }
 
-func openStore(top, sub string, out *printer) (*store, error) {
-	s := &store{root: filepath.Join(top, runDir), dir: filepath.Join(top, runDir, sub)}
-	var err error
-	if s.state, err = readState(s.dir); s.Version > stateVersion {
+func (s state) write(dir string) error { return writeFile(dir+"/state.json", encode(s, " "), 0o600) }
+
+// openStore also makes output.log the printer's log.
+func openStore(r *repo, sub string, out *printer) (s *store, err error) {
+	s = &store{root: r.own(""), dir: r.own(sub)}
+	if s.state, err = readState(s.dir); errors.Is(err, errNewer) {
 		return nil, err
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	} else if err != nil {
 		out.warn("starting afresh: %s", firstLine(err))
 		s.state = state{}
 	}
-	s.Version = stateVersion
-	s.events, s.output = &logFile{path: s.path("events.jsonl")}, &logFile{path: s.path("output.log")}
+	s.Version, s.events, s.output = stateVersion, &logFile{path: s.path("events.jsonl")}, &logFile{path: s.path("output.log")}
+	out.log = s.output
 	return s, s.mend()
 }
 
@@ -152,7 +114,24 @@ func (s *store) mend() error {
 
 func (s *store) save() error {
 	s.Commits = s.Commits[max(0, len(s.Commits)-keptCommits):]
-	return cmp.Or(s.mend(), unwritable(s.dir, writeFile(s.path("state.json"), encode(s.state, " "), 0o600)))
+	return cmp.Or(s.mend(), unwritable(s.dir, s.write(s.dir)))
+}
+
+// save brings the state up to date with the loop.
+func (l *loop) save() error {
+	s := l.store
+	s.Iterations, s.Seconds, s.Cost, s.Tasks = l.tally.iterations, seconds(time.Since(l.began)), l.cost, l.list.progress()
+	if l.found != nil && l.repo.isGit() {
+		paths := l.seen.uncommitted(l.found)
+		s.Uncommitted = map[string]string{}
+		for _, path := range paths[:min(len(paths), keptCommits)] {
+			s.Uncommitted[path] = l.seen.Files[path]
+		}
+	}
+	if err := s.save(); err != nil || l.remember == nil {
+		return err
+	}
+	return l.remember()
 }
 
 func (s *store) close() {
@@ -264,20 +243,25 @@ func (s slot) take(dir string) (*os.File, error) {
 		if pid == 0 {
 			return f, nil
 		}
-		if f.Close(); tries == 5 {
+		f.Close()
+		if tries == 5 {
 			return nil, fmt.Errorf("%w in %s (pid %d)\nhint: ralph status shows it, and ralph cancel stops it", errHeld, dir, pid)
 		}
 		time.Sleep(rand.N(10 * time.Millisecond))
 	}
 }
 
-// await is take with patience. It returns the way to let go.
-func (s slot) await(ctx context.Context, dir string) (func() error, error) {
-	for {
-		if f, err := s.take(dir); !errors.Is(err, errHeld) || ctx.Err() != nil {
-			return f.Close, err
-		}
+// during waits its turn for the slot, and holds it while do runs.
+func (s slot) during(ctx context.Context, dir string, do func() error) error {
+	f, err := s.take(dir)
+	for errors.Is(err, errHeld) && ctx.Err() == nil {
+		f, err = s.take(dir)
 	}
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return do()
 }
 
 // holder is the pid of a ralph at work in top, or 0.
@@ -297,33 +281,78 @@ type cancellation struct {
 	After bool      `json:"after"`
 }
 
-// cancelAsked outlasts the file, which the agent may delete.
-var cancelAsked atomic.Bool
+// A budget covers a whole run, however many loops that is, and hears ralph cancel.
+type budget struct {
+	deadline time.Time
+	resting  context.Context // for waits between iterations, which cancel -after ends too
+	listen   func()
 
-func cancelRequest(top string) (asked, now bool) {
-	var c cancellation
-	if readJSON(filepath.Join(top, runDir, "cancel"), &c) == nil && c.At.After(born) {
-		cancelAsked.Store(true)
-		return true, !c.After
+	mu    sync.Mutex
+	spent float64
+}
+
+func (c *cli) newBudget() *budget {
+	resting, wake := context.WithCancelCause(c.ctx)
+	b := &budget{resting: resting}
+	if c.o.maxTime > 0 {
+		b.deadline = wallClock(c.o.maxTime)
 	}
-	return cancelAsked.Load(), false
+	b.listen = func() {
+		var request cancellation
+		if readJSON(c.repo.own("cancel"), &request) == nil && request.At.After(born) {
+			wake(because(cancelled, "by ralph cancel"))
+			if !request.After {
+				c.stop(context.Cause(resting))
+			}
+		}
+		if b.outlasts(time.Now()) {
+			c.stop(because(maxTime, "the time is up"))
+		}
+	}
+	go func() {
+		for range time.Tick(100 * time.Millisecond) {
+			b.listen()
+		}
+	}()
+	return b
+}
+
+func (b *budget) outlasts(t time.Time) bool { return !b.deadline.IsZero() && t.After(b.deadline) }
+
+func (b *budget) spend(cost *float64) (total float64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = *plus(&b.spent, cost)
+	return b.spent
+}
+
+// over says why nothing more may start, if anything does.
+func (b *budget) over(costLimit float64) error {
+	b.listen()
+	if spent := b.spend(nil); b.resting.Err() == nil && costLimit > 0 && spent >= costLimit {
+		return because(maxCost, "%s is spent", dollars(&spent))
+	}
+	return context.Cause(b.resting)
 }
 
 func (c *cli) cancel() error {
 	pid, request := holder(c.repo.top), encode(cancellation{time.Now(), c.o.after}, "")
-	if pid == 0 {
-		c.out.say("nothing is running here")
+	if pid == 0 || c.o.dryRun {
+		c.out.say("%s", either(pid == 0, "nothing is running here", fmt.Sprint("would stop pid ", pid)))
 		return nil
 	}
-	dir := filepath.Join(c.repo.top, runDir)
-	for start := time.Now(); holder(c.repo.top) != 0; time.Sleep(50 * time.Millisecond) {
-		if err := cmp.Or(context.Cause(c.ctx), privateDir(dir), writeFile(dir+"/cancel", request, 0o600)); err != nil {
+	// It asks again and again, because the agent may delete the request.
+	for start := time.Now(); holder(c.repo.top) != 0; {
+		switch err := cmp.Or(privateDir(c.repo.own("")), writeFile(c.repo.own("cancel"), request, 0o600)); {
+		case err != nil:
 			return err
-		} else if c.o.after {
+		case c.o.after:
 			c.out.say("pid %d will stop after this iteration", pid)
 			return nil
-		} else if time.Since(start) > time.Minute {
+		case time.Since(start) > time.Minute:
 			return fmt.Errorf("pid %d has not stopped yet\nhint: if it is suspended, kill -CONT %[1]d", pid)
+		case !sleepUntil(c.ctx, time.Now().Add(50*time.Millisecond)):
+			return context.Cause(c.ctx)
 		}
 	}
 	c.out.say("stopped pid %d", pid)
@@ -341,48 +370,48 @@ type report struct {
 
 func (c *cli) report() (r report, text string) {
 	r.PID = holder(c.repo.top)
-	r.Running, text = r.PID != 0, "no run yet\n"
-	s, err := readState(filepath.Join(c.repo.top, runDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	r.Running = r.PID != 0
+	s, err := readState(c.repo.own(""))
+	b, noBacklog := c.openBacklog()
+	switch {
+	case r.Running:
+		s.Seconds, text = seconds(time.Since(s.Started)), fmt.Sprintf("running (pid %d)\n", r.PID)
+	case err != nil:
 		text = firstLine(err) + "\n"
+	case s.Version > 0:
+		s.Reason = cmp.Or(s.Reason, killed)
+		text = fmt.Sprintf("stopped: %s\n", s.Reason)
+	case noBacklog != nil:
+		text = "no run yet\n"
 	}
-	if r.Running {
-		text = fmt.Sprintf("running (pid %d)\n", r.PID)
-	}
-	if err == nil && (!r.Running || s.Reason == "") {
-		if r.result, r.Tasks = &s.result, s.Tasks; r.Running {
-			s.Seconds = seconds(time.Since(s.Started))
-		} else {
-			s.Reason = cmp.Or(s.Reason, killed)
-			text = fmt.Sprintf("stopped: %s\n", s.Reason)
-		}
-		text += rows("", s.Detail, "ran", s.result.String(), "check", lastLines(s.CheckError, 5), "log",
-			relative(c.repo.top+"/"+runDir+"/output.log"))
+	if stale := r.Running && s.Reason != ""; err == nil && s.Version > 0 && !stale {
+		r.result, r.Tasks = &s.result, s.Tasks
+		text += rows("", s.Detail, "ran", s.result.String(), "check", lastLines(s.CheckError, 5), "log", relative(c.repo.own("output.log")))
 	}
 	if list, err := readTasks(c.listPath()); err == nil {
 		r.Tasks = list.progress()
 		text += rows("tasks", r.Tasks.bar()+" in "+relative(list.path), "next", list.next(nil).label())
 	}
-	if b, err := c.openBacklog(); err == nil {
+	if noBacklog == nil {
 		r.Items = b.rows()
-		text = strings.TrimPrefix(text, "no run yet\n") + itemTable(r.Items)
+		text += itemTable(r.Items)
 	}
 	return r, text
 }
 
-func (c *cli) status() error {
+func (c *cli) status() (err error) {
 	for last := ""; ; {
 		r, text := c.report()
 		if c.o.json {
 			text = string(encode(r, ""))
 		}
-		if c.o.watch && !c.o.json && console.live {
+		if c.o.watch && console.live {
 			console.show("status", func() string { return strings.TrimSpace(text) })
 		} else if text != last {
-			console.write(os.Stdout, []byte(text))
+			last, err = text, printData(text)
 		}
-		if last = text; !c.o.watch || !sleepUntil(c.ctx, time.Now().Add(time.Second)) {
-			return nil
+		if err != nil || !c.o.watch || !sleepUntil(c.ctx, time.Now().Add(time.Second)) {
+			return err
 		}
 	}
 }

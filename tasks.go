@@ -4,13 +4,11 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -36,8 +34,9 @@ type task struct {
 	needs    []string
 }
 
-func (t task) name() string  { return cmp.Or(t.ID, t.Title) }
-func (t task) label() string { return clip(join(" ", t.ID, t.Title), 300) }
+func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
+func (t task) unfinished() bool { return t.State != taskDone }
+func (t task) label() string    { return clip(join(" ", t.ID, t.Title), 300) }
 
 type taskList struct {
 	path, branch string
@@ -54,7 +53,7 @@ var (
 	// The names that people give each field, best first, in the spelling of fold.
 	listKeys    = []string{"userstories", "stories", "tasks", "features", "items"}
 	titleKeys   = []string{"title", "name", "story", "description"}
-	doneKeys    = []string{"passes", "passed", "complete", "completed", "tested", "done"}
+	doneKeys    = []string{"passes", "passed", "complete", "completed", "tested", "done", "status"}
 	blockedKeys = []string{"blocked", "skip", "skipped"}
 	needsKeys   = []string{"dependencies", "dependson", "blockedby", "deps"}
 	stateWords  = map[string]taskState{
@@ -77,38 +76,33 @@ func parseTasks(path, text string) (*taskList, error) {
 	l := &taskList{path: path, text: text, tasks: []task{}}
 	ext := strings.ToLower(filepath.Ext(path))
 	l.markdown = ext == ".md" || ext != ".json" && !re(`^\s*(\{|\[\s*[{\]])`).MatchString(text)
-	var root any
+	read := l.readJSON
 	if l.markdown {
-		if err := l.addBoxes(text); err != nil {
-			return nil, err
-		} else if len(l.tasks) == 0 {
-			return nil, fmt.Errorf("%s: %w: it has no checkboxes\nhint: write each task as - [ ] something to do", relative(path), errNoList)
-		}
-	} else if err := parseJSON(relative(path), cmp.Or(strings.TrimRight(text, " \t\n"), "null"), &root); err != nil {
-		return nil, err
-	} else if found, err := l.addList(root, 0); err != nil || !found {
-		return nil, fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", relative(path),
-			cmp.Or(err, errNoList))
+		read = l.readMarkdown
 	}
-	l.branch = scalar(fields(root)["branchname"])
+	if err := read(relative(path)); err != nil {
+		return nil, err
+	}
 	seen := map[string]int{}
 	for i, t := range l.tasks {
-		if seen[t.name()]++; seen[t.name()] == 2 && t.ID != "" {
+		seen[t.name()]++
+		l.tasks[i].key = fmt.Sprint(t.name(), "#", seen[t.name()])
+		if seen[t.name()] == 2 && t.ID != "" {
 			l.warnings = append(l.warnings, "the id "+t.ID+" is used more than once")
 		}
-		l.tasks[i].key = fmt.Sprint(t.name(), "#", seen[t.name()])
 	}
 	return l, nil
 }
 
-// addBoxes fails if a fence or comment that is never closed hides a task.
-func (l *taskList) addBoxes(text string) error {
+// readMarkdown fails if a fence or comment that is never closed hides a task.
+func (l *taskList) readMarkdown(name string) error {
 	const box = `^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[[\s\p{Zs}]*([xX✓✔✅!~/>?-]?)[\s\p{Zs}\x{fe0f}]*\]([^(].*)`
 	var code fence
 	commented, hidden := false, 0
-	for i, line := range strings.Split(printable(text), "\n") {
+	for i, line := range strings.Split(printable(l.text), "\n") {
 		if commented || code.holds(line) {
-			if commented = commented && !strings.Contains(line, "-->"); !commented && code == "" {
+			commented = commented && !strings.Contains(line, "-->")
+			if !commented && code == "" {
 				hidden = 0
 			} else if hidden == 0 && re(box).MatchString(line) {
 				hidden = i + 1
@@ -125,9 +119,24 @@ func (l *taskList) addBoxes(text string) error {
 			l.tasks = append(l.tasks, task{State: cmp.Or(boxMarks[m[1]], taskOpen), Title: oneLine(m[2])})
 		}
 	}
-	if hidden > 0 {
-		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it", relative(l.path), hidden)
+	switch {
+	case hidden > 0:
+		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it", name, hidden)
+	case len(l.tasks) == 0:
+		return fmt.Errorf("%s: %w: it has no checkboxes\nhint: write each task as - [ ] something to do", name, errNoList)
 	}
+	return nil
+}
+
+func (l *taskList) readJSON(name string) error {
+	var root any
+	if err := parseJSON(name, either(blank(l.text), "null", l.text), &root); err != nil {
+		return err
+	}
+	if found, err := l.addList(root, 0); err != nil || !found {
+		return fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", name, cmp.Or(err, errNoList))
+	}
+	l.branch = scalar(fields(root)["branchname"])
 	return nil
 }
 
@@ -185,26 +194,12 @@ func (l *taskList) addList(value any, phase int) (found bool, err error) {
 }
 
 func (l *taskList) addTask(f map[string]any, phase int) {
-	t := task{ID: scalar(f["id"]), phase: phase, priority: math.Inf(1)}
+	t := task{ID: scalar(f["id"]), State: stateOf(f), phase: phase, priority: math.Inf(1)}
 	for _, key := range titleKeys {
 		t.Title = cmp.Or(t.Title, scalar(f[key]))
 	}
-	word := func(key string) taskState { return stateWords[fold(scalar(f[key]))] }
-	for _, key := range doneKeys {
-		if t.State == "" || t.State == taskOpen && word("passes") == "" && word(key) != "" {
-			t.State = word(key)
-		}
-	}
-	status := word("status")
-	if passes := word("passes"); passes != "" && f["status"] != nil && (passes == taskDone) != (status == taskDone) {
+	if passes := stateWord(f["passes"]); passes != "" && f["status"] != nil && (passes == taskDone) != (stateWord(f["status"]) == taskDone) {
 		l.warnings = append(l.warnings, t.name()+": passes and status disagree, and passes counts")
-	} else if passes == "" && status == taskDone {
-		t.State = taskDone
-	}
-	reason, _ := f["blockedreason"].(string)
-	held := status == taskBlocked || oneLine(reason) != "" || slices.ContainsFunc(blockedKeys, func(key string) bool { return fold(scalar(f[key])) == "true" })
-	if t.State = cmp.Or(t.State, taskOpen); held && t.State == taskOpen {
-		t.State = taskBlocked
 	}
 	priority := strings.ToLower(scalar(f["priority"]))
 	if n, ok := priorityWords[priority]; ok {
@@ -224,14 +219,24 @@ func (l *taskList) addTask(f map[string]any, phase int) {
 	l.tasks = append(l.tasks, t)
 }
 
-func (l *taskList) progress() *progress {
-	p := &progress{Total: len(l.tasks)}
-	for _, t := range l.tasks {
-		if t.State == taskDone {
-			p.Done++
-		}
+func stateWord(value any) taskState { return stateWords[fold(scalar(value))] }
+
+// stateOf reads a task's fields. Any of them can say that it is done, unless passes is there.
+func stateOf(f map[string]any) taskState {
+	reason, _ := f["blockedreason"].(string)
+	isDone := func(key string) bool { return stateWord(f[key]) == taskDone }
+	isTrue := func(key string) bool { return fold(scalar(f[key])) == "true" }
+	switch passes := stateWord(f["passes"]); {
+	case passes == taskDone, passes == "" && slices.ContainsFunc(doneKeys, isDone):
+		return taskDone
+	case passes == taskBlocked, stateWord(f["status"]) == taskBlocked, slices.ContainsFunc(blockedKeys, isTrue), !blank(reason):
+		return taskBlocked
 	}
-	return p
+	return taskOpen
+}
+
+func (l *taskList) progress() *progress {
+	return &progress{Done: len(l.tasks) - len(keepIf(l.tasks, task.unfinished)), Total: len(l.tasks)}
 }
 
 // next is the task to work on. Its State is empty if there is none.
@@ -273,11 +278,13 @@ func mentioned(prompt, promptDir string) (paths []string) {
 // findList is the first of paths that holds a list, or else the first that exists.
 func findList(paths []string) (found string) {
 	for _, path := range paths {
-		if _, err := readTasks(path); err == nil || exists(path) && !errors.Is(err, errNoList) {
-			return path
-		} else if exists(path) {
-			found = cmp.Or(found, path)
+		if !exists(path) {
+			continue
 		}
+		if _, err := readTasks(path); !errors.Is(err, errNoList) {
+			return path
+		}
+		found = cmp.Or(found, path)
 	}
 	return found
 }
@@ -299,24 +306,27 @@ type tracker struct {
 	warned  map[string]bool
 }
 
-// A standing is what a list says of the work. See evidence.
-type standing struct{ finished, open, stuck, fault string }
-
+// begin finds the list. Unless lenient, it must be readable.
 func (t *tracker) begin(lenient bool) error {
 	t.aside, t.warned = map[string]bool{}, map[string]bool{}
-	if t.path = findList(t.places); t.required {
-		t.path = t.places[0]
-	}
+	t.path = either(t.required, first(t.places), findList(t.places))
 	if t.path == "" || lenient {
 		return nil
 	}
-	_, err := readTasks(t.path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch _, err := t.read(); {
+	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("no task list %s\nhint: ralph prd or ralph plan writes one", relative(t.path))
-	} else if errors.Is(err, errNoList) && !t.required {
-		err = nil
+	case t.required || !errors.Is(err, errNoList):
+		return err
 	}
-	return cmp.Or(t.trusted(t.path), err)
+	return nil
+}
+
+func (t *tracker) read() (*taskList, error) {
+	if err := t.trusted(t.path); err != nil {
+		return nil, err
+	}
+	return readTasks(t.path)
 }
 
 func (t *tracker) warn(text string) {
@@ -327,23 +337,24 @@ func (t *tracker) warn(text string) {
 }
 
 // update reads the list again, after an iteration if ran.
-func (t *tracker) update(ran bool, attempts int) (s standing) {
+func (t *tracker) update(ran bool, attempts int) standing {
 	if t.list == nil && !t.required {
-		if t.path = findList(t.places); t.path == "" {
-			return s
-		}
+		t.path = findList(t.places)
 	}
-	list, err := readTasks(t.path)
-	if err = cmp.Or(t.trusted(t.path), err); errors.Is(err, errNoList) && (t.list == nil || t.list.markdown) {
+	if t.path == "" {
+		return standing{}
+	}
+	list, err := t.read()
+	switch {
+	case errors.Is(err, errNoList) && (t.list == nil || t.list.markdown):
 		t.warn(firstLine(err) + ", so it gates nothing")
 		t.list, t.current = nil, task{}
-		return s
-	} else if errors.Is(err, fs.ErrNotExist) {
-		return standing{fault: "the task list " + relative(t.path) + " has been deleted, and must be restored"}
-	} else if err != nil {
-		return standing{fault: "the task list cannot be read: " + firstLine(err)}
-	}
-	if len(list.warnings) > 0 {
+		return standing{}
+	case errors.Is(err, fs.ErrNotExist):
+		return standing{faults: "the task list " + relative(t.path) + " has been deleted, and must be restored"}
+	case err != nil:
+		return standing{faults: "the task list cannot be read: " + firstLine(err)}
+	case len(list.warnings) > 0:
 		t.warn(relative(t.path) + ": " + some(list.warnings))
 	}
 	if t.keep != nil && (t.list == nil || t.list.text != list.text) {
@@ -352,17 +363,23 @@ func (t *tracker) update(ran bool, attempts int) (s standing) {
 	if t.list != nil && t.advance(list) {
 		t.tries = 0
 	} else if ran && t.current.State != "" {
-		if t.tries++; t.tries == attempts {
-			t.aside[t.current.key], t.tries = true, 0
-			t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
-		}
+		t.tries++
+	}
+	if attempts > 0 && t.tries == attempts {
+		t.aside[t.current.key], t.tries = true, 0
+		t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
 	}
 	t.list, t.current = list, list.next(t.aside)
 	p := t.progress()
-	s.finished = when(p.Total > 0 && p.Done == p.Total, fmt.Sprintf("all of %s is finished", relative(t.path)))
-	s.open = when(p.Done < p.Total, fmt.Sprintf("%d of %s not finished", p.Total-p.Done, count(p.Total, "task")))
-	s.stuck = when(s.open != "" && t.current.State == "" && len(t.lost) == 0, "no task can be worked on: "+t.remaining())
-	s.fault = when(len(t.lost) > 0, "open tasks were removed from the list, and must be put back: "+labels(t.lost))
+	s := standing{
+		finished: when(p.finished(), "all of "+relative(t.path)+" is finished"),
+		open:     when(p.Done < p.Total, fmt.Sprintf("%d of %s not finished", p.Total-p.Done, count(p.Total, "task"))),
+	}
+	if len(t.lost) > 0 {
+		s.faults = "open tasks were removed from the list, and must be put back: " + labels(t.lost)
+	} else if s.open != "" && t.current.State == "" {
+		s.stuck = "no task can be worked on: " + t.remaining()
+	}
 	return s
 }
 
@@ -370,20 +387,22 @@ func (t *tracker) update(ran bool, attempts int) (s standing) {
 // was finished or pruned.
 func (t *tracker) advance(list *taskList) bool {
 	open, present, fresh := map[string]bool{}, map[string]bool{}, 0
-	before := slices.DeleteFunc(slices.Concat(t.lost, t.list.tasks), func(x task) bool { return x.State == taskDone })
+	before := keepIf(slices.Concat(t.lost, t.list.tasks), task.unfinished)
 	for _, x := range before {
 		open[x.key] = true
 	}
 	finished := list.progress().Done > t.list.progress().Done
 	for _, x := range list.tasks {
-		if present[x.key] = true; x.State != taskDone && !open[x.key] {
+		present[x.key] = true
+		if x.State != taskDone && !open[x.key] {
 			fresh++
 		}
 		finished = finished || x.State == taskDone && open[x.key]
 	}
 	gone := slices.DeleteFunc(before, func(x task) bool { return present[x.key] })
 	pruned := len(gone) > fresh
-	if t.lost = nil; pruned && !list.markdown {
+	t.lost = nil
+	if pruned && !list.markdown {
 		t.lost = gone
 	} else if pruned && len(list.tasks) < len(t.list.tasks) {
 		t.out.say("pruned from the plan: %s", labels(gone))
@@ -411,11 +430,12 @@ func labels(tasks []task) string {
 // remaining names the unfinished tasks, and what holds each up.
 func (t *tracker) remaining() string {
 	var names []string
-	for _, x := range slices.Concat(cmp.Or(t.list, &taskList{}).tasks, t.lost) {
-		why := cmp.Or(when(x.State == taskBlocked, "blocked"), when(t.aside[x.key], "set aside"), when(len(x.needs) > 0, "needs "+some(x.needs)), "open")
-		if x.State != taskDone {
-			names = append(names, fmt.Sprintf("%s (%s)", clip(x.label(), 60), why))
+	for _, x := range keepIf(slices.Concat(cmp.Or(t.list, &taskList{}).tasks, t.lost), task.unfinished) {
+		why := string(x.State)
+		if x.State == taskOpen {
+			why = cmp.Or(when(t.aside[x.key], "set aside"), when(len(x.needs) > 0, "needs "+some(x.needs)), why)
 		}
+		names = append(names, fmt.Sprintf("%s (%s)", clip(x.label(), 60), why))
 	}
 	return some(names)
 }
@@ -425,48 +445,29 @@ func (t *tracker) note(seenAs func(string) string) string {
 	if p == nil {
 		return ""
 	}
-	aside := labels(slices.DeleteFunc(slices.Clone(t.list.tasks), func(x task) bool { return !t.aside[x.key] || x.State == taskDone }))
+	aside := labels(keepIf(t.list.tasks, func(x task) bool { return t.aside[x.key] && x.unfinished() }))
 	return join("\n", fmt.Sprintf("The task list is %s, with %d of %d done.", seenAs(t.path), p.Done, p.Total),
 		when(t.current.State != "", "Next task: "+t.current.label()), when(aside != "", "Set aside, so leave alone: "+aside))
 }
 
 func (c *cli) tasks() error {
-	path := c.listPath()
-	if len(c.words) > 0 {
-		path = c.words[0]
-	}
+	path := cmp.Or(first(c.words), c.listPath())
 	list, err := readTasks(path)
-	if path == "" || errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("no task list %s\nhint: name a file, or write one with ralph prd or ralph plan", cmp.Or(path, "here"))
-	} else if err != nil {
+	case err != nil:
 		return err
-	}
-	if len(list.warnings) > 0 {
+	case len(list.warnings) > 0:
 		c.out.warn("%s: %s", relative(path), some(list.warnings))
 	}
-	var text []byte
-	for _, t := range list.tasks {
-		text = fmt.Appendf(text, "%s\t%s\t%s\n", t.State, t.ID, t.Title)
-	}
 	if p := list.progress(); c.o.json {
-		text = encode(struct {
-			File  string   `json:"file"`
-			Total int      `json:"total"`
-			Done  int      `json:"done"`
-			Next  nullable `json:"next"`
-			Tasks []task   `json:"tasks"`
-		}{relative(path), p.Total, p.Done, nullable(list.next(nil).name()), list.tasks}, "")
+		return printData(string(encode(object{field("file", relative(path)), field("total", p.Total), field("done", p.Done),
+			field("next", nullable(list.next(nil).name())), field("tasks", list.tasks)}, "")))
 	}
-	console.write(os.Stdout, text)
-	return nil
-}
-
-// A nullable is a string that JSON has as null when it is empty.
-type nullable string
-
-func (s nullable) MarshalJSON() ([]byte, error) {
-	if s == "" {
-		return json.Marshal(nil)
+	var text strings.Builder
+	for _, t := range list.tasks {
+		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, t.Title)
 	}
-	return encode(string(s), ""), nil
+	return printData(text.String())
 }

@@ -1,0 +1,311 @@
+package main
+
+// What ralph itself does in the work tree, round the agent's turns: moving in,
+// gathering evidence, and delivering the work.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A workspace is a place where loops run, one after another.
+type workspace struct {
+	dir      string // where the agent works
+	repo     *repo
+	store    *store
+	out      *printer
+	budget   *budget
+	box      sandbox
+	boxedAs  string            // the settings that box was opened with
+	refused  refusals          // where box kept the agent from going
+	item     string            // in a backlog: the item's id,
+	itemDir  string            // and its folder
+	found    map[string]string // uncommitted files that are not the agent's work
+	seen     snapshot          // the tree at the last look
+	remember func() error      // if set, saves what must outlast the run
+	earlier  int               // iterations that earlier loops used
+}
+
+func (w *workspace) newLoop(o *options, g goal) *loop {
+	l := &loop{workspace: w, goal: g, o: o, began: time.Now()}
+	l.limits = limits{left: -1, idle: o.idle, failures: o.failures, cost: o.maxCost, planning: g.planning}
+	if g.noAgent {
+		l.limits.left = 0
+	} else if o.n > 0 {
+		l.limits.left = max(o.n-w.earlier, 0)
+	}
+	l.list.out = w.out
+	l.list.trusted = func(path string) error { return trusted(o, path, w.repo.top, w.itemDir) }
+	return l
+}
+
+// pursue runs a loop and reports on it. last closes the workspace first.
+func (w *workspace) pursue(ctx context.Context, o *options, g goal, last bool) halt {
+	l := w.newLoop(o, g)
+	l.tally.spent = w.budget.spend(nil)
+	w.store.Run, w.store.Started = fmt.Sprint(l.began.Format("20060102-150405-"), os.Getpid()), l.began
+	w.store.result, w.store.Sandboxed = result{}, w.store.Sandboxed || o.sandbox != noSandbox
+	stop := asHalt(ctx, l.run(ctx))
+	console.show("~"+w.item, nil)
+	if last {
+		if err := w.close(); err != nil {
+			stop = halt{broke, 1, err.Error()}
+		}
+	}
+	l.finish(stop)
+	w.earlier = l.iterations()
+	return stop
+}
+
+func (w *workspace) close() error {
+	box := w.box
+	if box == nil {
+		return nil
+	}
+	w.box = nil
+	return box.close()
+}
+
+// read finds out the agents, the prompt and the list, and changes nothing.
+func (l *loop) read() (err error) {
+	if l.agents, err = l.o.agents(); err != nil {
+		return err
+	}
+	if l.text, err = l.prompt(); err != nil {
+		return err
+	}
+	return l.list.begin(l.ungated)
+}
+
+// begin makes everything ready, and gives the evidence before the first iteration.
+func (l *loop) begin(ctx context.Context) (e evidence, err error) {
+	if err := l.read(); err != nil {
+		return e, err
+	}
+	if !l.repo.isGit() && (l.o.commit || l.o.push) {
+		return e, errors.New("-commit and -push need a git repository\nhint: git init")
+	}
+	l.emit(encode(startEvent{l.header(eventStart), l.store.Run, l.agents[0].name, l.name, l.o.n}, ""))
+	l.out.say("%s", l.settings())
+	l.live("starting")
+	if err := l.store.save(); err != nil {
+		return e, err
+	}
+	if err := l.moveIn(ctx); err != nil {
+		return e, err
+	}
+	for _, a := range l.agents {
+		if err := a.probe(ctx, l.box.run, l.dir, l.o.sandbox); err != nil {
+			return e, err
+		}
+	}
+	l.from = l.seen.Head
+	if l.protected, err = l.repo.matching(l.dir, l.o.protect); err != nil {
+		return e, err
+	}
+	if len(l.o.protect) > 0 && len(l.protected) == 0 && l.item == "" {
+		l.out.warn("-protect matches no file: %s", some(l.o.protect))
+	}
+	if e, err = l.weigh(ctx, &turn{}); err != nil {
+		return e, err
+	}
+	return e, l.save()
+}
+
+// moveIn opens the sandbox, takes a first look at the tree, and runs -setup. A
+// loop with the same settings as the last one keeps its sandbox.
+func (l *loop) moveIn(ctx context.Context) (err error) {
+	o, wanted := l.o, l.o.setup
+	if o.sandbox != noSandbox {
+		wanted += fmt.Sprintln(o.sandbox, o.image, o.network, o.memory, o.cpus, o.mounts, o.env, o.agent, o.fallback)
+	}
+	fresh := l.box == nil || l.boxedAs != wanted
+	if fresh {
+		if err := l.close(); err != nil {
+			return err
+		}
+		if l.box, err = openSandbox(ctx, l.workspace, o, l.watch); err != nil {
+			return err
+		}
+		l.boxedAs = wanted
+	}
+	if l.seen, err = l.repo.snapshot(ctx, l.watch); err != nil {
+		return err
+	}
+	if l.found == nil {
+		l.found = maps.Clone(l.seen.Files)
+		maps.DeleteFunc(l.found, func(path, sum string) bool { return l.store.Uncommitted[path] == sum })
+	}
+	l.repo.noteHistory()
+	if !fresh || o.setup == "" {
+		return nil
+	}
+	switch failure, err := l.script(ctx, o.setup, true); {
+	case err != nil:
+		return err
+	case failure != "":
+		return fmt.Errorf("-setup failed\n%s", lastLines(failure, 20))
+	}
+	return l.excuse(ctx)
+}
+
+// look notes what has happened to the work tree since it last looked.
+func (l *loop) look(ctx context.Context) (changed bool, err error) {
+	now, err := l.repo.snapshot(ctx, l.watch)
+	if err != nil {
+		return false, err
+	}
+	paths, err := l.repo.changes(l.seen, now)
+	commits := l.repo.newCommits(l.seen.Head, now.Head)
+	l.seen, l.commits, l.store.Commits = now, append(l.commits, commits...), append(l.store.Commits, commits...)
+	return len(paths) > 0, err
+}
+
+// excuse looks at the tree, and puts what has changed down to someone else.
+func (l *loop) excuse(ctx context.Context) error {
+	before := l.seen
+	_, err := l.look(ctx)
+	for _, path := range differing(before.Files, l.seen.Files) {
+		if before.Files[path] == l.found[path] {
+			l.found[path] = l.seen.Files[path]
+		}
+	}
+	return err
+}
+
+// weigh asks the list, the checks and the goal how the work stands, and commits
+// and pushes it if nothing is wrong. Before the first iteration t is empty.
+func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
+	e, worked := evidence{turn: t, check: checkNone}, l.list.current
+	if standing := l.list.update(t.ran, l.o.attempts); !l.ungated {
+		e.standing = standing
+	}
+	if !l.ungated && (t.ran || e.finished != "" || l.o.until != "") {
+		if err := l.check(ctx, &e); err != nil {
+			return e, err
+		}
+	}
+	if l.test != nil {
+		missing := l.test(t)
+		e.finished = when(missing == "", "the "+string(l.phase)+" step has its result")
+		e.faults = join("; ", e.faults, when(t.ran, missing))
+	}
+	altered, err := l.altered()
+	wrong := join("; ", altered, l.repo.astray(l.seen, l.o.branch))
+	if err == nil && wrong == "" && e.check != checkFail && (t.ran || e.finished != "") {
+		wrong, err = l.deliver(ctx, worked, t.worked() || e.finished != "")
+	}
+	e.faults = join("; ", e.faults, wrong)
+	return e, cmp.Or(err, context.Cause(ctx))
+}
+
+type checkResult string
+
+const (
+	checkNone checkResult = "none"
+	checkPass checkResult = "pass"
+	checkFail checkResult = "fail"
+)
+
+// check runs -check and -until. What they write is not the agent's doing.
+func (l *loop) check(ctx context.Context, e *evidence) (err error) {
+	if l.o.check == "" && l.o.until == "" {
+		return nil
+	}
+	for _, command := range slices.Compact([]string{l.o.check, l.o.until}) {
+		if command != "" && e.checkOutput == "" && err == nil {
+			e.checkOutput, err = l.script(ctx, command, false)
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case e.checkOutput != "":
+		e.check = checkFail
+	default:
+		e.check, e.finished = checkPass, cmp.Or(e.finished, when(l.o.until != "", "-until is met"))
+	}
+	return l.excuse(ctx)
+}
+
+// altered says which protected paths have changed. A file that a check made is not one.
+func (l *loop) altered() (string, error) {
+	now, err := l.repo.matching(l.dir, l.o.protect)
+	madeByCheck := func(path string) bool { return l.protected[path] == "" && l.found[path] != "" }
+	paths := slices.DeleteFunc(differing(l.protected, now), madeByCheck)
+	return when(len(paths) > 0, "protected paths have changed and must be restored: "+some(paths)), err
+}
+
+// deliver does -commit, for work that is whole, and -push. It returns why a commit was refused.
+func (l *loop) deliver(ctx context.Context, worked task, whole bool) (refused string, err error) {
+	if paths := l.seen.uncommitted(l.found); l.o.commit && whole && len(paths) > 0 {
+		subject := "ralph: " + cmp.Or(worked.label(), fmt.Sprint("iteration ", l.iterations()+1))
+		if err := l.repo.commit(ctx, paths, clip(subject, 72)); err != nil {
+			refused = "ralph could not commit the work: " + err.Error()
+			l.out.warn("%s", refused)
+		} else if _, err := l.look(ctx); err != nil {
+			return "", err
+		}
+	}
+	if l.o.push && l.seen.Head != l.pushed {
+		switch err := l.repo.push(ctx, l.seen.Branch, l.o.protected); {
+		case err == nil:
+			l.pushed, l.unpushed = l.seen.Head, ""
+		case !errors.Is(err, errProtected) || l.unpushed != err.Error():
+			l.unpushed = err.Error()
+			l.out.warn("not pushed: %v", err)
+		}
+	}
+	return refused, nil
+}
+
+// script runs one of the user's commands, and returns the end of its output if it fails.
+func (l *loop) script(ctx context.Context, command string, stay bool) (failure string, err error) {
+	l.live("running " + oneLine(command))
+	l.out.detail(command)
+	said := &tail{max: 6 << 10}
+	j := job{argv: shell(command), stdout: said, stay: stay}
+	if stay {
+		j.argv = spooled(j.argv)
+	}
+	status, overdue, err := l.supervise(ctx, j, func() error { return nil })
+	if err != nil || status == 0 && overdue == nil {
+		return "", err
+	}
+	ending := cmp.Or(overdue, fmt.Errorf("exit status %d", status))
+	return join("\n", strings.ToValidUTF8(lastLines(said.String(), 100), ""), fmt.Sprintf("(%s: %v)", command, ending)), nil
+}
+
+// supervise runs j in the sandbox until it ends, times out or is overdue by test.
+func (l *loop) supervise(ctx context.Context, j job, test func() error) (status int, overdue, err error) {
+	limited, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		for start := awake(); sleepUntil(limited, time.Now().Add(50*time.Millisecond)); {
+			if l.o.timeout > 0 && awake()-start > l.o.timeout {
+				end(fmt.Errorf("timed out after %v", l.o.timeout))
+			} else if err := test(); err != nil {
+				end(err)
+			}
+		}
+	}()
+	j.dir = l.dir
+	for name, value := range map[string]string{
+		"RALPH_ITERATION": fmt.Sprint(l.iterations() + 1), "RALPH_PHASE": string(l.phase),
+		"RALPH_TASKS": l.box.path(l.list.path), "RALPH_TASK": l.list.current.name(),
+		"RALPH_ITEM": l.item, "RALPH_ITEM_DIR": l.box.path(l.itemDir),
+	} {
+		if value != "" || os.Getenv(name) != "" { // an outer run's values must not show
+			j.env = append(j.env, name+"="+clip(value, 4000))
+		}
+	}
+	status, err = l.box.run(limited, j)
+	return status, context.Cause(limited), cmp.Or(context.Cause(ctx), err)
+}
