@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -175,24 +176,28 @@ func TestRewindForgetsEverything(t *testing.T) {
 	equal(t, fmt.Sprint(h.status, h.ended.isSet()), "0 false")
 }
 
+// FuzzDecoders starts from pairs of captured events, since whole captures make it slow.
 func FuzzDecoders(f *testing.F) {
-	paths, _ := filepath.Glob("testdata/transcripts/*")
-	for _, path := range paths {
-		data, _ := os.ReadFile(path)
-		f.Add(data)
+	for i, p := range presets {
+		paths, _ := filepath.Glob("testdata/transcripts/" + either(oneOf(p.name, "amp cursor copilot"), "claude-success", p.name) + "*")
+		for _, path := range paths {
+			data, _ := os.ReadFile(path)
+			events := re(`(?m)^\{.{0,1000}\n`).FindAllString(string(data), -1)
+			for pair := range slices.Chunk(events, 2) {
+				f.Add(uint8(i), []byte(strings.Join(pair, "")))
+			}
+		}
 	}
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		rng := rand.New(rand.NewPCG(1, 2))
-		for _, p := range presets {
-			r := decodeAll(p, stream, 1<<20, rng)
-			equal(t, decodeAll(p, stream, 1<<20, rng).message, r.message)
-			decodeAll(p, stream, 64, rng)
-			if got, _ := r.judge(0, ""); got == succeeded && (r.failure != "" || r.message == "") {
-				t.Fatalf("%s succeeded with the error %q and the message %q", p.name, r.failure, r.message)
-			}
-			if got, _ := findClaim(r.message, r.message, []string{completeSignal}); got != "" && !strings.Contains(printable(r.message), "<promise>") {
-				t.Fatalf("found a claim in %q", r.message)
-			}
+	f.Fuzz(func(t *testing.T, which uint8, stream []byte) {
+		p, rng := presets[int(which)%len(presets)], rand.New(rand.NewPCG(1, 2))
+		h := decodeAll(p, stream, 1<<20, rng)
+		equal(t, decodeAll(p, stream, 1<<20, rng).message, h.message)
+		decodeAll(p, stream, 64, rng)
+		if got, _ := h.judge(0, ""); got == succeeded && (h.failure != "" || h.message == "") {
+			t.Fatalf("%s succeeded with the error %q and the message %q", p.name, h.failure, h.message)
+		}
+		if got, _ := findClaim(h.message, h.message, []string{completeSignal}); got != "" && !strings.Contains(printable(h.message), "<promise>") {
+			t.Fatalf("found a claim in %q", h.message)
 		}
 	})
 }

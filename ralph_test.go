@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -549,6 +550,35 @@ func TestBadInput(t *testing.T) {
 		has(t, s.ralph(c.exit, strings.Fields(c.args)...).stderr, c.want, "\nhint: ")
 	}
 	s.wantCalls(0)
+}
+
+func TestFlagsReadTheSameInAnyFormAndOrder(t *testing.T) {
+	rng, flags := rand.New(rand.NewPCG(5, 5)), keepIf(defaults().flags(), func(f flag) bool { return f.only != "config" && f.name() != "sandbox" })
+	for range 500 {
+		var args, words []string
+		var want []setting
+		for range rng.IntN(8) {
+			f, value := flags[rng.IntN(len(flags))], either(rng.IntN(2) == 0, "-", "")+randomText(rng, rng.IntN(4))
+			names := strings.Fields(f.names)
+			name := "--"[rng.IntN(2):] + names[rng.IntN(len(names))]
+			switch form := rng.IntN(3); {
+			case form == 0:
+				args, words = append(args, "w"+value), append(words, "w"+value)
+				continue
+			case f.arg == "":
+				args, value = append(args, name), "true"
+			case form == 1:
+				args = append(args, name, value)
+			default:
+				args = append(args, name+"="+value)
+			}
+			want = append(want, setting{name: f.name(), value: value})
+		}
+		got, gotWords, err := parseArgs(args)
+		if err != nil || !slices.Equal(got, want) || !slices.Equal(gotWords, words) {
+			t.Fatalf("%q gave %v, %q, %v", args, got, gotWords, err)
+		}
+	}
 }
 
 func TestHelp(t *testing.T) {
