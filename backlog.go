@@ -88,28 +88,45 @@ func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.00
 
 // edit rewrites item.json, starting from what is now on disk.
 func (it *item) edit(change func(object) object) error {
-	defer it.load()
 	o, err := readObject(it.path("item.json"))
-	if err != nil {
-		return err
+	if err == nil {
+		err = it.write(change(o))
 	}
-	return writeFile(it.path("item.json"), encode(change(o).with(field("updated_at", timestamp())), "  "), 0o644)
+	it.load()
+	return cmp.Or(it.broken, err)
+}
+
+func (it *item) write(o object) error {
+	return writeFile(it.path("item.json"), encode(o.with(field("updated_at", timestamp())), "  "), 0o644)
 }
 
 func (it *item) set(changes ...member) error {
 	return it.edit(func(o object) object { return o.with(changes...) })
 }
 
-// restore puts some keys back as they were, in whatever case they are now spelled.
-func (it *item) restore(old object, keys string) error {
-	named := func(m member) bool { return oneOf(strings.ToLower(m.key), keys) }
-	return it.edit(func(now object) (o object) {
-		for _, m := range now {
-			if !named(m) || slices.ContainsFunc(old, func(was member) bool { return was.key == m.key }) {
-				o = o.with(m)
-			}
+// restore undoes edits to the keys that say how far an item has come, in
+// whatever case they are spelled. A file that has been broken is put back whole.
+func (it *item) restore(old object, out *printer) error {
+	isRecord := func(m member) bool {
+		return oneOf(strings.ToLower(m.key), "state branch head_sha review pr_url pr_number")
+	}
+	it.load()
+	if it.broken != nil && exists(it.dir) {
+		backup := unusedName(it.path("item.json.bak"))
+		if err := unlessAbsent(os.Rename(it.path("item.json"), backup)); err != nil {
+			return err
 		}
-		return o.with(slices.DeleteFunc(old, func(m member) bool { return !named(m) })...)
+		out.warn("%s; ralph has put it back, and kept any broken copy as %s", firstLine(it.broken), filepath.Base(backup))
+		if err := it.write(old); err != nil {
+			return err
+		}
+	}
+	return it.edit(func(now object) object {
+		added := func(m member) bool {
+			return !slices.ContainsFunc(old, func(was member) bool { return was.key == m.key })
+		}
+		kept := slices.DeleteFunc(now, func(m member) bool { return isRecord(m) && added(m) })
+		return object{}.with(kept...).with(keepIf(old, isRecord)...) // which also drops a key's second copy
 	})
 }
 

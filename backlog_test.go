@@ -215,6 +215,125 @@ func TestPhasesByHand(t *testing.T) {
 	equal(t, s.states(), "done in_pr raw")
 }
 
+const itemOne, worktreeOne = ".ralph/backlog/features/001-one/", ".ralph/worktrees/features-001-one/"
+
+// during makes an agent that does every phase well, and then runs a script in one of them.
+func (s *scene) during(phase, script string) {
+	s.agent(logPhase + doPhase + "[ $RALPH_PHASE = " + phase + " ] || exit 0\n" + script)
+}
+
+func TestAnItemThatTheAgentBreaksIsPutBack(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string]string{"syntax": `s/"state": .*/"state": "done",,/`, "type": `s/"overview": ""/"overview": ["a"]/`} {
+		t.Run(name, func(t *testing.T) {
+			s := backlogScene(t, "One\n")
+			s.during("implement", `sed '`+edit+`' "$d/item.json" > "$d/next"; mv "$d/next" "$d/item.json"`)
+			has(t, s.ralph(0, "run").stderr, "item.json.bak")
+			equal(t, s.phases()+" "+s.states(), "research plan implement critique in_pr")
+			equal(t, exists(s.dir+"/"+itemOne+"item.json.bak"), true)
+		})
+	}
+}
+
+func TestEveryRejectionIsActedOn(t *testing.T) {
+	t.Parallel()
+	const rejectOnce = `[ $RALPH_PHASE = critique ] && mkdir "$T/rejected" && { echo '{"status": "rejected", "reason": "No", "stories": [{"status": "approved"}]}'; exit; }` + "\n"
+	for name, c := range map[string]struct{ plan, phases string }{
+		"with approvals inside it": {"true", "research plan implement critique implement critique"},
+		"beside a list of words":   {`sed 's/^{/{"features": ["dark"], /' "$d/prd.json" > "$d/next"; mv "$d/next" "$d/prd.json"`, "research plan implement critique implement critique"},
+		"after a bare list":        {`[ $n != 2 ] || echo '[{"title": "Build it"}]' > "$d/prd.json"`, "research plan plan implement critique implement critique"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := backlogScene(t, "One\n")
+			s.agent(logPhase + rejectOnce + doPhase + "[ $RALPH_PHASE = plan ] || exit 0; " + c.plan)
+			s.ralph(0, "run")
+			equal(t, s.phases(), c.phases)
+		})
+	}
+	t.Run("after an approval", func(t *testing.T) {
+		s := backlogScene(t, "One\n")
+		for _, phase := range []string{"research", "plan", "implement", "critique"} {
+			s.ralph(0, phase, "1")
+		}
+		s.agent(logPhase + rejectOnce + doPhase + "git checkout .")
+		s.ralph(0, "critique", "1", "-force")
+		s.ralph(0, "run")
+		equal(t, s.phases(), "research plan implement critique critique implement critique")
+	})
+}
+
+func TestAPullRequestNamesOnlyACheckThatPassed(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.write("ralph.toml", "[implement]\ncheck = 'false'")
+	s.ralph(3, "run", "-n", "3")
+	s.ralph(3, "pr", "1")
+	s.write("ralph.toml", "[pr]\ncheck = 'false'")
+	s.ralph(3, "run")
+	s.write("ralph.toml", "check = 'false'\n[implement]\ncheck = 'echo formatted >> PROMPT.md'")
+	s.ralph(0, "run")
+	has(t, s.read("../prs/1/body"), "`echo formatted >> PROMPT.md` passed", "uncommitted changes to PROMPT.md")
+}
+
+func TestWorkThatCannotBeCommittedHoldsThePullRequestBack(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.during("implement", "git init -q app; echo x > app/main")
+	has(t, s.ralph(1, "run").stderr, "app/main", "hint: ")
+	equal(t, s.states(), "implementing")
+}
+
+func TestTheUsersEditsInAWorktreeArePartOfTheWork(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.during("plan", `rm "$d/plan.md"`)
+	s.ralph(3, "run", "-n", "2")
+	s.sh("cd " + worktreeOne + "; touch between; git add between; git commit -qm mine")
+	s.agent(logPhase + doPhase)
+	cmd := s.command("run", "-step")
+	keys, _ := cmd.StdinPipe()
+	p := s.launch(cmd)
+	for n, name := range []string{"before-implement", "before-critique"} {
+		eventually(t, "the pause", func() bool { return strings.Count(p.stderr.String(), "Enter goes on") > n })
+		s.write(worktreeOne+name, "mine")
+		keys.Write([]byte("\n"))
+	}
+	keys.Close()
+	p.wait(0)
+	equal(t, s.sh("git diff --name-only main origin/ralph/features-001-one | xargs"), "001-one.txt before-critique before-implement between")
+	lacks(t, s.sh("cat ../prompt-*"), "undo the changes")
+}
+
+func TestAnItemThatIsResetGetsNoSecondPullRequest(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.commit()
+	s.ralph(0, "run")
+	s.mergeAll()
+	s.ralph(0, "run")
+	s.sh("git stash -qu")
+	s.ralph(0, "run")
+	s.wantCalls(4)
+	equal(t, s.states(), "done")
+}
+
+func TestAnotherCloneCanReplaceAClosedPullRequest(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.ralph(0, "research", "1")
+	s.sh("git add -A; git commit -qm backlog; git push -q origin main; git clone -q ../remote.git ../other")
+	has(t, s.ralph(1, "-C", "../other", "plan", "1").stderr, "taken by")
+	s.ralph(0, "run")
+	s.sh("echo CLOSED > ../prs/1/state; git add -A; git commit -qm backlog; git push -q origin main; git -C ../other pull -q")
+	s.ralph(0, "-C", "../other", "pr", "1", "-force")
+	equal(t, s.sh("cat ../prs/2/state"), "OPEN")
+}
+
+func TestAMergeCountsOnceItemsWouldStartFromIt(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.program("gh", "exit 1")
+	s.ralph(1, "run")
+	s.sh("git merge -q ralph/features-001-one")
+	s.ralph(1, "complete", "1")
+	s.sh("git push -q origin main")
+	s.ralph(0, "complete", "1")
+}
+
 func TestOneBadItemStopsNoOther(t *testing.T) {
 	s := backlogScene(t, numbered(4))
 	s.write(".ralph/backlog/features/001-idea-1/item.json", "{")

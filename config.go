@@ -216,8 +216,10 @@ func (c *config) add(name, value, key, scope string) {
 		s.rank = 2
 	case scope == "loop" || scope == "run":
 		s.rank = 3
-	default:
+	case scope == "next":
 		s.rank = 4
+	default:
+		s.rank = 5
 	}
 	if name == "prompt" && scope == "" {
 		s.scope = "build" // planning and the critic have their own

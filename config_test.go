@@ -192,6 +192,8 @@ func TestNarrowerTablesWin(t *testing.T) {
 	has(t, s.ralph(0, "-dry-run").stdout, "up to 3", "Mine.")
 	has(t, s.ralph(0, "-dry-run", "plan").stdout, "up to 4", "built-in plan")
 	has(t, s.ralph(0, "-dry-run", "run", "1").stdout, "up to 5")
+	s.write("ralph.toml", "[next]\nn = 1\n[run]\nn = 6\n")
+	has(t, s.ralph(3, "next").stderr, "up to 1 iteration")
 }
 
 func TestThePlanningPromptPlansWhenTheConfigNamesIt(t *testing.T) {

@@ -135,7 +135,7 @@ func (w *crew) post(name string, t ticket, held bool) (err error) {
 // claim takes the item or renews its claim. A refused push means looking again.
 func (r *itemRun) claim(state itemState) (err error) {
 	for tries := 0; r.remote != "" && tries < 3; tries++ {
-		if t, foreign := r.ticket(r.name()); foreign {
+		if t, foreign := r.ticket(r.name()); foreign && !(r.force && r.State == inPR && t.State == inPR) { // nobody is at work on a finished one
 			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(t.Holder), stamp(t.At))
 		}
 		if err = r.post(r.name(), ticket{State: state, URL: r.URL, Number: r.Number}, true); err == nil {
@@ -245,6 +245,9 @@ func (w *crew) work(shared *item, only phaseName) error {
 		return fail(r.dryRun(only))
 	}
 	lock, err := loopSlot.take(it.dir)
+	if err != nil && string(only) == c.name { // asked for by hand
+		return fail(err)
+	}
 	if err != nil {
 		out.say("skipped: %s", firstLine(err))
 		return errTaken
@@ -260,14 +263,14 @@ func (w *crew) work(shared *item, only phaseName) error {
 	switch {
 	case err == nil, err == errUnmerged && c.name != "complete":
 		return nil
-	case errors.Is(err, errTaken):
+	case errors.Is(err, errTaken) && only == "":
 		out.say("skipped: %v", err)
 		return errTaken
 	case !errors.As(err, &stop):
 		stop.halt = asHalt(c.ctx, err)
 		r.announce(cmp.Or(only, r.due()), stop.halt)
 	}
-	if text := firstLine(stop); err != errUnmerged && text != it.LastError {
+	if text := firstLine(stop); err != errUnmerged && !errors.Is(err, errTaken) && text != it.LastError {
 		it.set(field("last_error", text))
 	}
 	w.show(&it)
@@ -282,11 +285,11 @@ func (w *crew) catchUp(items []*item) error {
 	if ahead, _ := w.c.repo.git("rev-list", "--count", w.base+"..refs/heads/"+w.baseName); ahead != "" && ahead != "0" {
 		w.c.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them", w.remote, w.baseName, ahead)
 	}
-	for _, it := range items {
-		if t, foreign := w.ticket(it.name()); foreign && t.State == inPR && it.broken == nil && it.State.before(inPR) {
-			it.set(w.b.spell(inPR), field("branch", w.c.o.prefix+it.name()), field("pr_url", t.URL), field("pr_number", t.Number))
+	for _, it := range keepIf(items, func(it *item) bool { return it.broken == nil }) {
+		if t, foreign := w.ticket(it.name()); t.State == inPR && it.State.before(inPR) && (foreign || !w.c.o.force) {
+			it.set(w.b.spell(inPR), field("branch", cmp.Or(it.Branch, w.c.o.prefix+it.name())), field("pr_url", t.URL), field("pr_number", t.Number))
 		}
-		if it.broken == nil && w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {
+		if w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {
 			w.work(it, phaseComplete)
 			it.load()
 		}
@@ -301,7 +304,7 @@ func (c *cli) runBacklog() error {
 	if err != nil {
 		return err
 	}
-	if err := c.configure("run", string(only)); err != nil {
+	if err := c.configure("run", c.name); err != nil {
 		return err
 	}
 	if c.o.merge != "" && c.o.merge != "pr" {

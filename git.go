@@ -10,6 +10,7 @@ import (
 	"hash/fnv"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -122,11 +123,16 @@ func splitZ(text string) []string {
 type snapshot struct {
 	Head, Branch string
 	Files        map[string]string
-	tracked      bool // some file that git tracks is modified
+	codes        map[string]string // git's two letters, for the index and the file; ?? if it is untracked
+}
+
+// modified lists the files that git tracks and that have changed.
+func (s snapshot) modified() []string {
+	return keepIf(slices.Sorted(maps.Keys(s.codes)), func(path string) bool { return s.codes[path] != "??" })
 }
 
 func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
-	s := snapshot{Files: map[string]string{}}
+	s := snapshot{Files: map[string]string{}, codes: map[string]string{}}
 	for _, path := range watch {
 		if real, err := filepath.EvalSymlinks(path); err == nil {
 			s.Files[path] = r.sum(real)
@@ -161,11 +167,14 @@ func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
 		case strings.HasPrefix(line, "# branch.head ") && !nested:
 			s.Branch = last
 		case line[0] == '#' || len(fields) < 2 || !filepath.IsLocal(path):
-		case strings.HasPrefix(line, "1 AD"): // staged, then deleted
-		case r.include(s, path) == "folder" && exists(filepath.Join(r.top, path, ".git")):
-			r.status(ctx, s, path) // a broken nested repository is not our concern
 		default:
-			s.tracked = s.tracked || line[0] != '?'
+			code := either(line[0] == '?', "??", fields[1])
+			if !nested {
+				s.codes[path] = code
+			}
+			if code != "AD" && r.include(s, path) == "folder" && exists(filepath.Join(r.top, path, ".git")) { // AD is staged, then deleted
+				r.status(ctx, s, path) // a broken nested repository is not our concern
+			}
 		}
 	}
 	return err
@@ -429,7 +438,7 @@ func (c *cli) revert() error {
 	}
 	r.guarded = r.guarded || s.Sandboxed
 	now, err := r.snapshot(c.ctx, nil)
-	if err != nil || now.tracked || r.astray(now, "") != "" {
+	if err != nil || len(now.modified()) > 0 || r.astray(now, "") != "" {
 		return cmp.Or(err, errors.New("the work tree has uncommitted changes\nhint: commit or stash them first"))
 	}
 	var commits []string

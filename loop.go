@@ -71,7 +71,7 @@ func (l *loop) pause(ctx context.Context) (err error) {
 	if stop := l.budget.over(l.limits.cost); stop != nil || err != nil || l.typed == "q" {
 		return cmp.Or(stop, because(cancelled, "at the pause"))
 	}
-	return l.excuse(ctx) // the user's own edits
+	return l.resume(ctx)
 }
 
 // note is all that ralph ever adds to a prompt.
@@ -140,14 +140,14 @@ func (l *loop) nextAgent() *agent {
 // review gathers the evidence on a turn, and puts the iteration on record.
 func (l *loop) review(ctx context.Context, t *turn) (evidence, error) {
 	e, branch, known := evidence{turn: t, check: checkNone}, l.seen.Branch, len(l.commits)
-	changed, err := l.look(ctx)
+	changes, err := l.look(ctx)
 	if t.cutShort == nil && err == nil {
 		e, err = l.weigh(ctx, t)
 	}
 	if l.seen.Head != "" && l.seen.Branch != branch {
 		l.out.say("the agent moved from %s to %s", branch, l.seen.Branch)
 	}
-	e.changed = changed
+	e.changed = len(changes) > 0
 	l.tally.add(e)
 	unsaved := l.record(e, l.commits[known:])
 	return e, cmp.Or(t.cutShort, err, unsaved)

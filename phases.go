@@ -39,7 +39,7 @@ type itemRun struct {
 	branch   string
 	memo     memo
 	force    bool
-	verified bool // the check has passed on the branch as it stands
+	verified string // the proof, as of the last time that the check passed
 	verdict  review
 }
 
@@ -68,7 +68,7 @@ func (r *itemRun) due() phaseName {
 		return phaseResearch
 	case r.State == researched || err != nil || len(list.tasks) == 0:
 		return phasePlan
-	case !r.verified || !list.progress().finished():
+	case r.verified == "" || !list.progress().finished():
 		return phaseImplement
 	case r.Review.Commit != r.w.seen.Head:
 		return phaseCritique
@@ -122,7 +122,7 @@ func (r *itemRun) dryRun(only phaseName) (err error) {
 	if err != nil || len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
 		return err
 	}
-	if r.o, err = r.c.options("run", string(name)); err != nil {
+	if r.o, err = r.options(name); err != nil {
 		return err
 	}
 	r.w.repo = r.c.repo
@@ -138,9 +138,14 @@ func (r *itemRun) reach(state itemState) error {
 	return nil
 }
 
+// options are a phase's settings. The pull request answers for the implement phase's check.
+func (r *itemRun) options(name phaseName) (*options, error) {
+	return r.c.options("run", when(r.c.name == "next", "next"), when(name == phasePR, string(phaseImplement)), string(name))
+}
+
 // enter takes up a phase's settings, and makes sure of the claim and the worktree.
 func (r *itemRun) enter(name phaseName) (err error) {
-	if r.o, err = r.c.options("run", string(name)); err != nil || name == phaseComplete {
+	if r.o, err = r.options(name); err != nil || name == phaseComplete {
 		return err
 	}
 	r.show(r.item)
@@ -155,6 +160,9 @@ func (r *itemRun) enter(name phaseName) (err error) {
 	if r.w.repo, r.memo, err = openWorktree(r.w.dir); err != nil {
 		return err
 	}
+	if r.force {
+		r.memo.Baseline = nil
+	}
 	r.w.found = r.memo.Found
 	r.w.remember = func() error { return writeFile(r.w.repo.gitDir+memoFile, encode(r.memo, ""), 0o600) }
 	return r.set(field("branch", r.branch))
@@ -167,7 +175,22 @@ func (r *itemRun) lacks(name string) string {
 func (r *itemRun) researchMissing(*turn) string { return r.lacks("research.md") }
 
 func (r *itemRun) planMissing(*turn) string {
-	return join("; ", r.lacks("plan.md"), cmp.Or(r.lacks("prd.json"), validPRD(r.path("prd.json"))))
+	_, key, _ := r.storyList()
+	return join("; ", r.lacks("plan.md"),
+		cmp.Or(r.lacks("prd.json"), validPRD(r.path("prd.json")), when(key == "", `prd.json must have its stories under "user_stories"`)))
+}
+
+// storyList finds the list in prd.json that a review can add to.
+func (r *itemRun) storyList() (prd object, key string, stories []json.RawMessage) {
+	prd, _ = readObject(r.path("prd.json"))
+	for _, name := range listKeys {
+		for _, m := range prd {
+			if fold(m.key) == name && re(`^\[\s*\{`).Match(m.value) && json.Unmarshal(m.value, &stories) == nil {
+				return prd, m.key, stories
+			}
+		}
+	}
+	return nil, "", nil
 }
 
 // goal is a phase as the loop sees it.
@@ -190,10 +213,7 @@ func (r *itemRun) goal(name phaseName) goal {
 	g.ungated, g.test = true, func(t *turn) string {
 		now := r.w.seen
 		r.memo.Baseline = cmp.Or(r.memo.Baseline, &now)
-		touched, err := r.w.repo.changes(*r.memo.Baseline, now)
-		touched = slices.DeleteFunc(touched, func(path string) bool {
-			return filepath.IsAbs(path) || r.w.found[path] != "" && r.w.found[path] == now.Files[path]
-		})
+		touched, err := r.touched()
 		return join("; ", missing(r, t), when(r.force && !t.worked(), "it has not been done again"),
 			when(len(touched) > 0 || err != nil, "this step may not change code, so undo the changes to "+some(touched)))
 	}
@@ -213,9 +233,6 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 	}
 }
 
-// record is the keys of item.json that say how far an item has come.
-const record = "state branch head_sha review pr_url pr_number"
-
 // pursue runs a loop. The agent can write item.json, but its word there is no evidence.
 func (r *itemRun) pursue(g goal) error {
 	before, err := readObject(r.path("item.json"))
@@ -223,14 +240,25 @@ func (r *itemRun) pursue(g goal) error {
 		return err
 	}
 	stop := r.w.pursue(r.c.ctx, r.o, g, false)
-	if err := r.restore(before, record); err != nil {
+	if touched, err := r.touched(); stop.reason != broke && len(touched) == 0 && err == nil {
+		r.memo.Baseline = nil // what changes before the next run is the user's doing
+	}
+	if err := errors.Join(r.restore(before, r.w.out), r.w.remember()); err != nil || stop.reason == done {
 		return err
 	}
-	if stop.reason != done {
-		return reportedHalt{stop}
+	return reportedHalt{stop}
+}
+
+// touched lists the code that the agent has changed in a phase that may change none.
+func (r *itemRun) touched() ([]string, error) {
+	if r.memo.Baseline == nil {
+		return nil, nil
 	}
-	r.memo.Baseline = nil
-	return r.w.remember()
+	paths, err := r.w.repo.changes(*r.memo.Baseline, r.w.seen)
+	return slices.DeleteFunc(paths, func(path string) bool {
+		excused := r.w.found[path] != "" && r.w.found[path] == r.w.seen.Files[path]
+		return excused || filepath.IsAbs(path) || slices.Contains(r.w.byHand, path)
+	}), err
 }
 
 // A reportedHalt is a loop's ending, which the loop has told the user of.
@@ -244,23 +272,28 @@ func (r *itemRun) implement(name phaseName) error {
 	}
 	r.memo.Baseline = nil
 	err := r.loop(name)
-	r.verified = err == nil
+	r.verified = when(err == nil, r.proof())
 	return err
 }
 
-// verdictMissing looks for the last JSON object in the final message that is a review.
+// proof is what a passing check vouches for.
+func (r *itemRun) proof() string { return quote(r.w.seen.Head, r.o.check, r.o.until) }
+
+// verdictMissing looks for the last review in the final message, not counting what is inside one.
 func (r *itemRun) verdictMissing(t *turn) string {
-	text := lastBytes(t.message, 32<<10)
-	for i := strings.LastIndex(text, "{"); i >= 0 && t.worked(); i = strings.LastIndex(text[:i], "{") {
+	text := when(t.worked(), lastBytes(t.message, 32<<10))
+	r.verdict = review{}
+	for i := strings.Index(text, "{"); i >= 0; i = strings.Index(text, "{") {
 		var v struct{ Status, Reason, Critique any }
-		json.NewDecoder(strings.NewReader(text[i:])).Decode(&v)
+		dec, used := json.NewDecoder(strings.NewReader(text[i:])), 1
+		dec.Decode(&v)
 		if status := reviewStatus(fold(scalar(v.Status))); status == approved || status == rejected {
 			points, _ := texts(v.Critique)
-			r.verdict = review{status, scalar(v.Reason), strings.Join(points, "\n"), r.w.seen.Head}
-			return ""
+			r.verdict, used = review{status, scalar(v.Reason), strings.Join(points, "\n"), r.w.seen.Head}, int(dec.InputOffset())
 		}
+		text = text[i+used:]
 	}
-	return `the final message has no JSON object whose "status" is "approved" or "rejected"`
+	return when(r.verdict.Status == "", `the final message has no JSON object whose "status" is "approved" or "rejected"`)
 }
 
 const reviewStory = "Address the review: "
@@ -276,23 +309,21 @@ func (r *itemRun) critique(name phaseName) error {
 	}
 	v := r.verdict
 	r.w.out.say("the review: %s", join(": ", string(v.Status), v.Reason))
-	prd, _ := readObject(r.path("prd.json"))
-	for _, m := range prd {
-		var stories []json.RawMessage
-		isList := slices.Contains(listKeys, fold(m.key)) && json.Unmarshal(m.value, &stories) == nil
-		if !isList || v.Status != rejected || strings.Count(string(m.value), `"`+reviewStory) >= 2 {
-			continue
-		}
-		n := len(stories) + 1
-		for strings.Contains(string(m.value), fmt.Sprintf(`"US-%03d"`, n)) {
-			n++
-		}
-		story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
-			field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
-			field("priority", 1), field("status", "pending"), field("notes", "")}
-		return writeFile(r.path("prd.json"), encode(prd.with(field(m.key, append(stories, encode(story, "")))), "  "), 0o644)
+	prd, key, stories := r.storyList()
+	text, n := r.text("prd.json"), len(stories)+1
+	if v.Status != rejected || key == "" || strings.Count(text, `"`+reviewStory) >= 2 {
+		return r.set(field("review", v))
 	}
-	return r.set(field("review", v))
+	for strings.Contains(text, fmt.Sprintf(`"US-%03d"`, n)) {
+		n++
+	}
+	story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
+		field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
+		field("priority", 1), field("status", "pending"), field("notes", "")}
+	if err := r.set(field("review", nullable(""))); err != nil { // an earlier approval no longer stands
+		return err
+	}
+	return writeFile(r.path("prd.json"), encode(prd.with(field(key, append(stories, encode(story, "")))), "  "), 0o644)
 }
 
 // A pull is a pull request, as gh describes it.
@@ -317,11 +348,14 @@ func (r *itemRun) view(which string) (p pull, err error) {
 
 // propose pushes the finished branch and opens its pull request, unless there is one.
 func (r *itemRun) propose(name phaseName) error {
-	if g := r.goal(phaseImplement); !r.verified {
+	if g := r.goal(phaseImplement); r.verified != r.proof() || len(r.w.seen.uncommitted(r.w.found)) > 0 {
 		g.noAgent = true
 		if err := r.pursue(g); err != nil {
 			return err
 		}
+	}
+	if left := r.w.seen.uncommitted(r.w.found); len(left) > 0 {
+		return fmt.Errorf("the pull request would lack %s, in a nested repository\nhint: commit or remove that in %s", some(left), relative(r.w.dir))
 	}
 	if r.c.repo.ok("diff", "--quiet", "--no-ext-diff", r.base+"..."+r.w.seen.Head, "--") {
 		return errors.New("every story is done, but the branch changes nothing\nhint: open a story again in prd.json, or delete the item")
@@ -332,7 +366,7 @@ func (r *itemRun) propose(name phaseName) error {
 	}
 	if r.remote == "" || !installed("gh") {
 		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\n"+
-			"hint: add that and run ralph again, or: git merge %[1]s", r.branch, either(r.remote == "", "a remote", "gh"))
+			"hint: add that and run ralph again, or: git merge %[1]s%[3]s", r.branch, either(r.remote == "", "a remote", "gh"), when(r.remote != "", " && git push"))
 	}
 	if err := r.c.repo.push(r.c.ctx, r.branch, append(r.o.protected, r.baseName)); err != nil {
 		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
@@ -365,11 +399,13 @@ func (r *itemRun) body() string {
 		}
 	}
 	check, v := join(" && ", r.o.check, r.o.until), r.Review
+	modified := some(r.w.seen.modified())
+	besides := when(modified != "", ", with uncommitted changes to "+modified+" that -setup or the check made")
 	verdict := map[reviewStatus]string{approved: "Approved by a reviewing agent. " + v.Reason,
 		rejected: "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
 	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000),
 		"## Stories\n\n"+clip(strings.TrimSpace(stories), 15000),
-		"## Check\n\n"+either(check != "", "`"+check+"` passed at "+r.w.seen.Head+".", "No check was set."),
+		"## Check\n\n"+either(check != "", "`"+check+"` passed at "+r.w.seen.Head+besides+".", "No check was set."),
 		"## Review\n\n"+either(v.Commit == r.w.seen.Head, clip(verdict, 10000), "This commit was not reviewed.")) + "\n"
 }
 
@@ -378,8 +414,7 @@ var errUnmerged = errors.New("it has not been merged yet")
 // merge finds out how the item was merged, with gh or by hand, if it was.
 func (r *itemRun) merge() (pull, error) {
 	if r.State != inPR {
-		repo := r.c.repo
-		if re(`^\w+$`).MatchString(r.Head) && (repo.isAncestor(r.Head, r.base) || repo.isAncestor(r.Head, "refs/heads/"+r.baseName)) {
+		if re(`^\w+$`).MatchString(r.Head) && r.c.repo.isAncestor(r.Head, r.base) {
 			return pull{MergedAt: timestamp()}, nil
 		}
 		return pull{}, errUnmerged

@@ -155,7 +155,7 @@ func (c *confinement) admitLogins() {
 		}
 	}
 	for _, m := range re(endpoint).FindAllStringSubmatch(settings+strings.Join(c.env, "\n"), -1) {
-		c.hosts = append(c.hosts, m[2]+cmp.Or(m[3], either(m[1] == "s", ":443", ":80")))
+		c.hosts = append(c.hosts, m[2]+cmp.Or(m[3], either(m[1] != "", ":443", ":80")))
 	}
 }
 

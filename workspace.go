@@ -28,6 +28,7 @@ type workspace struct {
 	item     string            // in a backlog: the item's id,
 	itemDir  string            // and its folder
 	found    map[string]string // uncommitted files that are not the agent's work
+	byHand   []string          // what the user changed in an item's worktree at a pause
 	seen     snapshot          // the tree at the last look
 	remember func() error      // if set, saves what must outlast the run
 	earlier  int               // iterations that earlier loops used
@@ -157,15 +158,15 @@ func (l *loop) moveIn(ctx context.Context) (err error) {
 }
 
 // look notes what has happened to the work tree since it last looked.
-func (l *loop) look(ctx context.Context) (changed bool, err error) {
+func (l *loop) look(ctx context.Context) (changes []string, err error) {
 	now, err := l.repo.snapshot(ctx, l.watch)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	paths, err := l.repo.changes(l.seen, now)
+	changes, err = l.repo.changes(l.seen, now)
 	commits := l.repo.newCommits(l.seen.Head, now.Head)
 	l.seen, l.commits, l.store.Commits = now, append(l.commits, commits...), append(l.store.Commits, commits...)
-	return len(paths) > 0, err
+	return changes, err
 }
 
 // excuse looks at the tree, and puts what has changed down to someone else.
@@ -177,6 +178,18 @@ func (l *loop) excuse(ctx context.Context) error {
 			l.found[path] = l.seen.Files[path]
 		}
 	}
+	return err
+}
+
+// resume takes in what the user did at a pause. Their commits are not the run's.
+// Their edits stay theirs, except in an item's worktree, which will be removed.
+func (l *loop) resume(ctx context.Context) error {
+	defer func(made, kept []string) { l.commits, l.store.Commits = made, kept }(l.commits, l.store.Commits)
+	if l.item == "" {
+		return l.excuse(ctx)
+	}
+	changes, err := l.look(ctx)
+	l.byHand = append(l.byHand, changes...)
 	return err
 }
 
