@@ -96,7 +96,11 @@ func parseTasks(path, text string) (*taskList, error) {
 
 // readMarkdown fails if a fence or comment that is never closed hides a task.
 func (l *taskList) readMarkdown(name string) error {
-	const box = `^[\s\p{Zs}>]*(?:[-*+•–]|\d+[.)])[\s\p{Zs}]*\[[\s\p{Zs}]*([xX✓✔✅!~/>?-]?)[\s\p{Zs}\x{fe0f}]*\]([^(].*)`
+	const (
+		space  = `[\s\p{Zs}\x{fe0f}]*`
+		bullet = `(?:[-*+•–]|#+|\d[\d.]*[.)])`
+		box    = `^[\s\p{Zs}>]*` + bullet + space + `[*_]*\[` + space + `([^\]\d\s\p{Zs}]?)` + space + `\](?:[*_]+\s)?([^(].*)`
+	)
 	var code fence
 	commented, hidden := false, 0
 	for i, line := range strings.Split(printable(l.text), "\n") {
@@ -264,7 +268,7 @@ func mentioned(prompt, promptDir string) (paths []string) {
 		if !slices.ContainsFunc(listNames, func(name string) bool { return strings.Contains(line, name) }) {
 			continue
 		}
-		for _, m := range re(`(?:^|[^\w./-])((?:[\w./-]*/)?(`+names+`))\b`).FindAllStringSubmatch(line, -1) {
+		for _, m := range re(`(?:^|[^\pL\pM\w./-])((?:[\pL\pM\w./-]*/)?(`+names+`))\b`).FindAllStringSubmatch(line, -1) {
 			for _, path := range []string{m[1], filepath.Join(promptDir, m[2]), ".ralph/" + m[2], ".agent/" + m[2]} {
 				if path = absolute(path); !slices.Contains(paths, path) && len(paths) < 100 {
 					paths = append(paths, path)
@@ -276,17 +280,20 @@ func mentioned(prompt, promptDir string) (paths []string) {
 }
 
 // findList is the first of paths that holds a list, or else the first that exists.
-func findList(paths []string) (found string) {
-	for _, path := range paths {
-		if !exists(path) {
-			continue
-		}
-		if _, err := readTasks(path); !errors.Is(err, errNoList) {
+// A finished list gives way to another kind with work in it, unless that is a mere TODO.md.
+func findList(paths []string) string {
+	var finished, prose string
+	for _, path := range keepIf(paths, exists) {
+		switch list, err := readTasks(path); {
+		case errors.Is(err, errNoList):
+			prose = cmp.Or(prose, path)
+		case err == nil && list.progress().finished():
+			finished = cmp.Or(finished, path)
+		case finished == "" || !oneOf(filepath.Base(path), "TODO.md "+filepath.Base(finished)):
 			return path
 		}
-		found = cmp.Or(found, path)
 	}
-	return found
+	return cmp.Or(finished, prose)
 }
 
 // A tracker follows a list through a run. The zero tracker follows none.

@@ -60,8 +60,8 @@ func TestListDetails(t *testing.T) {
 
 func TestNoKindOfBoxHidesATask(t *testing.T) {
 	s := newScene(t)
-	s.write("TODO.md", "- [  ] a\n- [/] b\n- [-] c\n- [>] d\n- [?] e\n- [ x] f\n- [X ] g\n- [✓] h\n- [✅] i\n- [ ! ] j\n- [1] no\n- [a] no\n")
-	equal(t, s.sh("ralph tasks | cut -f1 | xargs"), "open open open open open done done done done blocked")
+	s.write("TODO.md", "- [  ] a\n- [/] b\n- [-] c\n- [>] d\n- [?] e\n- [ x] f\n- [X ] g\n- [✓] h\n- [✅] i\n- [ ! ] j\n- [1] no\n- [o] k\n- **[ ]** l\n### [*] m\n1.1. [ ] n\n")
+	equal(t, s.sh("ralph tasks | cut -f1 | xargs"), "open open open open open done done done done blocked open open open open")
 }
 
 func TestRandomListsReadAsWritten(t *testing.T) {
@@ -202,4 +202,26 @@ func TestOnlyAMentionedListGates(t *testing.T) {
 	s.write("PROMPT.md", "Write fix_plan.md.")
 	s.agent("mkdir -p .agent; echo '- [ ] a' > .agent/fix_plan.md;" + signalLine)
 	has(t, s.ralph(3, "-n", "1").stderr, "1 of 1 task not finished")
+}
+
+func TestAFinishedListHidesNoOpenOne(t *testing.T) {
+	s := newScene(t)
+	s.sh("rm PROMPT.md; ralph init; echo '- [x] old' > IMPLEMENTATION_PLAN.md; echo '- [ ] some day' > TODO.md")
+	s.write("prd.json", stories("", 1))
+	s.agent(finishTask)
+	s.ralph(0)
+	s.wantCalls(1)
+	s.sh("rm PROMPT_build.md")
+	s.ralph(0)
+	s.wantCalls(1)
+	s.write("IMPLEMENTATION_PLAN.md", "- [ ] new\n")
+	s.ralph(0)
+	s.wantCalls(2)
+}
+
+func TestAListIsFoundInAFolderOfAnyName(t *testing.T) {
+	s := newScene(t)
+	s.write("PROMPT.md", "Do pläne/TODO.md")
+	s.write("pläne/TODO.md", "- [ ] a\n")
+	has(t, s.ralph(0, "-dry-run").stdout, "list pläne/TODO.md")
 }
