@@ -175,7 +175,7 @@ type turn struct {
 	passedOver bool // the agent gave a signal that does not count
 }
 
-func (t *turn) worked() bool { return t.ran && t.outcome == succeeded }
+func (t *turn) worked() bool { return t.ran && t.outcome == succeeded && t.claim != claimBlocked }
 
 const lingerGrace = 3 * time.Second // for an agent to exit after giving its result
 
@@ -380,7 +380,7 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 func closesLine(before, after string) bool {
 	before = strings.TrimSpace(strings.TrimRight(before, "*_` \t"))
 	return strings.Trim(after, "*_` \t\n") == "" && (before == "" ||
-		re(`[.!?。！][)*_]*$`).MatchString(before) && !re(`(?i)^>|(\be\.g|\bi\.e|\.\.)\.$`).MatchString(before))
+		re(`[.!?。！][)*_]*$`).MatchString(before) && !re(`(?i)^>|^\d+\.$|(\be\.g|\bi\.e|\.\.)\.$`).MatchString(before))
 }
 
 // echoes reports whether a signal has the same neighbours as in the prompt: the
@@ -388,9 +388,10 @@ func closesLine(before, after string) bool {
 func echoes(prompt, before, signal, after string) bool {
 	const near = 40
 	ending := func(text string) string { return oneLine(lastBytes(text, 10*near)) }
-	parts := strings.Split(prompt, signal)
-	for i := range len(parts) - 1 {
-		lead, rest := lastBytes(ending(parts[i]), near), oneLine(parts[i+1])
+	at := 0
+	for _, part := range strings.SplitAfter(prompt, signal)[:strings.Count(prompt, signal)] {
+		at += len(part)
+		lead, rest := lastBytes(ending(prompt[:at-len(signal)]), near), oneLine(prompt[at:min(len(prompt), at+10*near)])
 		if lead != "" && strings.HasSuffix(ending(before), lead) || lead == "" && strings.HasPrefix(oneLine(after), rest[:min(len(rest), near)]) {
 			return true
 		}

@@ -20,18 +20,13 @@ func (c *cli) load() error {
 	if err != nil {
 		return errors.Join(err, c.configure())
 	}
-	c.settings = slices.Concat(cfg.settings, c.settings)
-	decided := c.flagged("network") != ""
 	for i, s := range c.settings {
 		if s.name == "sandbox" && s.value == "true" {
 			c.settings[i].value = string(cfg.kind)
 		}
-		decided = decided || oneOf(s.name, "sandbox no-sandbox")
 	}
+	c.settings = slices.Concat(cfg.settings, c.settings)
 	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
-	if c.o.network != "all" && !decided {
-		cfg.warnings = append(cfg.warnings, "the config limits the network, but turns no sandbox on, so nothing enforces that")
-	}
 	if !oneOf(c.name, "status cancel") {
 		for _, warning := range cfg.warnings {
 			c.out.warn("%s", warning)
@@ -67,20 +62,20 @@ func (c *cli) configure(scopes ...string) error {
 	return err
 }
 
-// foreignKeys maps other tools' keys to "flag [unit]". One that maps to nothing
-// is read by a rule of its own, or asks for what ralph does anyway.
-var foreignKeys = map[string]string{
-	// amackillop/ralph. An agent's own table is read as agent.*
+// These map other tools' keys to "flag [unit]". One that maps to nothing is read
+// by a rule of its own, or asks for what ralph does anyway. An agent's own table is agent.*
+var amackillopKeys = map[string]string{
 	"agent.provider": "agent", "agent.*.path": "agent-path", "agent.*.model": "model", "agent.*.timeout_minutes": "timeout m",
-	"agent.*.skip_permissions": "skip-permissions", "agent.*.verbose": "", "agent.*.output_format": "", "agent.*.sandbox": "",
+	"agent.*.skip_permissions": "skip-permissions", "agent.*.verbose": "", "agent.*.output_format": "", "agent.cursor.sandbox": "",
 	"sandbox.enabled": "sandbox", "sandbox.image": "image", "sandbox.network.policy": "", "sandbox.network.allowed": "",
 	"sandbox.resources.memory": "memory", "sandbox.resources.cpus": "cpus", "sandbox.resources.timeout_minutes": "timeout m",
 	"git.auto_push": "push", "git.protected_branches": "protected-branches", "git.pr_base": "base-branch",
 	"validation.enabled": "", "validation.command": "check",
 	"completion.idle_threshold": "idle", "monitoring.max_consecutive_errors": "failures",
 	"monitoring.notifications.on_complete": "on-complete", "monitoring.notifications.on_error": "on-error",
+}
 
-	// wreckit
+var wreckitKeys = map[string]string{
 	"schema_version": "", "base_branch": "base-branch", "branch_prefix": "branch-prefix", "merge_mode": "merge-mode",
 	"max_iterations": "n", "timeout_seconds": "timeout s", "agent.completion_signal": "signal", "agent.maxVMs": "max-vms",
 	"branch_cleanup.enabled": "clean-up", "branch_cleanup.delete_remote": "delete-remote",
@@ -98,10 +93,11 @@ type config struct {
 	warnings []string
 	kind     sandboxKind // what a bare -sandbox means
 
-	flags  []flag
-	root   table // the file being read
-	origin func(key string) string
-	unused []string
+	flags   []flag
+	foreign map[string]string
+	root    table // the file being read
+	origin  func(key string) string
+	unused  []string
 }
 
 func loadConfig(top string) (*config, error) {
@@ -109,8 +105,10 @@ func loadConfig(top string) (*config, error) {
 	if err := c.readWreckit(filepath.Join(top, ".wreckit")); err != nil {
 		return nil, err
 	}
-	if err := c.readTOML(cmp.Or(firstExisting("ralph.toml"), relative(top+"/ralph.toml"))); err != nil {
-		return nil, err
+	if path := firstExisting("ralph.toml", relative(top+"/ralph.toml")); path != "" {
+		if err := c.readTOML(path); err != nil {
+			return nil, err
+		}
 	}
 	// A mistake in any table should show now, not in the middle of the night.
 	_, err := resolve(c.settings, append(commandNames(), "agent claude", "agent cursor")...)
@@ -120,7 +118,7 @@ func loadConfig(top string) (*config, error) {
 func (c *config) readTOML(path string) error {
 	text, err := readText(path)
 	if err != nil {
-		return unlessAbsent(err)
+		return hinted(errors.New(firstLine(err)), "mend or remove it")
 	}
 	root, line, err := parseTOML(path, text)
 	if err != nil {
@@ -130,7 +128,7 @@ func (c *config) readTOML(path string) error {
 	if c.get("agent.provider") != nil {
 		c.add("sandbox", string(dockerSandbox), "agent.provider", "")
 	}
-	return c.read(path)
+	return c.read(path, amackillopKeys)
 }
 
 func (c *config) readWreckit(dir string) error {
@@ -171,7 +169,7 @@ func (c *config) readWreckit(dir string) error {
 	case kind != "":
 		c.warn("agent.kind", kind+" has no command-line form, so the first installed agent is used")
 	}
-	return c.read(name)
+	return c.read(name, amackillopKeys, wreckitKeys)
 }
 
 func (c *config) get(key string) any {
@@ -236,9 +234,12 @@ func (c *config) add(name, value, key, scope string) {
 func (c *config) warn(key, text string) { c.warnings = append(c.warnings, c.origin(key)+" "+text) }
 
 // read maps every key of the file in c.root.
-func (c *config) read(name string) error {
+func (c *config) read(name string, tools ...map[string]string) error {
 	before := len(c.settings)
-	c.unused = nil
+	c.unused, c.foreign = nil, map[string]string{}
+	for _, keys := range tools {
+		maps.Copy(c.foreign, keys)
+	}
 	err := c.walk("", c.root)
 	slices.SortStableFunc(c.settings[before:], func(a, b setting) int { return a.rank - b.rank })
 	if len(c.unused) > 0 {
@@ -279,7 +280,10 @@ func splitKey(key string) (scope, generic string) {
 // key turns one key into settings.
 func (c *config) key(key string, value any) error {
 	scope, generic := splitKey(key)
-	mapped, foreign := foreignKeys[generic]
+	mapped, foreign := c.foreign[generic]
+	if mapped == "" && !(foreign && strings.Contains(generic, "*")) { // a rule of its own knows a key only by its full name
+		_, foreign = c.foreign[key]
+	}
 	name, unit, _ := strings.Cut(cmp.Or(mapped, strings.ReplaceAll(generic, "_", "-")), " ")
 	f, known := findFlag(c.flags, name)
 	values, flat := texts(value)

@@ -199,16 +199,32 @@ func TestNarrowerTablesWin(t *testing.T) {
 func TestThePlanningPromptPlansWhenTheConfigNamesIt(t *testing.T) {
 	s := newScene(t)
 	s.write("PROMPT_plan.md", "Plan.")
-	s.write("ralph.toml", "prompt = 'PROMPT_plan.md'\ncheck = 'false'")
+	s.write("ralph.toml", "prompt = 'PROMPT_plan.md'\ncheck = 'false'\n[plan]\nn = 7")
 	s.agent(signalLine)
-	s.ralph(0, "-n", "1")
+	has(t, s.ralph(0).stderr, "up to 7")
 }
 
 func TestANetworkLimitWithoutASandboxIsPointedOut(t *testing.T) {
 	s := newScene(t)
-	s.write("ralph.toml", "[sandbox.network]\npolicy = 'deny'")
-	has(t, s.ralph(0, "-dry-run").stderr, "nothing enforces")
-	lacks(t, s.ralph(0, "-dry-run", "-sandbox").stderr, "nothing enforces")
+	for _, config := range []string{"[sandbox.network]\npolicy = 'deny'", "[build]\nnetwork = 'none'", "network = 'none'\n[plan]\nsandbox = 'docker'"} {
+		s.write("ralph.toml", config)
+		has(t, s.ralph(0, "-dry-run").stderr, "nothing enforces")
+		lacks(t, s.ralph(0, "-dry-run", "-sandbox").stderr, "nothing enforces")
+	}
+	s.write("ralph.toml", "[build]\nsandbox = 'docker'")
+	s.ralph(0, "-dry-run", "-network", "none")
+	s.write("ralph.toml", "sandbox = 'docker'\n[plan]\nsandbox = 'none'")
+	has(t, s.ralph(2, "loop", "plan", "-network", "none").stderr, "without a sandbox")
+}
+
+func TestNoKeyIsIgnoredInSilence(t *testing.T) {
+	s := newScene(t)
+	for _, key := range []string{"agent.claude.sandbox", "build.sandbox.network.policy", "agent.model", "agent.kind", "agent.command"} {
+		s.write("ralph.toml", key+" = 'deny'")
+		has(t, s.ralph(0, "-dry-run").stderr, "not understood, and so not used: "+key)
+	}
+	s.sh("ln -sf absent ralph.toml")
+	has(t, s.ralph(1, "-dry-run").stderr, "ralph.toml")
 }
 
 func TestAgentCannotLoosenItsCheck(t *testing.T) {

@@ -283,3 +283,8 @@ func within(dir, path string) (string, bool) {
 	}
 	return path, false
 }
+
+// anyAbove reports whether a relative path, or a folder that it is in, passes.
+func anyAbove(path string, passes func(string) bool) bool {
+	return path != "." && (passes(path) || anyAbove(filepath.Dir(path), passes))
+}

@@ -81,6 +81,13 @@ func (r *repo) resolve(name string) string {
 	return hash
 }
 
+// committed is a file's text in a commit, less its last newline, or nothing.
+func (r *repo) committed(commit, path string) string {
+	rel, _ := within(r.top, path)
+	text, _ := r.git("cat-file", "blob", commit+":"+rel)
+	return text
+}
+
 // knows reports whether there is such a branch, here or on the remote.
 func (r *repo) knows(remote, branch string) bool {
 	return r.resolve("refs/heads/"+branch) != "" || r.resolve("refs/remotes/"+remote+"/"+branch) != ""
@@ -109,6 +116,20 @@ func (r *repo) gitlinks() (paths []string) {
 	for _, entry := range splitZ(out) {
 		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000") {
 			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// ignored is the files that git ignores, or their folder if it ignores all of that.
+func (r *repo) ignored() map[string]bool {
+	paths := map[string]bool{}
+	if r.isGit() {
+		out, _ := r.git("ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+		entries := splitZ(out)
+		for i, path := range entries {
+			// A folder that merely holds nothing else is listed too, just before what it holds.
+			paths[filepath.Clean(path)] = !strings.HasSuffix(path, "/") || !strings.HasPrefix(first(entries[i+1:]), path)
 		}
 	}
 	return paths
@@ -191,7 +212,7 @@ func (r *repo) include(s *snapshot, path string) string {
 
 // walk adds to s the files of a plain directory that a pattern matches.
 func (r *repo) walk(s *snapshot, pattern string) {
-	glob := re("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "(/|$)")
+	glob := re("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?"))) + "(/|$)")
 	filepath.WalkDir(r.top, func(path string, d fs.DirEntry, err error) error {
 		switch rel, _ := within(r.top, path); {
 		case err != nil:
@@ -283,7 +304,7 @@ func (r *repo) changes(a, b snapshot) (paths []string, err error) {
 }
 
 // matching sums the files that pathspecs match, as seen from dir.
-func (r *repo) matching(dir string, specs []string) (map[string]string, error) {
+func (r *repo) matching(ctx context.Context, dir string, specs []string) (map[string]string, error) {
 	s := &snapshot{Files: map[string]string{}}
 	for _, spec := range specs {
 		spec = pathFrom(dir, spec)
@@ -294,13 +315,23 @@ func (r *repo) matching(dir string, specs []string) (map[string]string, error) {
 			r.walk(s, pattern)
 		}
 	}
-	if !r.isGit() || len(specs) == 0 {
-		return s.Files, nil
+	var listed string
+	var err error
+	if r.isGit() && len(specs) > 0 {
+		listed, err = r.git(append([]string{"-C", dir, "ls-files", "-z", "-co", "--exclude-standard", "--full-name", "--"}, specs...)...)
 	}
-	out, err := r.git(append([]string{"-C", dir, "ls-files", "-z", "-co", "--exclude-standard", "--full-name", "--"}, specs...)...)
-	for _, path := range splitZ(out) {
-		if r.include(s, path) == "gone" {
+	for _, path := range splitZ(listed) {
+		switch sum := r.include(s, path); {
+		case sum == "gone":
 			delete(s.Files, path)
+		case sum == "folder" && r.isNested(path):
+			r.status(ctx, s, path)
+		}
+	}
+	for path, sum := range s.Files {
+		if strings.HasPrefix(sum, "link ") { // writing through it changes only its target
+			target, _ := filepath.EvalSymlinks(pathFrom(r.top, path))
+			s.Files[path] += r.sum(target)
 		}
 	}
 	return s.Files, err
@@ -371,22 +402,43 @@ func (s snapshot) uncommitted(found map[string]string) []string {
 	return slices.DeleteFunc(differing(s.Files, found), func(path string) bool { return s.Files[path] == "" || filepath.IsAbs(path) })
 }
 
-// commit commits these paths, and nothing that the user had staged.
-func (r *repo) commit(ctx context.Context, paths []string, message string) error {
-	if paths = slices.DeleteFunc(paths, r.isNested); len(paths) == 0 {
+// commit commits these paths of s, and nothing that the user had staged.
+func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message string) error {
+	var deleted, edited, specs strings.Builder
+	others := maps.Clone(s.codes)
+	for _, path := range slices.DeleteFunc(paths, r.isNested) {
+		switch code := s.codes[path]; {
+		case strings.HasSuffix(code, "D"):
+			deleted.WriteString(path + "\x00")
+		case !strings.HasSuffix(code, "."):
+			edited.WriteString(path + "\x00")
+		}
+		if s.codes[path] != "D." || s.Files[path] == "gone" { // naming a file that was untracked on purpose would track it again
+			specs.WriteString(":(literal)" + path + "\x00")
+		}
+		delete(others, path)
+	}
+	args := []string{"commit", "-q", "--allow-empty", "-m", message}
+	othersStaged := slices.ContainsFunc(slices.Collect(maps.Values(others)), func(code string) bool { return code[0] != '.' && code != "??" })
+	if len(others) == len(s.codes) || othersStaged && specs.Len() == 0 {
 		return nil
 	}
-	if _, err := r.work(ctx, r.top, strings.Join(paths, "\x00")+"\x00", "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
-		return err
+	if othersStaged {
+		args = append(args, "--pathspec-from-file=-", "--pathspec-file-nul")
 	}
-	specs := ":(literal)" + strings.Join(paths, "\x00:(literal)")
-	_, err := r.work(ctx, r.top, specs, "commit", "-q", "--allow-empty", "-m", message, "--pathspec-from-file=-", "--pathspec-file-nul")
+	_, err := r.work(ctx, r.top, deleted.String(), "update-index", "--force-remove", "-z", "--stdin")
+	if err == nil {
+		_, err = r.work(ctx, r.top, edited.String(), "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+	}
+	if err == nil {
+		_, err = r.work(ctx, r.top, specs.String(), args...)
+	}
 	return err
 }
 
 // isNested reports whether a path belongs to a repository inside this one.
 func (r *repo) isNested(path string) bool {
-	return path != "." && (exists(filepath.Join(r.top, path, ".git")) || r.isNested(filepath.Dir(path)))
+	return anyAbove(path, func(dir string) bool { return exists(filepath.Join(r.top, dir, ".git")) })
 }
 
 var errProtected = errors.New("is protected")
@@ -450,6 +502,11 @@ func (c *cli) revert() error {
 	if len(commits) < c.o.last {
 		return fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit",
 			count(len(commits), "commit"), c.o.last)
+	}
+	deleted, _ := r.git(append([]string{"show", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=D", "-m"}, commits...)...)
+	inTheWay := keepIf(splitZ(deleted), func(path string) bool { return exists(r.top+"/"+path) && r.ok("check-ignore", "-q", "./"+path) })
+	if len(inTheWay) > 0 {
+		return fmt.Errorf("reverting would overwrite %s, which git ignores\nhint: move that away first", some(inTheWay))
 	}
 	subjects, _ := r.git(append([]string{"show", "-s", "--format=%h %s"}, commits...)...)
 	if c.o.dryRun {

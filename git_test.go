@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func (s *scene) addRemote() {
 	s.sh(`git init -q --bare "$T/remote.git"; git remote add origin "$T/remote.git"; git push -q origin main`)
@@ -25,6 +28,43 @@ func TestCommitTakesWhatAnEarlierRunLeft(t *testing.T) {
 	equal(t, s.sh("git log -1 --format=%s; git status --porcelain"), "ralph: b\n?? mine")
 }
 
+func TestCommitTakesEveryKindOfChange(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ agent, files string }{
+		"a file untracked on purpose": {"git rm -q --cached g; echo g > .gitignore; echo secret > g", ".gitignore PROMPT.md d/x"},
+		"a folder for a file":         {"rm g; mkdir g; touch g/x", "PROMPT.md d/x g/x"},
+		"a file for a folder":         {"rm -r d; touch d", "PROMPT.md d g"},
+		"a link for a folder":         {"mv d e; ln -s e d", "PROMPT.md d e/x g"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.sh("mkdir d; touch g d/x")
+			s.commit()
+			s.agent(c.agent + "\n" + signalLine)
+			s.ralph(0, "-commit", "-n", "1")
+			equal(t, s.sh("git ls-tree -r --name-only HEAD | xargs; git status --porcelain"), c.files)
+		})
+	}
+}
+
+func TestCommitSparesWhatGitIgnoredAtTheStart(t *testing.T) {
+	s := newScene(t)
+	s.sh("printf '.env\\nkeys/\\n*.o' > .gitignore; mkdir keys src; echo secret | tee .env src/a.o > keys/id")
+	s.commit()
+	s.agent("echo node_modules > .gitignore; echo more >> .env; touch src/f$n")
+	has(t, s.ralph(3, "-commit", "-n", "2").stderr, ".env, keys/id")
+	s.ralph(0, "-commit", "-until", "true")
+	equal(t, s.sh("git ls-files | xargs"), ".gitignore PROMPT.md src/f1 src/f2")
+}
+
+func TestCommitTakesAFileThatGoesBackToHowItWasFound(t *testing.T) {
+	s := newScene(t)
+	s.write("a", "mine\n")
+	s.agent("[ $n = 1 ] && { echo broken > a; exit; }; echo mine > a; " + signalLine)
+	s.ralph(0, "-commit")
+	equal(t, s.sh("git show HEAD:a"), "mine")
+}
+
 func TestPush(t *testing.T) {
 	s := newScene(t)
 	s.addRemote()
@@ -40,6 +80,14 @@ func TestPush(t *testing.T) {
 	s.agent("git commit -q --amend -m rewritten;" + signalLine)
 	has(t, s.ralph(0, "-json", "-push").stop().Detail, "not pushed")
 	has(t, s.sh("git ls-remote origin b"), theirs)
+}
+
+func TestAWeakenedTestIsNotPushed(t *testing.T) {
+	s := newScene(t)
+	s.addRemote()
+	s.agent("echo x > PROMPT.md; git commit -qam weak; git show main:PROMPT.md > PROMPT.md; " + signalLine)
+	has(t, s.ralph(0, "-protect", "PROMPT.md", "-branch", "b", "-push").stderr, "not pushed: PROMPT.md is protected")
+	equal(t, s.sh("git ls-remote origin b"), "")
 }
 
 func TestBranchNamesStayText(t *testing.T) {
@@ -68,4 +116,25 @@ func TestRevert(t *testing.T) {
 	s.ralph(0, "revert")
 	s.ralph(0, "revert")
 	equal(t, s.sh("git ls-files; git rev-list --count "+head+".."), "PROMPT.md\nf1\nmine\nside\n2")
+}
+
+func TestRevertTouchesNothingOfTheUsers(t *testing.T) {
+	s := newScene(t)
+	s.write(".env", "old")
+	s.commit()
+	s.agent("git rm -q --cached .env; echo .env > .gitignore; git add .gitignore; git commit -qm untrack")
+	cmd := s.command("-step", "PROMPT.md")
+	keys, _ := cmd.StdinPipe()
+	p := s.launch(cmd)
+	eventually(t, "the pause", func() bool { return strings.Contains(p.stderr.String(), "Enter goes on") })
+	s.sh("touch mine; git add mine; git commit -qm mine; echo new > .env")
+	keys.Write([]byte("\n"))
+	keys.Close()
+	p.wait(130)
+	has(t, s.ralph(1, "revert").stderr, "overwrite .env")
+	s.sh("mv .env ..; echo staged > n; git add n; rm n")
+	has(t, s.ralph(1, "revert").stderr, "uncommitted")
+	equal(t, s.sh("git show :n; git reset -q"), "staged")
+	s.ralph(0, "revert")
+	equal(t, s.sh("git ls-files | xargs"), ".env PROMPT.md mine")
 }

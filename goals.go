@@ -143,10 +143,7 @@ func (c *cli) loop() error {
 			path = either(errors.Is(err, errEmpty), path, "-")
 		}
 	}
-	if filepath.Base(path) == "PROMPT_plan.md" {
-		mode = "plan"
-	}
-	if filepath.Base(path) == "AGENT_PROMPT.md" && os.Getenv("RUN_MODE") == "once" && c.flagged("n")+c.flagged("unlimited") == "" {
+	if filepath.Base(path) == "AGENT_PROMPT.md" && os.Getenv("RUN_MODE") == "once" && c.o.flagged("n")+c.o.flagged("unlimited") == "" {
 		c.settings = append(c.settings, setting{name: "n", value: "1", origin: "RUN_MODE"})
 	}
 	if err := c.configure("loop", cmp.Or(mode, "build")); err != nil {
@@ -154,6 +151,12 @@ func (c *cli) loop() error {
 	}
 	if path != "-" {
 		path = cmp.Or(c.o.prompt, path, when(mode != "", firstExisting("PROMPT_"+mode+".md")))
+	}
+	if mode != "plan" && filepath.Base(path) == "PROMPT_plan.md" { // named as the prompt, by a flag or by the config
+		mode = "plan"
+		if err := c.configure("loop", mode); err != nil {
+			return err
+		}
 	}
 	var g goal
 	switch {
@@ -169,7 +172,7 @@ func (c *cli) loop() error {
 	default:
 		return usagef("no prompt: there is no PROMPT.md or task list here, and nothing on stdin\nhint: name a file, or start with ralph init")
 	}
-	if mode == "plan" || filepath.Base(path) == "PROMPT_plan.md" { // which the config may have named
+	if mode == "plan" {
 		g.phase, g.ungated, g.planning = phasePlan, true, true
 	}
 	return c.follow(g, path)
@@ -193,8 +196,8 @@ func (c *cli) follow(g goal, promptPath string) error {
 	} else if c.o.tasks != "none" {
 		g.list.places = g.watch
 	}
-	prepare := func() error { return nil }
-	switch list, err := readTasks(findList(g.list.places)); {
+	list, err := readTasks(findList(g.list.places))
+	switch {
 	case err != nil:
 	case promptPath == "-" && !g.list.required && list.progress().finished():
 		c.out.say("ignoring %s, which is finished", relative(list.path))
@@ -202,17 +205,18 @@ func (c *cli) follow(g goal, promptPath string) error {
 	case !list.markdown && !g.ungated:
 		c.o.branch = cmp.Or(c.o.branch, when(c.repo.isGit(), list.branch))
 		g.list.keep = func(text string) { writeFile(c.copyPath(list.path), []byte(text), 0o600) }
-		prepare = func() error { return c.startFeature(list) }
+		// The branch may have another version, from which no open task may be missing.
+		g.list.places, g.list.required, g.list.list = []string{list.path}, true, &taskList{tasks: list.tasks}
 	}
 	word := first(strings.Fields(c.o.agent))
 	if p, known := presetFor(word); known && p.name == word && word != c.o.agent {
 		c.out.warn("%s runs as a plain command; for the preset, write -agent %s and put its flags after --", quote(c.o.agent), word)
 	}
 	return c.runHere(g, func() error {
-		if err := c.repo.switchTo(c.o.branch); err != nil {
+		if err := c.repo.switchTo(c.o.branch); err != nil || g.list.keep == nil {
 			return err
 		}
-		return prepare()
+		return c.startFeature(list)
 	})
 }
 
@@ -222,7 +226,7 @@ func (c *cli) runHere(g goal, prepare func() error) error {
 	if c.o.dryRun {
 		return w.newLoop(c.o, g).dryRun()
 	}
-	if _, err := c.o.agents(); err != nil {
+	if err := c.o.validate(); err != nil {
 		return err
 	}
 	lock, err := loopSlot.take(c.repo.top)
@@ -261,7 +265,10 @@ func (c *cli) prd() error {
 	if err != nil || blank(wants) {
 		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file", cmp.Or(err, errors.New(source+" is empty")))
 	}
-	path := absolute(cmp.Or(c.o.tasks,
+	if strings.EqualFold(filepath.Ext(c.o.tasks), ".md") {
+		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan", c.o.tasks)
+	}
+	path := absolute(cmp.Or(when(c.o.tasks != "none", c.o.tasks),
 		firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
 		when(exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt"), ".ralph/prd.json"),
 		when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"),

@@ -26,6 +26,7 @@ func (l *loop) run(ctx context.Context) error {
 		}
 		turn, stop := l.ask(ctx, l.note(found))
 		if stop != nil {
+			l.look(ctx) // at what it did before it met its limit
 			return stop
 		}
 		found, err = l.review(ctx, turn)
@@ -166,6 +167,7 @@ type loop struct {
 	typed            string            // what the user added at a -step pause
 	from             string            // the commit that it began on
 	protected        map[string]string // the sums of the -protect files, as found
+	ignored          map[string]bool   // the files and folders that git ignored then
 	commits          []string
 	pushed, unpushed string // the last commit pushed; why the last push failed
 	cost             *float64

@@ -129,7 +129,7 @@ func run(args []string) int {
 	}
 	if c.o.json && c.kind == looping {
 		event := stopEvent{header{Event: eventStop, Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}
-		console.write(os.Stdout, encode(event, ""))
+		console.stream(encode(event, ""))
 	}
 	return stop.exit
 }
@@ -169,11 +169,6 @@ func (c *cli) dispatch(args []string) (err error) {
 	}
 	if err := c.load(); err != nil && c.kind != lenient {
 		return err
-	}
-	for _, name := range []string{"network", "memory", "cpus", "mount"} {
-		if c.flagged(name) != "" && c.o.sandbox == noSandbox && c.flagged("no-sandbox") == "" {
-			return usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
-		}
 	}
 	console.open(c.o)
 	return c.run(c)
@@ -509,13 +504,24 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 }
 
 // flagged is a flag's value on the command line.
-func (c *cli) flagged(name string) (value string) {
-	for _, s := range c.settings {
+func (o *options) flagged(name string) (value string) {
+	for _, s := range o.given {
 		if s.name == name && s.origin == "" {
 			value = s.value
 		}
 	}
 	return value
+}
+
+// validate refuses settings that no loop can run with.
+func (o *options) validate() error {
+	for _, name := range []string{"network", "memory", "cpus", "mount"} {
+		if o.flagged(name) != "" && o.sandbox == noSandbox && o.flagged("no-sandbox") == "" {
+			return usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
+		}
+	}
+	_, err := o.agents()
+	return err
 }
 
 // resolve applies, in order, the settings that are for all or for one of scopes.

@@ -28,6 +28,7 @@ type terminal struct {
 	stop         context.CancelCauseFunc // called when our reader has gone
 	input        chan string
 	stdinUsed    bool
+	lost         sync.Once
 
 	mu      sync.Mutex
 	views   map[string]func() string
@@ -69,6 +70,13 @@ func (t *terminal) write(f *os.File, p []byte) error {
 		return nil
 	}
 	return err
+}
+
+// stream prints a loop's words or events. Losing them does not change its verdict.
+func (t *terminal) stream(p []byte) {
+	if err := t.write(os.Stdout, p); err != nil {
+		t.lost.Do(func() { t.write(os.Stderr, fmt.Appendf(nil, "ralph: warning: %v; %s has what is lost\n", err, runDir)) })
+	}
 }
 
 // printData prints what a command was asked for.
@@ -169,12 +177,12 @@ func (p *printer) words(text []byte) {
 	switch {
 	case p.o.json || p.o.quiet:
 	case p.mark == "":
-		console.write(os.Stdout, text)
+		console.stream(text)
 	default:
 		for line := range bytes.Lines(text) {
 			p.pending = append(p.pending, line...)
 			if line[len(line)-1] == '\n' || len(p.pending) > 64<<10 {
-				console.write(os.Stdout, fmt.Appendf(nil, "%s%s\n", p.mark, bytes.TrimSuffix(p.pending, []byte("\n"))))
+				console.stream(fmt.Appendf(nil, "%s%s\n", p.mark, bytes.TrimSuffix(p.pending, []byte("\n"))))
 				p.pending = p.pending[:0]
 			}
 		}
@@ -319,7 +327,7 @@ func (l *loop) header(kind eventKind) header {
 func (l *loop) emit(event []byte) []byte {
 	l.store.events.Write(event)
 	if l.o.json {
-		console.write(os.Stdout, event)
+		console.stream(event)
 	}
 	return event
 }

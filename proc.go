@@ -271,31 +271,40 @@ func (k *keeper) stop(j job, ended chan struct{}) {
 }
 
 // drain copies a job's output to w, and returns a func that waits for its end.
-// Once the job has ended, a stranger that still holds the pipe gets a second.
+// Once the job has ended, a stranger that still holds the pipe gets a second in
+// all. The time that w takes does not count, or a slow reader would lose output.
 func drain(r *os.File, w io.Writer, ended chan struct{}) (wait func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for buf, late := make([]byte, 4096), false; ; {
-			select {
-			case <-ended:
-				late = true
-			default:
-			}
+		for buf, patience := make([]byte, 4096), time.Second; patience > 0; {
+			late, start := isClosed(ended), awake()
 			r.SetReadDeadline(time.Now().Add(time.Second))
 			n, err := r.Read(buf)
+			if late {
+				patience -= awake() - start
+			}
 			if w != nil && n > 0 {
 				w.Write(buf[:n])
 			}
-			if err != nil && (late || !errors.Is(err, os.ErrDeadlineExceeded)) {
+			if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 				return
 			}
-			if n == 4096 && len(buf) == n {
+			if n == 4096 && len(buf) == n { // most jobs say little
 				buf = make([]byte, 64<<10)
 			}
 		}
 	}()
 	return func() { <-done }
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // spooled sends a command's stdout through a file: for one that exits before a

@@ -64,18 +64,18 @@ type starter struct {
 
 // starters gives the files of one way of working, and what to type next.
 func (c *cli) starters(kind string) (list []starter, next string) {
-	p, found, agent := c.o.project, detect(), c.flagged("agent")
-	test := cmp.Or(p.test, c.flagged("check"), found.test)
+	p, found, agent := c.o.project, detect(), c.o.flagged("agent")
+	test := cmp.Or(p.test, c.o.flagged("check"), found.test)
 	values := map[string]string{
 		"name": cmp.Or(p.name, filepath.Base(cwd())), "description": p.description,
 		"test": test, "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint),
-		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)),
+		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)), "sandbox": when(c.o.flagged("sandbox") != "", string(c.o.sandbox)),
 	}
 	template := func(name string) string { return fill(embedded("init/"+name), values) }
 	build := func(list, diary string) string {
 		return strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", diary).Replace(builtIn("build"))
 	}
-	list = []starter{{"ralph.toml", template("ralph.toml"), false}}
+	list = []starter{{"ralph.toml", template("ralph.toml"), true}}             // it may hold the user's check, or their sandbox
 	if p, _ := presetFor(c.o.agent); p.name == "cursor" || c.name == "clean" { // clean cannot know which agent init was for
 		list = append(list, starter{".cursor/rules/ralph.mdc", template("cursor.mdc"), false})
 	}
@@ -118,8 +118,8 @@ func (c *cli) init() error {
 	list, next := c.starters(first(c.words))
 	for _, s := range list {
 		backup := when(s.edited(written), unusedName(s.path+".bak"))
-		switch { // the config is the user's once edited: it may hold their check or their sandbox
-		case exists(s.path) && (s.data || !c.o.force || backup != "" && s.path == "ralph.toml"):
+		switch {
+		case exists(s.path) && (s.data || !c.o.force):
 			c.out.say("kept %s", s.path)
 			continue
 		case c.o.dryRun:
@@ -291,11 +291,15 @@ func (c *cli) startFeature(list *taskList) error {
 	case last == "" || last == list.branch:
 		return startDiary(dir)
 	case branchOf(old) != last:
-		rel, _ := within(c.repo.top, list.path)
-		committed, _ := c.repo.git("show", "HEAD:"+rel)
-		old = when(branchOf(committed) == last, committed+"\n")
+		old = c.repo.committed("HEAD", list.path)
+		old = when(branchOf(old) == last, old+"\n")
 	}
-	err := c.archive(dir, last, old)
+	var err error
+	// After a git switch, the diary here is not the last feature's, which is safe on its branch.
+	diary, _ := readText(dir + "/progress.txt")
+	if theirs := c.repo.committed("refs/heads/"+last, dir+"/progress.txt"); diary == "" || strings.HasPrefix(diary, decodeText([]byte(theirs))) {
+		err = c.archive(dir, last, old)
+	}
 	if err == nil && marker != "" {
 		err = writeFile(dir+"/.last-branch", []byte(list.branch+"\n"), 0o644)
 	}

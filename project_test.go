@@ -160,6 +160,51 @@ func TestPRDForceLosesNothingThatItCannotRead(t *testing.T) {
 	equal(t, s.sh("ls; cat progress.txt"), "PROMPT.md\nprd.json\nprogress.txt\nLessons.")
 }
 
+func TestABlockedCriticIsNotDone(t *testing.T) {
+	s := newScene(t)
+	s.agent("echo '" + blockedSignal + "'")
+	s.ralph(4, "critic")
+}
+
+func TestPRDWritesOnlyJSON(t *testing.T) {
+	s := newScene(t)
+	s.write("TODO.md", "- [ ] mine")
+	s.agent("true")
+	has(t, s.ralph(2, "prd", "PROMPT.md", "-force", "-tasks", "TODO.md").stderr, "JSON")
+	has(t, s.ralph(0, "prd", "PROMPT.md", "-dry-run", "-tasks", "none").stdout, "list prd.json")
+}
+
+func TestEachBranchKeepsItsOwnDiary(t *testing.T) {
+	s := newScene(t)
+	for _, name := range []string{"b", "a"} {
+		s.sh("git switch -qc ralph/" + name + " main; echo Notes on " + name + " > progress.txt")
+		s.write("prd.json", stories("ralph/"+name, 1))
+		s.commit()
+	}
+	s.agent("true")
+	s.ralph(3, "build", "-n", "1")
+	s.sh("git switch -q ralph/b")
+	s.ralph(3, "build", "-n", "1")
+	equal(t, s.sh("git status --porcelain"), "")
+}
+
+func TestAStoryIsNotLostInGoingToItsBranch(t *testing.T) {
+	s := listScene(t, "prd.json", stories("ralph/x", 1), finishTask)
+	s.ralph(0, "-commit")
+	s.sh("git switch -q main")
+	s.write("prd.json", stories("ralph/x", 2))
+	s.commit()
+	s.agent(signalLine)
+	has(t, s.ralph(3, "-n", "1").stderr, "must be put back: S2")
+}
+
+func TestInitKeepsWhatItWasTold(t *testing.T) {
+	s := newScene(t)
+	s.ralph(0, "init", "-check", "make verify", "-agent", "codex", "-sandbox")
+	s.ralph(0, "init", "-force")
+	has(t, s.ralph(0, "-dry-run").stdout, "agent codex", "check make verify", "sandbox docker")
+}
+
 func TestInit(t *testing.T) {
 	s := emptyScene(t)
 	for files, check := range map[string]string{

@@ -44,6 +44,8 @@ func TestSignal(t *testing.T) {
 		"in a block quote":     {"echo '> Done. <promise>COMPLETE</promise>'", 3},
 		"in a fence":           {"echo '```'; " + signalLine + "echo '```'", 3},
 		"in a longer fence":    {"printf '````\\n```\\n'; " + signalLine + "printf '```\\n````\\n'", 3},
+		"in a numbered list":   {"echo 'Still to do:'; echo '1. Test'; echo '2. <promise>COMPLETE</promise>'", 3},
+		"in a listed fence":    {"echo '1. ```'; " + signalLine + "echo '   ```'", 3},
 		"on stderr":            {"exec >&2; " + signalLine, 3},
 		"an echo":              {`cat "$T/prompt-1"`, 3},
 		"part of an echo":      {`echo 'You said'; sed -n 1,3p "$T/prompt-1"; echo 'Not yet.'`, 3},
@@ -135,6 +137,33 @@ func TestProtect(t *testing.T) {
 	}
 }
 
+func TestProtectHasNoWayRound(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ before, agent string }{
+		"through a link":         {"mv tests/a real; ln -s ../real tests/a; git add -A; git commit -qm link", "echo x > tests/a"},
+		"in a nested repository": {"git rm -rq --cached tests; git commit -qm out; cd tests; git init -q; git add a; git commit -qm a", "echo x > tests/a"},
+		"by a commit hook":       {`printf '#!/bin/sh\necho x > tests/a' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; echo commit = true > ralph.toml`, "touch work"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.write("tests/a", "a")
+			s.commit()
+			s.addRemote()
+			s.sh(c.before)
+			s.agent(c.agent + "\n" + signalLine)
+			has(t, s.ralph(3, "-n", "1", "-protect", "tests", "-branch", "b", "-push").stderr, "protected paths have changed")
+			equal(t, s.sh("git ls-remote origin b"), "")
+		})
+	}
+}
+
+func TestProtectTakesAnyName(t *testing.T) {
+	s := newScene(t)
+	s.sh("rm -rf .git")
+	s.agent(signalLine)
+	has(t, s.ralph(0, "-protect", "caf\xe9*").stderr, "matches no file")
+}
+
 func TestWhatTheCheckMakesIsNotTampering(t *testing.T) {
 	s := newScene(t)
 	s.write("tests/a", "a")
@@ -146,6 +175,13 @@ func TestEchoOfABareSignal(t *testing.T) {
 	s := newScene(t)
 	s.stdin = completeSignal
 	s.ralph(3, "-n", "1", "-agent", "cat")
+}
+
+func TestASignalAfterASentenceIsNoEcho(t *testing.T) {
+	s := newScene(t)
+	s.write("PROMPT.md", "When done, say "+completeSignal+".\n\n"+completeSignal)
+	s.agent("echo Finished.; " + signalLine)
+	s.ralph(0, "-n", "1")
 }
 
 func TestUntil(t *testing.T) {
@@ -217,6 +253,16 @@ func TestLimitsAreWaitedOut(t *testing.T) {
 	r := s.ralph(0, "-json", "-n", "1", "-notify", `cat >> "$T/told"`)
 	equal(t, r.kinds(), "start wait iteration stop")
 	has(t, s.read("../told"), `"event":"wait"`, `"event":"stop"`)
+}
+
+func TestWorkDoneBeforeALimitIsOnRecord(t *testing.T) {
+	s := newScene(t)
+	s.agent("git commit -q --allow-empty -m early; touch late; echo 'Try again in 5 hours' >&2; exit 75")
+	s.ralph(3, "-commit", "-max-time", "1h")
+	has(t, s.read(runDir+"/state.json"), s.sh("git rev-parse HEAD"))
+	s.agent(signalLine)
+	s.ralph(0, "-commit")
+	equal(t, s.sh("git status --porcelain"), "")
 }
 
 func TestFallback(t *testing.T) {
@@ -303,6 +349,15 @@ func TestClosedPipe(t *testing.T) {
 	s.sh(`{ ralph -agent fake; echo $? > "$T/status"; } | head -n 1`)
 	equal(t, s.read("../status"), "141\n")
 	s.wantNoProcesses()
+}
+
+func TestAStrangerThatWritesToTheAgentsPipeCannotHoldTheRun(t *testing.T) {
+	needLinux(t)
+	s := newScene(t)
+	s.agent(`echo $$ > "$T/next"; mv "$T/next" "$T/pid"; until [ -e "$T/holding" ]; do sleep 0.02; done; ` + signalLine)
+	p := s.start("-setup", `(until [ -e "$T/pid" ]; do sleep 0.02; done; exec 2>/proc/$(cat "$T/pid")/fd/2; touch "$T/holding"; while echo . >&2; do sleep 0.1; done) &`)
+	eventually(t, "the end of the run", func() bool { return strings.Contains(p.stderr.String(), "done:") })
+	p.wait(0)
 }
 
 func TestNohup(t *testing.T) {
@@ -490,6 +545,9 @@ func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
 	for _, command := range []string{"tasks", "prompt build", "status -json", "-dry-run", "run -dry-run", "image -print", "help", "doctor", "ideas -file TODO.md"} {
 		has(t, s.sh("ralph "+command+" 2>&1 >/dev/full; echo exit $?"), "no space left", "exit 1")
 	}
+	said := s.sh("ralph -json -until true 2>&1 >/dev/full; echo exit $?") // a loop's verdict stands
+	has(t, said, "exit 0")
+	equal(t, strings.Count(said, "no space left"), 1)
 }
 
 func TestStep(t *testing.T) {

@@ -89,7 +89,7 @@ func quote(argv ...string) string {
 type fence string
 
 func (f *fence) holds(line string) bool {
-	line = strings.TrimLeft(line, " \t>-*")
+	line = strings.TrimLeft(line, " \t>-*+.)0123456789") // it may open in a quote or a list
 	mark := line[:len(line)-len(strings.TrimLeft(line, "`~"))]
 	rest := strings.TrimSpace(line[len(mark):])
 	switch {

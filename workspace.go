@@ -11,7 +11,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -76,9 +75,14 @@ func (w *workspace) close() error {
 
 // read finds out the agents, the prompt and the list, and changes nothing.
 func (l *loop) read() (err error) {
-	if l.agents, err = l.o.agents(); err != nil {
+	if err := l.o.validate(); err != nil {
 		return err
 	}
+	decided := slices.ContainsFunc(l.o.given, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
+	if l.o.network != "all" && !decided {
+		l.out.warn("the config limits the network, but turns no sandbox on, so nothing enforces that")
+	}
+	l.agents, _ = l.o.agents()
 	if l.text, err = l.prompt(); err != nil {
 		return err
 	}
@@ -107,8 +111,8 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 			return e, err
 		}
 	}
-	l.from = l.seen.Head
-	if l.protected, err = l.repo.matching(l.dir, l.o.protect); err != nil {
+	l.from, l.ignored = l.seen.Head, l.repo.ignored()
+	if l.protected, err = l.repo.matching(ctx, l.dir, l.o.protect); err != nil {
 		return e, err
 	}
 	if len(l.o.protect) > 0 && len(l.protected) == 0 && l.item == "" {
@@ -163,10 +167,27 @@ func (l *loop) look(ctx context.Context) (changes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	l.spareIgnored(now)
 	changes, err = l.repo.changes(l.seen, now)
 	commits := l.repo.newCommits(l.seen.Head, now.Head)
 	l.seen, l.commits, l.store.Commits = now, append(l.commits, commits...), append(l.store.Commits, commits...)
 	return changes, err
+}
+
+// spareIgnored keeps what a change to .gitignore has exposed out of -commit: it may be the user's secrets.
+func (l *loop) spareIgnored(now snapshot) {
+	var exposed []string
+	for path, code := range now.codes {
+		if code == "??" && anyAbove(path, func(path string) bool { return l.ignored[path] }) {
+			if l.found[path] == "" {
+				exposed = append(exposed, path)
+			}
+			l.found[path] = now.Files[path]
+		}
+	}
+	if len(exposed) > 0 && l.o.commit {
+		l.out.warn("not committing what git ignored at the start: %s", some(slices.Sorted(slices.Values(exposed))))
+	}
 }
 
 // excuse looks at the tree, and puts what has changed down to someone else.
@@ -210,10 +231,14 @@ func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
 		e.finished = when(missing == "", "the "+string(l.phase)+" step has its result")
 		e.faults = join("; ", e.faults, when(t.ran, missing))
 	}
-	altered, err := l.altered()
+	altered, err := l.altered(ctx)
 	wrong := join("; ", altered, l.repo.astray(l.seen, l.o.branch))
-	if err == nil && wrong == "" && e.check != checkFail && (t.ran || e.finished != "") {
-		wrong, err = l.deliver(ctx, worked, t.worked() || e.finished != "")
+	due := e.check != checkFail && (t.ran || e.finished != "")
+	if whole := t.outcome == succeeded || e.finished != ""; due && whole && wrong == "" && err == nil {
+		wrong, err = l.commit(ctx, worked)
+	}
+	if due && wrong == "" && err == nil {
+		l.push(ctx)
 	}
 	e.faults = join("; ", e.faults, wrong)
 	return e, cmp.Or(err, context.Cause(ctx))
@@ -249,34 +274,53 @@ func (l *loop) check(ctx context.Context, e *evidence) (err error) {
 }
 
 // altered says which protected paths have changed. A file that a check made is not one.
-func (l *loop) altered() (string, error) {
-	now, err := l.repo.matching(l.dir, l.o.protect)
+func (l *loop) altered(ctx context.Context) (string, error) {
+	now, err := l.repo.matching(ctx, l.dir, l.o.protect)
 	madeByCheck := func(path string) bool { return l.protected[path] == "" && l.found[path] != "" }
 	paths := slices.DeleteFunc(differing(l.protected, now), madeByCheck)
 	return when(len(paths) > 0, "protected paths have changed and must be restored: "+some(paths)), err
 }
 
-// deliver does -commit, for work that is whole, and -push. It returns why a commit was refused.
-func (l *loop) deliver(ctx context.Context, worked task, whole bool) (refused string, err error) {
-	if paths := l.seen.uncommitted(l.found); l.o.commit && whole && len(paths) > 0 {
-		subject := "ralph: " + cmp.Or(worked.label(), fmt.Sprint("iteration ", l.iterations()+1))
-		if err := l.repo.commit(ctx, paths, clip(subject, 72)); err != nil {
-			refused = "ralph could not commit the work: " + err.Error()
-			l.out.warn("%s", refused)
-		} else if _, err := l.look(ctx); err != nil {
-			return "", err
-		}
+// commit does -commit, and returns what went wrong with it.
+func (l *loop) commit(ctx context.Context, worked task) (wrong string, err error) {
+	paths := l.seen.uncommitted(l.found)
+	if !l.o.commit || len(paths) == 0 {
+		return "", nil
 	}
-	if l.o.push && l.seen.Head != l.pushed {
-		switch err := l.repo.push(ctx, l.seen.Branch, l.o.protected); {
-		case err == nil:
-			l.pushed, l.unpushed = l.seen.Head, ""
-		case !errors.Is(err, errProtected) || l.unpushed != err.Error():
-			l.unpushed = err.Error()
-			l.out.warn("not pushed: %v", err)
-		}
+	for _, path := range paths {
+		delete(l.found, path) // it is the agent's now, even if it goes back to how it was
 	}
-	return refused, nil
+	subject := "ralph: " + cmp.Or(worked.label(), fmt.Sprint("iteration ", l.iterations()+1))
+	if err := l.repo.commit(ctx, l.seen, paths, clip(subject, 72)); err != nil {
+		wrong = "ralph could not commit the work: " + err.Error()
+		l.out.warn("%s", wrong)
+		return wrong, nil
+	}
+	if _, err := l.look(ctx); err != nil {
+		return "", err
+	}
+	return l.altered(ctx) // by a hook
+}
+
+// push does -push. A failure is told, and tried again after the next iteration.
+func (l *loop) push(ctx context.Context) {
+	if !l.o.push || l.seen.Head == l.pushed {
+		return
+	}
+	committed, err := l.repo.changes(snapshot{Head: l.from}, snapshot{Head: l.seen.Head})
+	halfRestored := keepIf(committed, func(path string) bool { return l.protected[path] != "" && l.seen.Files[path] != "" })
+	if len(halfRestored) > 0 {
+		err = fmt.Errorf("%s %w, and is restored only in the work tree", some(halfRestored), errProtected)
+	} else if err == nil {
+		err = l.repo.push(ctx, l.seen.Branch, l.o.protected)
+	}
+	switch {
+	case err == nil:
+		l.pushed, l.unpushed = l.seen.Head, ""
+	case !errors.Is(err, errProtected) || l.unpushed != err.Error():
+		l.unpushed = err.Error()
+		l.out.warn("not pushed: %v", err)
+	}
 }
 
 // script runs one of the user's commands, and returns the end of its output if it fails.
@@ -293,7 +337,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (failure s
 		return "", err
 	}
 	ending := cmp.Or(overdue, fmt.Errorf("exit status %d", status))
-	return join("\n", strings.ToValidUTF8(lastLines(said.String(), 100), ""), fmt.Sprintf("(%s: %v)", command, ending)), nil
+	return join("\n", lastLines(said.String(), 100), fmt.Sprintf("(%s: %v)", command, ending)), nil
 }
 
 // supervise runs j in the sandbox until it ends, times out or is overdue by test.
