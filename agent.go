@@ -246,8 +246,9 @@ const (
 )
 
 const (
-	maxMessage   = 256 << 10
-	limitWords   = `(?i)(rate|usage|spend\w*|weekly|daily|hour|session).limit|(hit|reached) your .*limit|too many requests|overloaded|at capacity|high demand|exhausted .*quota|resource.exhausted|(status|error|code|http):? (429|503|529)\b`
+	maxMessage = 256 << 10
+	limitWords = `(?i)(rate|usage|spend\w*|weekly|daily|hour|session).limit|(hit|reached) your .*limit|too many requests|` +
+		`overloaded|at capacity|high demand|exhausted .*quota|resource.exhausted|(status|error|code|http):? (429|503|529)\b`
 	limitNotice  = `(?i)^\W*(error: )?(you.ve (hit|reached) your .*limit|(claude (ai )?)?usage limit reached|api error: .*\b(429|529)\b)`
 	loginWords   = `(?i)(status|error|code|http):? 401\b|unauthorized|not logged in|invalid api.key|authentication (required|failed)|run /login`
 	rootRefusal  = "cannot be used with root/sudo"

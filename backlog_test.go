@@ -281,6 +281,31 @@ func TestWorkThatCannotBeCommittedHoldsThePullRequestBack(t *testing.T) {
 	equal(t, s.states(), "implementing")
 }
 
+func TestWhatTheAgentStopsIgnoringReachesThePullRequest(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.sh("printf 'lib/\\n.env' > .gitignore; git add .gitignore; git commit -qm ignore; git push -q origin main")
+	s.during("implement", "mkdir -p lib; touch lib/f$n; [ $n = 3 ] || : > .gitignore")
+	s.flags = append(s.flags, "-setup", "echo secret > .env", "-check", "test -f lib/f4")
+	s.ralph(3, "run", "-n", "3")
+	s.ralph(0, "run")
+	equal(t, s.sh("git diff --name-only main origin/ralph/features-001-one | xargs"), ".gitignore 001-one.txt lib/f3 lib/f4")
+}
+
+func TestAHookThatWritesFilesHoldsNoPullRequestBack(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.sh(`printf '#!/bin/sh\ngit rev-parse HEAD > VERSION' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit`)
+	s.ralph(0, "run")
+	has(t, s.read("../prs/1/body"), "Approved")
+}
+
+func TestAnItemIsDoneAgainOnceItsPullRequestIsClosed(t *testing.T) {
+	s := backlogScene(t, "One\n")
+	s.ralph(0, "run")
+	s.sh("echo CLOSED > ../prs/1/state; rm -r " + itemOne + "; echo One | ralph ideas")
+	s.ralph(0, "run")
+	has(t, s.status().Items[0].URL, "pull/2")
+}
+
 func TestTheUsersEditsInAWorktreeArePartOfTheWork(t *testing.T) {
 	s := backlogScene(t, "One\n")
 	s.during("plan", `rm "$d/plan.md"`)
@@ -321,7 +346,8 @@ func TestAnotherCloneCanReplaceAClosedPullRequest(t *testing.T) {
 	s.ralph(0, "run")
 	s.sh("echo CLOSED > ../prs/1/state; git add -A; git commit -qm backlog; git push -q origin main; git -C ../other pull -q")
 	s.ralph(0, "-C", "../other", "pr", "1", "-force")
-	equal(t, s.sh("cat ../prs/2/state"), "OPEN")
+	s.ralph(0, "run")
+	has(t, s.status().Items[0].URL, "pull/2")
 }
 
 func TestAMergeCountsOnceItemsWouldStartFromIt(t *testing.T) {

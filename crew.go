@@ -57,7 +57,7 @@ func (c *cli) newCrew(b *backlog) (*crew, error) {
 	usual, _ := c.repo.git("symbolic-ref", "-q", "refs/remotes/"+w.remote+"/HEAD")
 	current, _ := c.repo.git("branch", "--show-current")
 	for _, name := range []string{strings.TrimPrefix(usual, "refs/remotes/"+w.remote+"/"), "main", "master", current} {
-		if w.baseName == "" && name != "" && c.repo.knows(w.remote, name) {
+		if w.baseName == "" && name != "" && c.repo.tip(w.remote, name) != "" {
 			w.baseName = name
 		}
 	}
@@ -179,6 +179,7 @@ func (w *crew) addWorktree(dir, branch string, fresh bool) error {
 // A memo is what a worktree remembers between runs, in its git folder.
 type memo struct {
 	Found    map[string]string // what -setup and the check left uncommitted
+	Ignored  map[string]bool   // what git ignored after the first -setup
 	Baseline *snapshot         // the code as an unfinished read-only phase found it
 }
 
@@ -286,7 +287,13 @@ func (w *crew) catchUp(items []*item) error {
 		w.c.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them", w.remote, w.baseName, ahead)
 	}
 	for _, it := range keepIf(items, func(it *item) bool { return it.broken == nil }) {
-		if t, foreign := w.ticket(it.name()); t.State == inPR && it.State.before(inPR) && (foreign || !w.c.o.force) {
+		t, foreign := w.ticket(it.name())
+		news := t.State == inPR && (it.State.before(inPR) || it.State == inPR && t.Number > it.Number)
+		if news && !foreign { // the item has been reset, perhaps to be done again
+			p, _ := w.view(fmt.Sprint(t.Number))
+			news = p.State != "CLOSED"
+		}
+		if news {
 			it.set(w.b.spell(inPR), field("branch", cmp.Or(it.Branch, w.c.o.prefix+it.name())), field("pr_url", t.URL), field("pr_number", t.Number))
 		}
 		if w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {

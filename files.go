@@ -1,5 +1,7 @@
 package main
 
+// Files as people save them, in any encoding; JSON in them; and paths to them.
+
 import (
 	"bytes"
 	"cmp"
@@ -17,11 +19,10 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 )
-
-// Files as people save them, in any encoding; JSON in them; and paths to them.
 
 const (
 	maxFile  = 16 << 20
@@ -220,6 +221,13 @@ func (o object) MarshalJSON() ([]byte, error) {
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+func modTime(path string) (t time.Time) {
+	if info, err := os.Stat(path); err == nil {
+		t = info.ModTime()
+	}
+	return t
 }
 
 // unlessAbsent drops the error of a file that is not there.

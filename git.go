@@ -27,6 +27,7 @@ type repo struct {
 
 	guarded bool   // an agent that must not reach the host writes here
 	inside  runner // if set, runs the git commands that read the agent's files
+	index   string // if set, the index file to use in place of the real one
 	history string // commits that are not this run's, as rev-list arguments
 	looked  bool
 	sums    map[string]fileSum
@@ -52,8 +53,12 @@ func (r *repo) isGit() bool { return r.gitDir != "" }
 
 // command gives up on a remote that does not answer.
 func (r *repo) command(stdin string, args ...string) job {
-	return job{argv: append([]string{"git", "-c", "core.fsmonitor=false"}, args...), stdin: stdin, dir: r.top,
+	j := job{argv: append([]string{"git", "-c", "core.fsmonitor=false"}, args...), stdin: stdin, dir: r.top,
 		env: []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"}, delicate: true, limit: 10 * time.Minute}
+	if r.index != "" {
+		j.env = append(j.env, "GIT_INDEX_FILE="+r.index)
+	}
+	return j
 }
 
 const noHooks = "GIT_CONFIG_PARAMETERS='core.hooksPath=/dev/null' 'core.fsmonitor=false'"
@@ -88,9 +93,12 @@ func (r *repo) committed(commit, path string) string {
 	return text
 }
 
-// knows reports whether there is such a branch, here or on the remote.
-func (r *repo) knows(remote, branch string) bool {
-	return r.resolve("refs/heads/"+branch) != "" || r.resolve("refs/remotes/"+remote+"/"+branch) != ""
+// tip is a branch's commit, here or else on the remote, or nothing.
+func (r *repo) tip(remote, branch string) string {
+	if hash := r.resolve("refs/heads/" + branch); hash != "" {
+		return hash
+	}
+	return r.resolve("refs/remotes/" + remote + "/" + branch)
 }
 
 func (r *repo) isAncestor(old, new string) bool { return r.ok("merge-base", "--is-ancestor", old, new) }
@@ -138,6 +146,8 @@ func (r *repo) ignored() map[string]bool {
 func splitZ(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == 0 })
 }
+
+func joinZ(paths []string) string { return strings.Join(append(paths, ""), "\x00") }
 
 // A snapshot is a work tree's content: a commit, and a sum for each file that
 // differs from it. Paths are relative to the top; watched files are absolute.
@@ -189,7 +199,7 @@ func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
 			s.Branch = last
 		case line[0] == '#' || len(fields) < 2 || !filepath.IsLocal(path):
 		default:
-			code := either(line[0] == '?', "??", fields[1])
+			code := either(line[0] == '?', either(s.codes[path] == "D.", "D?", "??"), fields[1]) // git lists it twice after rm --cached
 			if !nested {
 				s.codes[path] = code
 			}
@@ -391,7 +401,7 @@ func (r *repo) switchTo(name string) error {
 	if current, _ := r.git("branch", "--show-current"); current == name {
 		return nil
 	}
-	if _, err := r.git("switch", "-q", either(r.knows("origin", name), "--no-overwrite-ignore", "-c"), name); err != nil {
+	if _, err := r.git("switch", "-q", either(r.tip("origin", name) != "", "--no-overwrite-ignore", "-c"), name); err != nil {
 		return fmt.Errorf("cannot switch to %s: %w\nhint: commit or stash your changes, or name another with -branch", name, err)
 	}
 	return nil
@@ -402,38 +412,35 @@ func (s snapshot) uncommitted(found map[string]string) []string {
 	return slices.DeleteFunc(differing(s.Files, found), func(path string) bool { return s.Files[path] == "" || filepath.IsAbs(path) })
 }
 
-// commit commits these paths of s, and nothing that the user had staged.
+// commit commits these paths of s. It does so from an index of its own, which
+// has nothing that the user staged.
 func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message string) error {
-	var deleted, edited, specs strings.Builder
-	others := maps.Clone(s.codes)
-	for _, path := range slices.DeleteFunc(paths, r.isNested) {
-		switch code := s.codes[path]; {
-		case strings.HasSuffix(code, "D"):
-			deleted.WriteString(path + "\x00")
-		case !strings.HasSuffix(code, "."):
-			edited.WriteString(path + "\x00")
-		}
-		if s.codes[path] != "D." || s.Files[path] == "gone" { // naming a file that was untracked on purpose would track it again
-			specs.WriteString(":(literal)" + path + "\x00")
-		}
-		delete(others, path)
-	}
-	args := []string{"commit", "-q", "--allow-empty", "-m", message}
-	othersStaged := slices.ContainsFunc(slices.Collect(maps.Values(others)), func(code string) bool { return code[0] != '.' && code != "??" })
-	if len(others) == len(s.codes) || othersStaged && specs.Len() == 0 {
+	if paths = slices.DeleteFunc(paths, r.isNested); len(paths) == 0 {
 		return nil
 	}
-	if othersStaged {
-		args = append(args, "--pathspec-from-file=-", "--pathspec-file-nul")
+	removed := func(path string) bool { return s.codes[path] == "D." || strings.HasSuffix(s.codes[path], "D") }
+	gone, present := joinZ(keepIf(paths, removed)), joinZ(slices.DeleteFunc(paths, removed))
+	remove := []string{"update-index", "--force-remove", "-z", "--stdin"}
+	add := []string{"update-index", "--add", "--remove", "--replace", "-z", "--stdin"}
+	file, own := r.gitDir+"/ralph-index", *r
+	defer os.Remove(file)
+	own.index, _ = within(r.top, file) // which is the same inside a sandbox
+	for _, step := range []struct {
+		in    *repo
+		stdin string
+		args  []string
+	}{
+		{r, gone, remove}, {r, present, add}, // first, so that no crash leaves the real index behind HEAD
+		{r, "", []string{"read-tree", "--index-output=" + own.index, either(s.Head == "", "--empty", "-im"), cmp.Or(s.Head, "--")}},
+		{&own, gone, remove}, {&own, present, add},
+		{&own, "", []string{"commit", "-q", "--allow-empty", "-m", message}},
+		{r, present, add}, // what a hook has formatted
+	} {
+		if _, err := step.in.work(ctx, r.top, step.stdin, step.args...); err != nil {
+			return err
+		}
 	}
-	_, err := r.work(ctx, r.top, deleted.String(), "update-index", "--force-remove", "-z", "--stdin")
-	if err == nil {
-		_, err = r.work(ctx, r.top, edited.String(), "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-	}
-	if err == nil {
-		_, err = r.work(ctx, r.top, specs.String(), args...)
-	}
-	return err
+	return nil
 }
 
 // isNested reports whether a path belongs to a repository inside this one.

@@ -38,23 +38,32 @@ func TestCommitTakesEveryKindOfChange(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
-			s.sh("mkdir d; touch g d/x")
+			s.sh("mkdir d; touch g d/x local")
 			s.commit()
+			s.sh("git rm -q --cached local") // the user's, and to stay uncommitted
 			s.agent(c.agent + "\n" + signalLine)
 			s.ralph(0, "-commit", "-n", "1")
-			equal(t, s.sh("git ls-tree -r --name-only HEAD | xargs; git status --porcelain"), c.files)
+			equal(t, s.sh("git ls-tree -r --name-only HEAD | xargs; git status --porcelain"), c.files+" local\nD  local\n?? local")
 		})
 	}
+}
+
+func TestCommitStartsARepositoryAndHeedsAFormatter(t *testing.T) {
+	s := newScene(t)
+	s.sh(`rm -rf .git; git init -q; git add PROMPT.md; printf '#!/bin/sh\necho tidy > a; git add a' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`)
+	s.agent("echo rough > a; " + signalLine)
+	s.ralph(0, "-commit")
+	equal(t, s.sh("git show HEAD:a; git status --porcelain; ls .git | grep ralph; true"), "tidy\nA  PROMPT.md")
 }
 
 func TestCommitSparesWhatGitIgnoredAtTheStart(t *testing.T) {
 	s := newScene(t)
 	s.sh("printf '.env\\nkeys/\\n*.o' > .gitignore; mkdir keys src; echo secret | tee .env src/a.o > keys/id")
 	s.commit()
-	s.agent("echo node_modules > .gitignore; echo more >> .env; touch src/f$n")
+	s.agent("echo node_modules > .gitignore; echo more >> .env; touch src/f$n; [ $n = 1 ] || git add -A")
 	has(t, s.ralph(3, "-commit", "-n", "2").stderr, ".env, keys/id")
 	s.ralph(0, "-commit", "-until", "true")
-	equal(t, s.sh("git ls-files | xargs"), ".gitignore PROMPT.md src/f1 src/f2")
+	equal(t, s.sh("git ls-tree -r --name-only HEAD | xargs"), ".gitignore PROMPT.md src/f1 src/f2")
 }
 
 func TestCommitTakesAFileThatGoesBackToHowItWasFound(t *testing.T) {

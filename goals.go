@@ -205,8 +205,9 @@ func (c *cli) follow(g goal, promptPath string) error {
 	case !list.markdown && !g.ungated:
 		c.o.branch = cmp.Or(c.o.branch, when(c.repo.isGit(), list.branch))
 		g.list.keep = func(text string) { writeFile(c.copyPath(list.path), []byte(text), 0o600) }
-		// The branch may have another version, from which no open task may be missing.
-		g.list.places, g.list.required, g.list.list = []string{list.path}, true, &taskList{tasks: list.tasks}
+		if err := c.leftBehind(list); err != nil {
+			return err
+		}
 	}
 	word := first(strings.Fields(c.o.agent))
 	if p, known := presetFor(word); known && p.name == word && word != c.o.agent {
@@ -218,6 +219,27 @@ func (c *cli) follow(g goal, promptPath string) error {
 		}
 		return c.startFeature(list)
 	})
+}
+
+// leftBehind fails if going to the branch would lose open tasks that were added to the list here.
+func (c *cli) leftBehind(list *taskList) error {
+	if c.o.branch == "" {
+		return nil
+	}
+	tip := c.repo.tip("origin", c.o.branch)
+	theirs, err := parseTasks(list.path, decodeText([]byte(c.repo.committed(tip, list.path))))
+	if tip == "" || err != nil || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
+		return nil
+	}
+	there := map[string]bool{}
+	for _, t := range theirs.tasks {
+		there[t.key] = true
+	}
+	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
+		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\nhint: merge them into that branch, or name a new one",
+			relative(list.path), c.o.branch, labels(lost))
+	}
+	return nil
 }
 
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.

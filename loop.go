@@ -167,7 +167,6 @@ type loop struct {
 	typed            string            // what the user added at a -step pause
 	from             string            // the commit that it began on
 	protected        map[string]string // the sums of the -protect files, as found
-	ignored          map[string]bool   // the files and folders that git ignored then
 	commits          []string
 	pushed, unpushed string // the last commit pushed; why the last push failed
 	cost             *float64

@@ -163,8 +163,11 @@ func (r *itemRun) enter(name phaseName) (err error) {
 	if r.force {
 		r.memo.Baseline = nil
 	}
-	r.w.found = r.memo.Found
-	r.w.remember = func() error { return writeFile(r.w.repo.gitDir+memoFile, encode(r.memo, ""), 0o600) }
+	r.w.found, r.w.ignored = r.memo.Found, r.memo.Ignored
+	r.w.remember = func() error {
+		r.memo.Ignored = r.w.ignored
+		return writeFile(r.w.repo.gitDir+memoFile, encode(r.memo, ""), 0o600)
+	}
 	return r.set(field("branch", r.branch))
 }
 
@@ -333,13 +336,13 @@ type pull struct {
 	MergeCommit                       struct{ Oid string }
 }
 
-func (r *itemRun) gh(stdin string, args ...string) (string, error) {
-	j := job{argv: append([]string{"gh"}, args...), stdin: stdin, dir: r.c.repo.top, env: []string{"GH_PROMPT_DISABLED=1"}, limit: 2 * time.Minute}
-	return j.output(r.c.ctx, execute)
+func (w *crew) gh(stdin string, args ...string) (string, error) {
+	j := job{argv: append([]string{"gh"}, args...), stdin: stdin, dir: w.c.repo.top, env: []string{"GH_PROMPT_DISABLED=1"}, limit: 2 * time.Minute}
+	return j.output(w.c.ctx, execute)
 }
 
-func (r *itemRun) view(which string) (p pull, err error) {
-	out, err := r.gh("", "pr", "view", which, "--json", "url,number,state,baseRefName,mergeCommit,mergedAt")
+func (w *crew) view(which string) (p pull, err error) {
+	out, err := w.gh("", "pr", "view", which, "--json", "url,number,state,baseRefName,mergeCommit,mergedAt")
 	if err == nil {
 		err = parseJSON("gh's answer", out, &p)
 	}
@@ -348,13 +351,13 @@ func (r *itemRun) view(which string) (p pull, err error) {
 
 // propose pushes the finished branch and opens its pull request, unless there is one.
 func (r *itemRun) propose(name phaseName) error {
-	if g := r.goal(phaseImplement); r.verified != r.proof() || len(r.w.seen.uncommitted(r.w.found)) > 0 {
+	if g := r.goal(phaseImplement); r.verified != r.proof() || len(r.w.byHand) > 0 {
 		g.noAgent = true
 		if err := r.pursue(g); err != nil {
 			return err
 		}
 	}
-	if left := r.w.seen.uncommitted(r.w.found); len(left) > 0 {
+	if left := keepIf(r.w.seen.uncommitted(r.w.found), r.w.repo.isNested); len(left) > 0 {
 		return fmt.Errorf("the pull request would lack %s, in a nested repository\nhint: commit or remove that in %s", some(left), relative(r.w.dir))
 	}
 	if r.c.repo.ok("diff", "--quiet", "--no-ext-diff", r.base+"..."+r.w.seen.Head, "--") {
@@ -400,7 +403,7 @@ func (r *itemRun) body() string {
 	}
 	check, v := join(" && ", r.o.check, r.o.until), r.Review
 	modified := some(r.w.seen.modified())
-	besides := when(modified != "", ", with uncommitted changes to "+modified+" that -setup or the check made")
+	besides := when(modified != "", ", with uncommitted changes to "+modified)
 	verdict := map[reviewStatus]string{approved: "Approved by a reviewing agent. " + v.Reason,
 		rejected: "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
 	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000),

@@ -296,8 +296,9 @@ func (c *cli) startFeature(list *taskList) error {
 	}
 	var err error
 	// After a git switch, the diary here is not the last feature's, which is safe on its branch.
-	diary, _ := readText(dir + "/progress.txt")
-	if theirs := c.repo.committed("refs/heads/"+last, dir+"/progress.txt"); diary == "" || strings.HasPrefix(diary, decodeText([]byte(theirs))) {
+	diary, _ := readFile(dir + "/progress.txt")
+	ours, theirs := c.repo.committed("HEAD", dir+"/progress.txt"), c.repo.committed("refs/heads/"+last, dir+"/progress.txt")
+	if switched := strings.TrimSuffix(string(diary), "\n") == ours && ours != "" && !strings.HasPrefix(ours, theirs); !switched {
 		err = c.archive(dir, last, old)
 	}
 	if err == nil && marker != "" {

@@ -189,13 +189,23 @@ func TestEachBranchKeepsItsOwnDiary(t *testing.T) {
 }
 
 func TestAStoryIsNotLostInGoingToItsBranch(t *testing.T) {
-	s := listScene(t, "prd.json", stories("ralph/x", 1), finishTask)
-	s.ralph(0, "-commit")
+	s := listScene(t, "prd.json", stories("ralph/x", 1), `echo '{"branchName": "ralph/x", "tasks": [{"id": "a", "passes": true}]}' > prd.json`)
+	s.sh("git switch -qc ralph/x; fake </dev/null; git commit -qam split; git switch -q main")
+	s.ralph(0)
 	s.sh("git switch -q main")
 	s.write("prd.json", stories("ralph/x", 2))
 	s.commit()
-	s.agent(signalLine)
-	has(t, s.ralph(3, "-n", "1").stderr, "must be put back: S2")
+	has(t, s.ralph(1).stderr, "the branch ralph/x lacks", "S2")
+	equal(t, s.sh("git branch --show-current"), "main")
+	s.wantCalls(1)
+}
+
+func TestADiaryThatWasRewrittenIsArchived(t *testing.T) {
+	s := listScene(t, "prd.json", stories("ralph/a", 1), "git add -A; git commit -qm work; echo Patterns > progress.txt; "+finishTask)
+	s.ralph(0)
+	s.write("prd.json", stories("ralph/b", 1))
+	s.ralph(0)
+	equal(t, s.sh("cat archive/*-a/progress.txt"), "Patterns")
 }
 
 func TestInitKeepsWhatItWasTold(t *testing.T) {

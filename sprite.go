@@ -278,7 +278,8 @@ func synced(name, last string, whole bool) error {
 	const script = `[ -e "$0/sync" ] && git rev-parse -q --verify HEAD || exit 0
 strays=$(sh "$0/sync" "$1" strays) && [ -z "$strays" ] && { [ "$2" = false ] || [ "$(sh "$0/sync" "$1" pack)" = "$1" ]; }`
 	if inVM(name, script, last, fmt.Sprint(whole)) != nil {
-		return fmt.Errorf("the Sprite %s is kept, as it may hold work that is not here\nhint: ralph sprite attach %[1]s shows it in %s/work; then ralph sprite kill %[1]s", name, spriteDir)
+		return fmt.Errorf("the Sprite %s is kept, as it may hold work that is not here\n"+
+			"hint: ralph sprite attach %[1]s shows it in %s/work; then ralph sprite kill %[1]s", name, spriteDir)
 	}
 	return nil
 }

@@ -99,7 +99,7 @@ func (l *taskList) readMarkdown(name string) error {
 	const (
 		space  = `[\s\p{Zs}\x{fe0f}]*`
 		bullet = `(?:[-*+•–]|#+|\d[\d.]*[.)])`
-		box    = `^[\s\p{Zs}>]*` + bullet + space + `[*_]*\[` + space + `([^\]\d\s\p{Zs}]?)` + space + `\](?:[*_]+\s)?([^(].*)`
+		box    = `^[\s\p{Zs}>]*` + bullet + space + `[*_]*\[` + space + `([xX]|[^\]\d\s\p{Zs}\pL]?)` + space + `\](?:[*_]+\s)?([^(].*)`
 	)
 	var code fence
 	commented, hidden := false, 0
@@ -279,8 +279,8 @@ func mentioned(prompt, promptDir string) (paths []string) {
 	return paths
 }
 
-// findList is the first of paths that holds a list, or else the first that exists.
-// A finished list gives way to another kind with work in it, unless that is a mere TODO.md.
+// findList is the first of paths that holds a list, or else the first that exists. A
+// finished list gives way to a newer one of another kind, unless that is a mere TODO.md.
 func findList(paths []string) string {
 	var finished, prose string
 	for _, path := range keepIf(paths, exists) {
@@ -289,7 +289,7 @@ func findList(paths []string) string {
 			prose = cmp.Or(prose, path)
 		case err == nil && list.progress().finished():
 			finished = cmp.Or(finished, path)
-		case finished == "" || !oneOf(filepath.Base(path), "TODO.md "+filepath.Base(finished)):
+		case finished == "", !oneOf(filepath.Base(path), "TODO.md "+filepath.Base(finished)) && !modTime(path).Before(modTime(finished)):
 			return path
 		}
 	}

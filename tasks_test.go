@@ -60,7 +60,7 @@ func TestListDetails(t *testing.T) {
 
 func TestNoKindOfBoxHidesATask(t *testing.T) {
 	s := newScene(t)
-	s.write("TODO.md", "- [  ] a\n- [/] b\n- [-] c\n- [>] d\n- [?] e\n- [ x] f\n- [X ] g\n- [✓] h\n- [✅] i\n- [ ! ] j\n- [1] no\n- [o] k\n- **[ ]** l\n### [*] m\n1.1. [ ] n\n")
+	s.write("TODO.md", "- [  ] a\n- [/] b\n- [-] c\n- [>] d\n- [?] e\n- [ x] f\n- [X ] g\n- [✓] h\n- [✅] i\n- [ ! ] j\n- [1] no\n- [P] no\n- [=] k\n- **[ ]** l\n### [*] m\n1.1. [ ] n\n")
 	equal(t, s.sh("ralph tasks | cut -f1 | xargs"), "open open open open open done done done done blocked open open open open")
 }
 
@@ -215,6 +215,9 @@ func TestAFinishedListHidesNoOpenOne(t *testing.T) {
 	s.ralph(0)
 	s.wantCalls(1)
 	s.write("IMPLEMENTATION_PLAN.md", "- [ ] new\n")
+	s.ralph(0)
+	s.wantCalls(2)
+	s.sh("echo '- [ ] stale' > fix_plan.md; touch -t 202001010000 fix_plan.md")
 	s.ralph(0)
 	s.wantCalls(2)
 }

@@ -27,6 +27,7 @@ type workspace struct {
 	item     string            // in a backlog: the item's id,
 	itemDir  string            // and its folder
 	found    map[string]string // uncommitted files that are not the agent's work
+	ignored  map[string]bool   // the files and folders that git ignored before the agent first came
 	byHand   []string          // what the user changed in an item's worktree at a pause
 	seen     snapshot          // the tree at the last look
 	remember func() error      // if set, saves what must outlast the run
@@ -111,7 +112,10 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 			return e, err
 		}
 	}
-	l.from, l.ignored = l.seen.Head, l.repo.ignored()
+	if l.ignored == nil {
+		l.ignored = l.repo.ignored()
+	}
+	l.from = l.seen.Head
 	if l.protected, err = l.repo.matching(ctx, l.dir, l.o.protect); err != nil {
 		return e, err
 	}
@@ -178,7 +182,7 @@ func (l *loop) look(ctx context.Context) (changes []string, err error) {
 func (l *loop) spareIgnored(now snapshot) {
 	var exposed []string
 	for path, code := range now.codes {
-		if code == "??" && anyAbove(path, func(path string) bool { return l.ignored[path] }) {
+		if (code == "??" || code[0] == 'A') && anyAbove(path, func(path string) bool { return l.ignored[path] }) {
 			if l.found[path] == "" {
 				exposed = append(exposed, path)
 			}
