@@ -190,7 +190,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer raw.f.Close()
+	defer raw.close()
 	l.live(a.name + " is working")
 	l.out.detail(quote(a.argv...))
 

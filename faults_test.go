@@ -214,3 +214,22 @@ fi`, n/10))
 	equal(t, s.sh(fmt.Sprintf("ls .ralph/run/calls | wc -l; find .ralph -size +%dc", maxLog)), fmt.Sprint(2*keptCalls))
 	equal(t, outcomeOf(t, s.read(".ralph/run/events.jsonl")).stop().Iterations, n)
 }
+
+func TestALogIsLiveWholeUntilItsBoundAndThenKeepsItsEnd(t *testing.T) {
+	s := newScene(t)
+	s.agent("seq 700000; " + waitForGo + "seq 3000000; echo last")
+	p := s.start("-q", "-n", "1")
+	logs := []string{runDir + "/output.log", runDir + "/calls/000001.out"}
+	whole := s.sh("seq 700000") + "\n"
+	for _, log := range logs {
+		eventually(t, log, func() bool { return strings.HasSuffix(s.read(log), whole) })
+	}
+	s.write("../go", "")
+	p.wait(3)
+	end := s.sh("seq 2900000 3000000; echo last")
+	for _, log := range logs {
+		text := s.read(log)
+		equal(t, len(text) <= maxLog && strings.Contains(text, end) && re(`^\d{7}\n`).MatchString(text), true)
+	}
+	has(t, lastLines(s.read(logs[0]), 10), "max-iterations")
+}

@@ -118,6 +118,9 @@ func run(args []string) int {
 	err := c.dispatch(args)
 	console.show("status", nil)
 	closeKeepers()
+	if c.out.log != nil {
+		defer c.out.log.close()
+	}
 	var status reported
 	if err == nil || errors.As(err, &status) {
 		return int(status)

@@ -148,7 +148,7 @@ func (t *terminal) draw() {
 type printer struct {
 	o    *options
 	mark string // names the backlog item on each line
-	log  io.Writer
+	log  *logFile
 
 	mu      sync.Mutex
 	pending []byte // words that wait for their newline, so as to be marked
@@ -326,6 +326,7 @@ func (l *loop) header(kind eventKind) header {
 
 func (l *loop) emit(event []byte) []byte {
 	l.store.events.Write(event)
+	l.store.events.flush()
 	if l.o.json {
 		console.stream(event)
 	}
@@ -363,6 +364,9 @@ func (l *loop) dryRun() error {
 
 // live says on the live line what is going on.
 func (l *loop) live(doing string) {
+	if !console.live {
+		return
+	}
 	n := fmt.Sprint(l.out.mark, "iteration ", l.iterations()+1, when(l.o.n > 0, fmt.Sprint("/", l.o.n)))
 	rest := join("  ", dollars(l.cost), l.list.progress().bar(), doing)
 	console.show("~"+l.item, func() string { return join("  ", n, time.Since(l.began).Round(time.Second).String(), rest) })
@@ -420,6 +424,7 @@ func (l *loop) finish(stop halt) {
 		tone, target = red, l.o.onError
 	}
 	l.out.print(!l.o.quiet || stop.exit != 0, tone, text)
+	s.output.flush() // for whoever is notified
 	l.notify(event, target, join(": ", string(stop.reason), stop.detail))
 }
 

@@ -23,9 +23,11 @@ const (
 	runDir       = ".ralph/run"
 	worktreeDir  = ".ralph/worktrees"
 	stateVersion = 1
-	maxLog       = 8 << 20 // a log that reaches this is cut to its last eighth
-	keptCalls    = 50      // agent calls whose prompt and raw output are kept
-	keptCommits  = 1000    // commits that revert can know of, and uncommitted files likewise
+	maxLog       = 8 << 20 // a log that reaches this
+	keptLog      = 1 << 20 // is cut to this
+	logDelay     = 50 * time.Millisecond
+	keptCalls    = 50   // agent calls whose prompt and raw output are kept
+	keptCommits  = 1000 // commits that revert can know of, and uncommitted files likewise
 )
 
 type progress struct {
@@ -92,7 +94,7 @@ func openStore(r *repo, sub string, out *printer) (s *store, err error) {
 		out.warn("starting afresh: %s", firstLine(err))
 		s.state = state{}
 	}
-	s.Version, s.events, s.output = stateVersion, &logFile{path: s.path("events.jsonl")}, &logFile{path: s.path("output.log")}
+	s.Version, s.events, s.output = stateVersion, newLog(s.path("events.jsonl")), newLog(s.path("output.log"))
 	out.log = s.output
 	return s, s.mend()
 }
@@ -135,8 +137,8 @@ func (l *loop) save() error {
 }
 
 func (s *store) close() {
-	s.events.f.Close()
-	s.output.f.Close()
+	s.events.close()
+	s.output.close()
 }
 
 func unwritable(dir string, err error) error {
@@ -152,16 +154,26 @@ func (s *store) newCall(prompt string) (*logFile, error) {
 	name := func(n int, ext string) string { return s.path(fmt.Sprintf("calls/%06d.%s", n, ext)) }
 	os.Remove(name(s.Calls-keptCalls, "prompt"))
 	os.Remove(name(s.Calls-keptCalls, "out"))
-	raw := &logFile{path: name(s.Calls, "out")}
+	raw := newLog(name(s.Calls, "out"))
 	return raw, cmp.Or(s.mend(), unwritable(s.dir, cmp.Or(os.WriteFile(name(s.Calls, "prompt"), []byte(prompt), 0o600), raw.open())))
 }
 
 // A logFile is appended to, and bounded in place so that tail -f keeps working.
+// It writes a moment late: what is about to be cut away need not reach the disk.
 type logFile struct {
-	path string
-	mu   sync.Mutex
-	f    *os.File
-	size int64
+	path  string
+	mu    sync.Mutex
+	f     *os.File
+	size  int64 // of the file
+	due   int64 // bytes since the last flush
+	held  tail  // all of those, unless the log is to be cut
+	timer *time.Timer
+}
+
+func newLog(path string) *logFile {
+	l := &logFile{path: path, held: tail{max: keptLog}}
+	l.timer = time.AfterFunc(logDelay, l.flush)
+	return l
 }
 
 // open opens the log, or brings it back whole if it has been deleted.
@@ -187,19 +199,46 @@ func (l *logFile) open() error {
 func (l *logFile) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.size+int64(len(p)) > maxLog {
-		end := make([]byte, maxLog/8)
-		n, _ := l.f.ReadAt(end, max(0, l.size-maxLog/8))
-		l.f.Truncate(0)
-		n, _ = l.f.Write(end[bytes.IndexByte(end[:n], '\n')+1 : n])
-		l.size = int64(n)
+	if l.due == 0 {
+		l.timer.Reset(logDelay)
 	}
-	if _, err := l.f.Write(p); err != nil {
-		l.f.Truncate(l.size) // a full disk leaves no half line; saving the state reports it
-	} else {
-		l.size += int64(len(p))
+	l.held.Write(p)
+	l.due += int64(len(p))
+	if l.due >= 64<<10 && l.size+l.due <= maxLog {
+		l.store()
 	}
 	return len(p), nil
+}
+
+func (l *logFile) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.store()
+}
+
+// store is flush under the lock.
+func (l *logFile) store() {
+	data := l.held.buf
+	if l.size+l.due > maxLog {
+		data = data[max(0, len(data)-keptLog):]
+		older := make([]byte, min(l.size, int64(keptLog-len(data))))
+		n, _ := l.f.ReadAt(older, l.size-int64(len(older)))
+		data = append(older[:n], data...)
+		data, l.size = data[bytes.IndexByte(data, '\n')+1:], 0
+		l.f.Truncate(0)
+	}
+	if _, err := l.f.Write(data); err != nil {
+		l.f.Truncate(l.size) // a full disk leaves no half line; saving the state reports it
+	} else {
+		l.size += int64(len(data))
+	}
+	l.held.buf, l.due = l.held.buf[:0], 0
+}
+
+func (l *logFile) close() {
+	l.timer.Stop()
+	l.flush()
+	l.f.Close()
 }
 
 // A slot is a range of bytes in a directory's lock. The directory is locked,
