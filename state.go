@@ -221,9 +221,10 @@ func (l *logFile) store() {
 	data := l.held.buf
 	if l.size+l.due > maxLog {
 		data = data[max(0, len(data)-keptLog):]
-		older := make([]byte, min(l.size, int64(keptLog-len(data))))
-		n, _ := l.f.ReadAt(older, l.size-int64(len(older)))
-		data = append(older[:n], data...)
+		if older := make([]byte, min(l.size, int64(keptLog-len(data)))); len(older) > 0 {
+			n, _ := l.f.ReadAt(older, l.size-int64(len(older)))
+			data = append(older[:n], data...)
+		}
 		data, l.size = data[bytes.IndexByte(data, '\n')+1:], 0
 		l.f.Truncate(0)
 	}

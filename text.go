@@ -120,6 +120,8 @@ type tail struct {
 func (t *tail) Write(p []byte) (int, error) {
 	if len(t.buf) > 2*t.max {
 		t.buf = append(t.buf[:0], t.buf[len(t.buf)-t.max:]...)
+	} else if len(t.buf) > t.max/4 { // grow once, not by steps that each leave garbage
+		t.buf = slices.Grow(t.buf, 2*t.max+len(p)-len(t.buf))
 	}
 	t.buf = append(t.buf, p...)
 	return len(p), nil
