@@ -142,7 +142,10 @@ func parseJSON[T any](name, text string, into *T) error {
 	return err
 }
 
-func lineAt(text string, offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
+// lineAt takes any offset: the one in a JSON error may lie past the end.
+func lineAt(text string, offset int) int {
+	return 1 + strings.Count(text[:min(max(offset, 0), len(text))], "\n")
+}
 
 func readJSON[T any](path string, into *T) error {
 	text, err := readText(path)
