@@ -176,6 +176,30 @@ func TestRewindForgetsEverything(t *testing.T) {
 	equal(t, fmt.Sprint(h.status, h.ended.isSet()), "0 false")
 }
 
+func wantSoundDecoding(t *testing.T, p preset, stream []byte) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	h := decodeAll(p, stream, 1<<20, rng)
+	equal(t, decodeAll(p, stream, 1<<20, rng).message, h.message)
+	decodeAll(p, stream, 64, rng)
+	if got, _ := h.judge(0, ""); got == succeeded && (h.failure != "" || h.message == "") {
+		t.Fatalf("%s succeeded with the error %q and the message %q", p.name, h.failure, h.message)
+	}
+	if got, _ := findClaim(h.message, h.message, []string{completeSignal}); got != "" && !strings.Contains(printable(h.message), "<promise>") {
+		t.Fatalf("found a claim in %q", h.message)
+	}
+}
+
+func TestEveryDecoderOnEveryCapture(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/transcripts/*")
+	equal(t, len(paths) > 30, true)
+	for _, path := range paths {
+		data, _ := os.ReadFile(path)
+		for _, p := range presets {
+			wantSoundDecoding(t, p, data)
+		}
+	}
+}
+
 // FuzzDecoders starts from pairs of captured events, since whole captures make it slow.
 func FuzzDecoders(f *testing.F) {
 	for i, p := range presets {
@@ -189,16 +213,7 @@ func FuzzDecoders(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, which uint8, stream []byte) {
-		p, rng := presets[int(which)%len(presets)], rand.New(rand.NewPCG(1, 2))
-		h := decodeAll(p, stream, 1<<20, rng)
-		equal(t, decodeAll(p, stream, 1<<20, rng).message, h.message)
-		decodeAll(p, stream, 64, rng)
-		if got, _ := h.judge(0, ""); got == succeeded && (h.failure != "" || h.message == "") {
-			t.Fatalf("%s succeeded with the error %q and the message %q", p.name, h.failure, h.message)
-		}
-		if got, _ := findClaim(h.message, h.message, []string{completeSignal}); got != "" && !strings.Contains(printable(h.message), "<promise>") {
-			t.Fatalf("found a claim in %q", h.message)
-		}
+		wantSoundDecoding(t, presets[int(which)%len(presets)], stream)
 	})
 }
 

@@ -254,7 +254,7 @@ const (
 	killed        reason = "killed" // only ever seen from outside
 )
 
-var exitCodes = map[reason]int{maxIterations: 3, maxTime: 3, maxCost: 3, stalled: 4, blocked: 4, agentFailed: 5, cancelled: 130}
+var exitCodes = map[reason]int{broke: 1, maxIterations: 3, maxTime: 3, maxCost: 3, stalled: 4, blocked: 4, agentFailed: 5, cancelled: 130}
 
 // A halt is the end of a run, good or bad.
 type halt struct {
