@@ -312,13 +312,14 @@ func (c *cli) addItems(ideas []idea) error {
 			c.out.say("skipped %q: it is %s", title, either(title == "", "empty", id))
 			continue
 		}
-		folder := either(b.flat, "items", sectionOf(title))
+		section := sectionOf(title)
+		folder := either(b.flat, "items", section)
 		highest[folder]++
 		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
 		id, none := strings.TrimPrefix(path, "items/"), nullable("")
 		known[strings.ToLower(title)] = id
 		o := object{
-			field("schema_version", 1), field("id", id), field("title", title), field("section", sectionOf(title)), b.spell(raw),
+			field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
 			field("overview", overview), field("branch", none), field("pr_url", none), field("pr_number", none), noError,
 			field("created_at", timestamp()), field("updated_at", timestamp()),
 		}

@@ -317,7 +317,7 @@ func (c *cli) runBacklog() error {
 	if c.o.merge != "" && c.o.merge != "pr" {
 		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\nhint: set merge_mode to \"pr\"", c.o.merge)
 	}
-	if err := c.o.validate(); err != nil && only != phaseComplete {
+	if _, err := c.o.validate(); err != nil && only != phaseComplete {
 		return err
 	}
 	items, related := b.items, b.items

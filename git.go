@@ -436,6 +436,9 @@ func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message s
 		{&own, "", []string{"commit", "-q", "--allow-empty", "-m", message}},
 		{r, present, add}, // what a hook has formatted
 	} {
+		if step.stdin == "" && step.args[0] == "update-index" {
+			continue
+		}
 		if _, err := step.in.work(ctx, r.top, step.stdin, step.args...); err != nil {
 			return err
 		}

@@ -227,9 +227,12 @@ func (c *cli) leftBehind(list *taskList) error {
 		return nil
 	}
 	tip := c.repo.tip("origin", c.o.branch)
-	theirs, err := parseTasks(list.path, decodeText([]byte(c.repo.committed(tip, list.path))))
-	if tip == "" || err != nil || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
+	if tip == "" || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
 		return nil
+	}
+	theirs, err := parseTasks(list.path, decodeText([]byte(c.repo.committed(tip, list.path))))
+	if err != nil {
+		return nil // the loop reports a list that it cannot read
 	}
 	there := map[string]bool{}
 	for _, t := range theirs.tasks {
@@ -248,7 +251,7 @@ func (c *cli) runHere(g goal, prepare func() error) error {
 	if c.o.dryRun {
 		return w.newLoop(c.o, g).dryRun()
 	}
-	if err := c.o.validate(); err != nil {
+	if _, err := c.o.validate(); err != nil {
 		return err
 	}
 	lock, err := loopSlot.take(c.repo.top)

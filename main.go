@@ -190,8 +190,9 @@ func (c *cli) choose() (err error) {
 	if !c.takes(c.words) {
 		return usagef("%s %s\nhint: ralph %[1]s %[3]s", c.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), c.args)
 	}
+	flags := c.o.flags()
 	for _, s := range c.settings {
-		if f, _ := findFlag(c.o.flags(), s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
+		if f, _ := findFlag(flags, s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
 			return usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
 		}
 	}
@@ -516,15 +517,14 @@ func (o *options) flagged(name string) (value string) {
 	return value
 }
 
-// validate refuses settings that no loop can run with.
-func (o *options) validate() error {
+// validate refuses settings that no loop can run with, and else gives their agents.
+func (o *options) validate() ([]*agent, error) {
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
 		if o.flagged(name) != "" && o.sandbox == noSandbox && o.flagged("no-sandbox") == "" {
-			return usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
+			return nil, usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
 		}
 	}
-	_, err := o.agents()
-	return err
+	return o.agents()
 }
 
 // resolve applies, in order, the settings that are for all or for one of scopes.

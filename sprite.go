@@ -54,6 +54,9 @@ func openSprite(ctx context.Context, c *confinement) (sandbox, error) {
 }
 
 func (s *sprite) create(ctx context.Context) error {
+	if err := os.MkdirAll(s.scratch, 0o700); err != nil {
+		return err
+	}
 	if _, err := capture(ctx, "sprite", "create", "--skip-console", s.name); err != nil {
 		return hinted(err, spriteLogin)
 	}
@@ -152,7 +155,7 @@ func (s *sprite) move(verb, name string) error {
 
 func (s *sprite) put(name, text string) error {
 	defer os.Remove(filepath.Join(s.scratch, name))
-	if err := writeFile(filepath.Join(s.scratch, name), []byte(text), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(s.scratch, name), []byte(text), 0o600); err != nil {
 		return err
 	}
 	return s.move("push", name)

@@ -218,6 +218,9 @@ func (l *logFile) flush() {
 
 // store is flush under the lock.
 func (l *logFile) store() {
+	if l.due == 0 {
+		return
+	}
 	data := l.held.buf
 	if l.size+l.due > maxLog {
 		data = data[max(0, len(data)-keptLog):]

@@ -240,7 +240,13 @@ func stateOf(f map[string]any) taskState {
 }
 
 func (l *taskList) progress() *progress {
-	return &progress{Done: len(l.tasks) - len(keepIf(l.tasks, task.unfinished)), Total: len(l.tasks)}
+	p := &progress{Total: len(l.tasks)}
+	for _, t := range l.tasks {
+		if !t.unfinished() {
+			p.Done++
+		}
+	}
+	return p
 }
 
 // next is the task to work on. Its State is empty if there is none.
@@ -316,7 +322,10 @@ type tracker struct {
 // begin finds the list. Unless lenient, it must be readable.
 func (t *tracker) begin(lenient bool) error {
 	t.aside, t.warned = map[string]bool{}, map[string]bool{}
-	t.path = either(t.required, first(t.places), findList(t.places))
+	t.path = first(t.places)
+	if !t.required {
+		t.path = findList(t.places)
+	}
 	if t.path == "" || lenient {
 		return nil
 	}
@@ -458,7 +467,10 @@ func (t *tracker) note(seenAs func(string) string) string {
 }
 
 func (c *cli) tasks() error {
-	path := cmp.Or(first(c.words), c.listPath())
+	path := first(c.words)
+	if path == "" {
+		path = c.listPath()
+	}
 	list, err := readTasks(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -76,14 +76,13 @@ func (w *workspace) close() error {
 
 // read finds out the agents, the prompt and the list, and changes nothing.
 func (l *loop) read() (err error) {
-	if err := l.o.validate(); err != nil {
+	if l.agents, err = l.o.validate(); err != nil {
 		return err
 	}
 	decided := slices.ContainsFunc(l.o.given, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
 	if l.o.network != "all" && !decided {
 		l.out.warn("the config limits the network, but turns no sandbox on, so nothing enforces that")
 	}
-	l.agents, _ = l.o.agents()
 	if l.text, err = l.prompt(); err != nil {
 		return err
 	}
@@ -238,10 +237,10 @@ func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
 	altered, err := l.altered(ctx)
 	wrong := join("; ", altered, l.repo.astray(l.seen, l.o.branch))
 	due := e.check != checkFail && (t.ran || e.finished != "")
-	if whole := t.outcome == succeeded || e.finished != ""; due && whole && wrong == "" && err == nil {
+	if whole := t.outcome == succeeded || e.finished != ""; l.o.commit && due && whole && wrong == "" && err == nil {
 		wrong, err = l.commit(ctx, worked)
 	}
-	if due && wrong == "" && err == nil {
+	if l.o.push && due && wrong == "" && err == nil {
 		l.push(ctx)
 	}
 	e.faults = join("; ", e.faults, wrong)
@@ -288,7 +287,7 @@ func (l *loop) altered(ctx context.Context) (string, error) {
 // commit does -commit, and returns what went wrong with it.
 func (l *loop) commit(ctx context.Context, worked task) (wrong string, err error) {
 	paths := l.seen.uncommitted(l.found)
-	if !l.o.commit || len(paths) == 0 {
+	if len(paths) == 0 {
 		return "", nil
 	}
 	for _, path := range paths {
@@ -308,10 +307,14 @@ func (l *loop) commit(ctx context.Context, worked task) (wrong string, err error
 
 // push does -push. A failure is told, and tried again after the next iteration.
 func (l *loop) push(ctx context.Context) {
-	if !l.o.push || l.seen.Head == l.pushed {
+	if l.seen.Head == l.pushed {
 		return
 	}
-	committed, err := l.repo.changes(snapshot{Head: l.from}, snapshot{Head: l.seen.Head})
+	var committed []string
+	var err error
+	if len(l.protected) > 0 {
+		committed, err = l.repo.changes(snapshot{Head: l.from}, snapshot{Head: l.seen.Head})
+	}
 	halfRestored := keepIf(committed, func(path string) bool { return l.protected[path] != "" && l.seen.Files[path] != "" })
 	if len(halfRestored) > 0 {
 		err = fmt.Errorf("%s %w, and is restored only in the work tree", some(halfRestored), errProtected)
