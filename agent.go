@@ -27,9 +27,10 @@ type preset struct {
 	permit     string // the flag that lets it work unattended
 	model      string // the flag that picks a model
 	decode     func(*listener, []byte)
-	skip       string // a pattern for events that are surely unwanted
-	costs      bool   // it reports cost in USD
-	spool      bool   // it may exit before a pipe has drained
+	skip       string      // a pattern for events that are surely unwanted
+	costs      bool        // it reports cost in USD
+	spool      bool        // it may exit before a pipe has drained
+	statuses   map[int]int // if it tells the HTTP status by its exit status
 
 	// For sandboxes: its package, its login's variables and files, its model's hosts.
 	npm, env, files, hosts string
@@ -58,7 +59,8 @@ var presets = []preset{{
 }, {
 	name: "gemini", args: "--output-format stream-json --skip-trust", permit: "--yolo", model: "-m",
 	decode: decodeGemini, skip: `^{"type":"tool_result"`, spool: true,
-	npm: "@google/gemini-cli", files: ".gemini/.env .gemini/oauth_creds.json .gemini/settings.json", env: "GEMINI_API_KEY GOOGLE_GEMINI_BASE_URL",
+	statuses: map[int]int{41: 401, 145: 401, 173: 429, 247: 503}, // mostly the HTTP status modulo 256
+	npm:      "@google/gemini-cli", files: ".gemini/.env .gemini/oauth_creds.json .gemini/settings.json", env: "GEMINI_API_KEY GOOGLE_GEMINI_BASE_URL",
 	hosts: "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com",
 }, {
 	name: "copilot", args: "--output-format json", permit: "--allow-all", model: "--model", decode: decodeCopilot,
@@ -145,7 +147,7 @@ func plainAgent(command string, extra []string) *agent {
 		a.argv = append([]string{"sh", "-c", command + ` "$@"`, "sh"}, extra...)
 	}
 	a.preset, _ = presetFor(program)
-	a.name, a.decode, a.spool = command, nil, false
+	a.name, a.decode, a.spool, a.statuses = command, nil, false, nil
 	return a
 }
 
@@ -269,8 +271,8 @@ func (h *listener) judge(exit int, stderr string) (outcome, string) {
 	default:
 		return succeeded, ""
 	}
-	if h.agent.name == "gemini" { // it exits with the HTTP status modulo 256
-		h.status = map[int]int{41: 401, 145: 401, 173: 429, 247: 503}[exit]
+	if h.agent.statuses != nil {
+		h.status = h.agent.statuses[exit]
 	}
 	said := cmp.Or(h.failure, lastLines(stderr, 1))
 	if last := lastLines(h.message, 1); plain && re(limitNotice).MatchString(last) {
