@@ -1,7 +1,7 @@
 package main
 
-// The uses of the loop in the user's own tree: building, planning, the critic
-// and writing a PRD. Each finds its prompt and says what "done" means.
+// The uses of the loop in the user's own tree: building, planning and the
+// critic. Each finds its prompt and says what "done" means.
 
 import (
 	"cmp"
@@ -221,30 +221,6 @@ func (c *cli) follow(g goal, promptPath string) error {
 	})
 }
 
-// leftBehind fails if going to the branch would lose open tasks that were added to the list here.
-func (c *cli) leftBehind(list *taskList) error {
-	if c.o.branch == "" {
-		return nil
-	}
-	tip := c.repo.tip("origin", c.o.branch)
-	if tip == "" || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
-		return nil
-	}
-	theirs, err := parseTasks(list.path, decodeText([]byte(c.repo.committed(tip, list.path))))
-	if err != nil {
-		return nil // the loop reports a list that it cannot read
-	}
-	there := map[string]bool{}
-	for _, t := range theirs.tasks {
-		there[t.key] = true
-	}
-	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
-		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\nhint: merge them into that branch, or name a new one",
-			relative(list.path), c.o.branch, labels(lost))
-	}
-	return nil
-}
-
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.
 func (c *cli) runHere(g goal, prepare func() error) error {
 	w := &workspace{dir: cwd(), repo: c.repo, out: c.out}
@@ -278,74 +254,4 @@ func (c *cli) critic() error {
 	g.phase, g.ungated = phaseCritic, true
 	g.test = func(t *turn) string { return when(!t.worked(), "the review was not finished") }
 	return c.follow(g, path)
-}
-
-func (c *cli) prd() error {
-	source := cmp.Or(first(c.words), when(stdinIsPiped(), "-"))
-	if source == "" {
-		return usagef("prd needs requirements\nhint: ralph prd FILE, or pipe them in")
-	}
-	data, err := c.readInput(source)
-	wants := decodeText(data)
-	if err != nil || blank(wants) {
-		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file", cmp.Or(err, errors.New(source+" is empty")))
-	}
-	if strings.EqualFold(filepath.Ext(c.o.tasks), ".md") {
-		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan", c.o.tasks)
-	}
-	path := absolute(cmp.Or(when(c.o.tasks != "none", c.o.tasks),
-		firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
-		when(exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt"), ".ralph/prd.json"),
-		when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"),
-		"prd.json"))
-	if exists(path) && !c.o.force {
-		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
-	}
-	script := when(detect().test == "", relative(filepath.Dir(path)+"/init.sh")) // only a new project needs one
-	g := fixed("built-in prd", fill(builtIn("prd"), map[string]string{"prd": relative(path), "requirements": wants, "new": script}))
-	g.phase, g.ungated, g.watch = phasePRD, true, []string{path}
-	g.list = tracker{places: g.watch, required: true}
-	g.test = func(*turn) string { return validPRD(path) }
-	err = c.runHere(g, func() error {
-		if err := c.retire(path); err != nil {
-			return err
-		}
-		return startDiary(filepath.Dir(path))
-	})
-	if err == reported(0) {
-		c.out.say("read %s%s, then type: ralph", relative(path), when(script != "" && !exists(script), " (the agent wrote no init.sh beside it)"))
-	}
-	return err
-}
-
-// validPRD says what is wrong with a PRD that an agent wrote, if anything.
-func validPRD(path string) string {
-	list, err := readTasks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return relative(path) + " has not been written"
-	}
-	if err != nil {
-		return oneLine(err.Error())
-	}
-	faults, names := list.warnings, map[string]bool{}
-	for _, t := range list.tasks {
-		names[t.ID], names[t.Title] = true, true
-	}
-	for i, t := range list.tasks {
-		if t.Title == "" || t.ID == "" && t.Title == fmt.Sprint("task ", i+1) {
-			faults = append(faults, t.name()+" has no title")
-		}
-		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
-			faults = append(faults, t.name()+" depends on "+some(unknown)+", which is not in the list")
-		}
-	}
-	if len(list.tasks) == 0 {
-		faults = append(faults, "it has no stories")
-	} else if len(faults) == 0 && list.next(nil).State == "" && !list.progress().finished() {
-		faults = append(faults, "no story can be started")
-	}
-	if list.branch != "" && !re(`^\w[\w.-]*(/\w[\w.-]*)*$`).MatchString(list.branch) {
-		faults = append(faults, "branchName must look like ralph/my-feature")
-	}
-	return when(len(faults) > 0, relative(path)+": "+some(faults))
 }

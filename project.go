@@ -1,6 +1,6 @@
 package main
 
-// Looking after a project's files: init, clean, doctor, and archiving an old PRD.
+// Looking after a project: init, clean and doctor.
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
 
 type project struct{ name, description, test, build, lint string }
@@ -263,91 +262,4 @@ func (c *cli) doctor() error {
 		}
 	}
 	return reported(status)
-}
-
-// copyPath is where ralph keeps a PRD as it last saw it.
-func (c *cli) copyPath(prd string) string {
-	rel, _ := within(c.repo.top, absolute(prd))
-	return c.repo.own("lists/" + strings.ReplaceAll(rel, "/", "%"))
-}
-
-// branchOf is the branch that a PRD names, if it can be read.
-func branchOf(prd string) string {
-	if list, err := parseTasks("prd.json", decodeText([]byte(prd))); err == nil {
-		return list.branch
-	}
-	return ""
-}
-
-// startFeature archives the last PRD and its progress if this one is for another branch.
-func (c *cli) startFeature(list *taskList) error {
-	dir := filepath.Dir(list.path)
-	marker, _ := readText(dir + "/.last-branch") // snarktank/ralph's
-	old, _ := readText(c.copyPath(list.path))
-	last := cmp.Or(oneLine(marker), branchOf(old))
-	switch {
-	case list.branch == "":
-		return nil
-	case last == "" || last == list.branch:
-		return startDiary(dir)
-	case branchOf(old) != last:
-		old = c.repo.committed("HEAD", list.path)
-		old = when(branchOf(old) == last, old+"\n")
-	}
-	var err error
-	// After a git switch, the diary here is not the last feature's, which is safe on its branch.
-	diary, _ := readFile(dir + "/progress.txt")
-	ours, theirs := c.repo.committed("HEAD", dir+"/progress.txt"), c.repo.committed("refs/heads/"+last, dir+"/progress.txt")
-	if switched := strings.TrimSuffix(string(diary), "\n") == ours && ours != "" && !strings.HasPrefix(ours, theirs); !switched {
-		err = c.archive(dir, last, old)
-	}
-	if err == nil && marker != "" {
-		err = writeFile(dir+"/.last-branch", []byte(list.branch+"\n"), 0o644)
-	}
-	if err != nil {
-		return err
-	}
-	return startDiary(dir)
-}
-
-// retire archives a PRD and its progress, to make way for a new one.
-func (c *cli) retire(path string) error {
-	old, err := readFile(path)
-	if err != nil {
-		return unlessAbsent(err)
-	}
-	if err := c.archive(filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
-		return err
-	}
-	os.Remove(c.copyPath(path))
-	os.Remove(filepath.Dir(path) + "/.last-branch")
-	return os.Remove(path)
-}
-
-// archive moves the progress in dir to a new folder, beside the PRD that it was about.
-func (c *cli) archive(dir, branch, prd string) error {
-	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))
-	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd"))
-	folder := unusedName(base)
-	err := trusted(c.o, filepath.Dir(base), c.repo.top)
-	if err == nil {
-		err = os.MkdirAll(folder, 0o755)
-	}
-	if err == nil && prd != "" {
-		err = writeFile(filepath.Join(folder, "prd.json"), []byte(prd), 0o644)
-	}
-	if diary := filepath.Join(dir, "progress.txt"); err == nil && exists(diary) {
-		err = os.Rename(diary, filepath.Join(folder, "progress.txt"))
-	}
-	if err == nil {
-		c.out.say("archived the last feature in %s%s", relative(folder), when(prd == "", "; its PRD had already been replaced"))
-	}
-	return err
-}
-
-func startDiary(dir string) error {
-	if path := filepath.Join(dir, "progress.txt"); !exists(path) {
-		return writeFile(path, fmt.Appendf(nil, "# Ralph Progress Log\nStarted: %s\n---\n", time.Now().Format(time.UnixDate)), 0o644)
-	}
-	return nil
 }
