@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"embed"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -299,3 +300,21 @@ func within(dir, path string) (string, bool) {
 func anyAbove(path string, passes func(string) bool) bool {
 	return path != "." && (passes(path) || anyAbove(filepath.Dir(path), passes))
 }
+
+//go:embed prompts assets
+var files embed.FS
+
+func embedded(name string) string {
+	data, _ := files.ReadFile("assets/" + name)
+	return string(data)
+}
+
+func builtIn(name string) string {
+	data, _ := files.ReadFile("prompts/" + name + ".md")
+	return string(data)
+}
+
+const (
+	runDir      = ".ralph/run"
+	worktreeDir = ".ralph/worktrees"
+)

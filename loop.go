@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -64,7 +65,7 @@ func decide(lim limits, t tally, e evidence) error {
 
 // pause comes between iterations, for cancel -after and -step.
 func (l *loop) pause(ctx context.Context) (err error) {
-	if stop := l.budget.over(l.limits.cost); stop != nil || !l.o.step || l.iterations() == 0 {
+	if stop := l.budget.over(l.limits.cost); stop != nil || !l.opts.step || l.iterations() == 0 {
 		return stop
 	}
 	console.write(os.Stderr, []byte("ralph: Enter goes on, q stops, other text joins the next prompt: "))
@@ -104,12 +105,15 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 			return nil, err
 		}
 		l.cost, l.tally.spent, cost = plus(l.cost, t.cost), l.budget.spend(t.cost), plus(cost, t.cost)
-		if t.outcome != limited {
+		if t.outcome == outage && waited > 30*time.Minute {
+			t.outcome = failed
+		}
+		if t.outcome != limited && t.outcome != outage {
 			t.cost = cost
 			return t, nil
 		}
 		a.resumes = t.resets.Add(time.Second).Round(0)
-		if !t.resets.After(time.Now()) {
+		if t.resets.Before(wallClock(wait)) {
 			a.resumes, waited = wallClock(wait), waited+wait
 		}
 		switch next := l.nextAgent(); {
@@ -157,7 +161,7 @@ func (l *loop) review(ctx context.Context, t *turn) (evidence, error) {
 type loop struct {
 	*workspace
 	goal
-	o      *options
+	opts   *options
 	agents []*agent // the first choice, then the fallback
 	began  time.Time
 	limits limits
@@ -276,4 +280,32 @@ func asHalt(ctx context.Context, err error) halt {
 		errors.As(context.Cause(ctx), &stop)
 	}
 	return stop
+}
+
+func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
+	if text, err := l.prompt(); err != nil {
+		l.out.warn("using the prompt as it last was: %s", firstLine(err))
+	} else {
+		l.text = text
+	}
+	raw, err := l.store.newCall(l.text + note)
+	if err != nil {
+		return nil, err
+	}
+	defer raw.close()
+	l.live(a.name + " is working")
+	l.out.detail(quote(a.argv...))
+	t := a.call(ctx, request{
+		prompt: l.text + note, signals: chooseSignals(l.opts.signal, l.text),
+		run: l.inSandbox, zone: l.box.zone(), timeout: l.opts.timeout, silence: l.opts.silence,
+		raw: raw, words: l.out.words, doing: func(tool string) { l.live(tool); l.out.detail(tool) },
+	})
+	l.out.endLine()
+	for _, notice := range t.notices {
+		l.list.warn(notice)
+	}
+	if t.stderr != "" {
+		l.out.print(l.opts.verbose || t.showStderr, dim, "  | "+strings.ReplaceAll(t.stderr, "\n", "\n  | "))
+	}
+	return t, nil
 }

@@ -5,16 +5,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -30,7 +26,7 @@ type cli struct {
 	stop     context.CancelCauseFunc
 	words    []string
 	settings []setting
-	o        *options
+	opts     *options
 	out      *printer
 	repo     *repo
 }
@@ -86,19 +82,6 @@ func commandNames() (names []string) {
 	return names
 }
 
-// A usageError means that nothing ran.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// hinted adds the way out to an error, if there is one.
-func hinted(err error, hint string) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w\nhint: %s", err, hint)
-}
-
 // reported is an exit status whose cause the user has been told.
 type reported int
 
@@ -111,8 +94,8 @@ func run(args []string) int {
 	case "__relay":
 		return relay()
 	}
-	c := &cli{o: defaults()}
-	c.out = &printer{o: c.o}
+	c := &cli{opts: defaults()}
+	c.out = &printer{opts: c.opts}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	console.stop = c.stop
 	err := c.dispatch(args)
@@ -130,7 +113,7 @@ func run(args []string) int {
 	if errors.As(err, &usageError{}) {
 		return 2
 	}
-	if c.o.json && c.kind == looping {
+	if c.opts.json && c.kind == looping {
 		event := stopEvent{header{Event: eventStop, Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}
 		console.stream(encode(event, ""))
 	}
@@ -151,17 +134,17 @@ func (c *cli) dispatch(args []string) (err error) {
 	case given.help:
 		return printData(embedded("usage.txt"))
 	}
-	*c.o = *given
+	*c.opts = *given
 	if err := c.choose(); err != nil {
 		return err
 	}
 	if c.name == "help" {
 		return c.help()
 	}
-	if c.name == "init" && c.o.dir != "" && !c.o.dryRun {
-		os.MkdirAll(c.o.dir, 0o755)
+	if c.name == "init" && c.opts.dir != "" && !c.opts.dryRun {
+		os.MkdirAll(c.opts.dir, 0o755)
 	}
-	if err := os.Chdir(cmp.Or(c.o.dir, ".")); err != nil {
+	if err := os.Chdir(cmp.Or(c.opts.dir, ".")); err != nil {
 		return hinted(err, "-C takes a folder that exists")
 	}
 	if c.name != "sprite" { // which becomes another program
@@ -173,7 +156,7 @@ func (c *cli) dispatch(args []string) (err error) {
 	if err := c.load(); err != nil && c.kind != lenient {
 		return err
 	}
-	console.open(c.o)
+	console.open(c.opts)
 	return c.run(c)
 }
 
@@ -190,7 +173,7 @@ func (c *cli) choose() (err error) {
 	if !c.takes(c.words) {
 		return usagef("%s %s\nhint: ralph %[1]s %[3]s", c.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), c.args)
 	}
-	flags := c.o.flags()
+	flags := c.opts.flags()
 	for _, s := range c.settings {
 		if f, _ := findFlag(flags, s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
 			return usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
@@ -213,14 +196,14 @@ func (cmd command) takes(words []string) bool {
 
 // bareWords reads words without a command: a number is -n, and one other is the prompt.
 func (c *cli) bareWords() error {
-	named := c.o.prompt != ""
+	named := c.opts.prompt != ""
 	for _, word := range c.words {
 		switch near := nearest(word, commandNames()); {
 		case re(`^\d+$`).MatchString(word):
 			c.settings = append(c.settings, setting{name: "n", value: word})
 		case named:
 			return usagef("unexpected word %q\nhint: ralph takes one prompt file; quote a flag's value if it has spaces", word)
-		case word != "-" && !strings.ContainsAny(word, "./") && !exists(filepath.Join(c.o.dir, word)):
+		case word != "-" && !strings.ContainsAny(word, "./") && !exists(filepath.Join(c.opts.dir, word)):
 			return usagef("%q is no command and no file\nhint: %s", word,
 				either(near != "", "did you mean ralph "+near+"?", "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
 		default:
@@ -229,237 +212,6 @@ func (c *cli) bareWords() error {
 	}
 	c.words = nil
 	return nil
-}
-
-//go:embed prompts assets
-var files embed.FS
-
-func embedded(name string) string {
-	data, _ := files.ReadFile("assets/" + name)
-	return string(data)
-}
-
-func builtIn(name string) string {
-	data, _ := files.ReadFile("prompts/" + name + ".md")
-	return string(data)
-}
-
-func (c *cli) prompt() error {
-	top, _ := fs.Glob(files, "prompts/*.md")
-	below, _ := fs.Glob(files, "prompts/*/*.md")
-	names := strings.NewReplacer("prompts/", "", ".md", "").Replace(strings.Join(append(top, below...), "\n"))
-	if len(c.words) == 0 {
-		return printData(names + "\n")
-	}
-	if builtIn(c.words[0]) == "" {
-		return usagef("no prompt is called %q\nhint: there are %s", c.words[0], strings.ReplaceAll(names, "\n", ", "))
-	}
-	return printData(strings.Replace(builtIn(c.words[0]), "{{interview}}", builtIn("interview"), 1))
-}
-
-func (c *cli) help() error {
-	var list, flags, keys string
-	for _, cmd := range commands() {
-		list += fmt.Sprintf("  %-29s %s\n", cmd.name+" "+cmd.args, cmd.about)
-	}
-	for _, f := range c.o.flags() {
-		if f.only == "config" {
-			keys += fmt.Sprintf("  %-29s %s\n", f.names, f.help)
-		} else {
-			flags += fmt.Sprintf("  %-29s %s\n", f.synopsis(), f.meaning())
-		}
-	}
-	return printData(fmt.Sprintf(embedded("help.txt"), list, flags, keys))
-}
-
-type options struct {
-	n, idle, failures, attempts, last, jobs, maxVMs int
-	timeout, silence, maxTime                       time.Duration
-	maxCost                                         float64
-
-	agent, agentPath, model, fallback string
-	permit                            bool
-	extra                             []string // words for the agent
-
-	prompt, tasks, signal, check, until, setup string
-	notify, onComplete, onError                string
-	branch, base, prefix, merge                string
-	protect, protected                         []string
-	commit, push, step, cleanUp, deleteRemote  bool
-
-	sandbox                      sandboxKind
-	image, network, memory, cpus string
-	mounts, env                  []string
-
-	json, quiet, verbose, noTUI, dryRun, version, help bool
-	force, all, fix, watch, after, print               bool
-	dir, file                                          string
-	project                                            project
-
-	given []setting // what was set, in order
-}
-
-func defaults() *options {
-	return &options{
-		n: 20, idle: 2, failures: 3, attempts: 5, last: 1, jobs: 1, timeout: time.Hour, permit: true, cleanUp: true, deleteRemote: true,
-		protected: []string{"main", "master", "production"}, prefix: "ralph/", image: "ralph:latest", network: "all",
-	}
-}
-
-// A flag is also a key in ralph.toml.
-type flag struct {
-	names string // the first is the one shown
-	arg   string // empty for a switch
-	set   func(string) error
-	only  string // the commands that take it, if not all; "config" for none
-	help  string
-}
-
-func (f flag) name() string { return strings.Split(f.names, " ")[0] }
-
-func (f flag) synopsis() string { return join(" ", "-"+strings.ReplaceAll(f.names, " ", ", -"), f.arg) }
-
-func (f flag) meaning() string { return join(": ", strings.ReplaceAll(f.only, " ", ", "), f.help) }
-
-func (o *options) flags() []flag {
-	return []flag{
-		{"n max-iterations", "N", number(&o.n, 0), "", "iterations, for each item in a backlog; 0 for no limit (20)"},
-		{"unlimited", "", implies(&o.n, 0), "", "the same as -n 0"},
-		{"agent tool provider", "A", text(&o.agent), "", "claude, codex, amp, cursor, opencode, gemini, copilot, a path to one, or a shell command (the first installed)"},
-		{"model", "M", text(&o.model), "", "the agent's model"},
-		{"fallback", "A", text(&o.fallback), "", "the agent to use while the first is at its usage limit"},
-		{"prompt", "FILE", text(&o.prompt), "", "the prompt; - for stdin"},
-		{"check", "CMD", text(&o.check), "", "runs after each iteration; while it fails, nothing is done, committed or pushed"},
-		{"until", "CMD", text(&o.until), "", "a check whose passing also ends the run"},
-		{"tasks", "FILE", text(&o.tasks), "", "the task list, or none (the one that the prompt mentions)"},
-		{"signal", "TEXT", text(&o.signal), "", "what the agent says when it is done"},
-		{"protect", "PATHSPEC", each(&o.protect), "", "not done while these paths differ from how the run found them; repeatable"},
-		{"idle", "N", number(&o.idle, 0), "", "stop after this many iterations in a row change nothing; 0 for never (2)"},
-		{"failures", "N", number(&o.failures, 0), "", "stop after this many failures in a row without progress; 0 for never (3)"},
-		{"attempts", "N", number(&o.attempts, 0), "", "set the next task aside after this many iterations finish none; 0 for never (5)"},
-		{"timeout", "D", duration(&o.timeout), "", "for one run of the agent or a check; 0 for none (1h)"},
-		{"silence", "D", duration(&o.silence), "", "end an agent that prints nothing for this long"},
-		{"max-time", "D", duration(&o.maxTime), "", "for the whole run; it interrupts the agent"},
-		{"max-cost", "USD", amount(&o.maxCost), "", "for the whole run; counted after each iteration"},
-		{"step", "", truth(&o.step), "", "pause after each iteration"},
-		{"branch", "B", text(&o.branch), "", "work on B, made from HEAD if new (the PRD's branchName)"},
-		{"commit", "", truth(&o.commit), "", "commit what the agent left uncommitted"},
-		{"push", "", truth(&o.push), "", "push new commits; never by force, never a protected branch"},
-		{"setup", "CMD", text(&o.setup), "", "runs once, where the agent will; what it starts lives until the run ends"},
-		{"notify", "CMD", text(&o.notify), "", "gets the event on stdin when the run stops or waits, or the check starts to fail"},
-		{"sandbox", "[KIND]", o.sandbox.set, "", "docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
-		{"no-sandbox", "", implies(&o.sandbox, noSandbox), "", "run on the host, whatever the config says"},
-		{"image", "NAME", text(&o.image), "", "the Docker image (ralph:latest)"},
-		{"network", "HOSTS", hosts(&o.network), "", "all, none, or the hosts that the sandbox may reach, with commas (all)"},
-		{"memory", "SIZE", text(&o.memory), "", "the container's memory (8g)"},
-		{"cpus", "N", text(&o.cpus), "", "the container's CPUs, up to the engine's (4)"},
-		{"mount", "SRC:DST[:rw]", each(&o.mounts), "", "show the container a path, read-only unless rw; repeatable"},
-		{"env", "NAME", each(&o.env), "", "pass a variable into the sandbox; repeatable"},
-		{"json", "", truth(&o.json), "", "events on stdout in place of text"},
-		{"q quiet", "", truth(&o.quiet), "", "errors only"},
-		{"v verbose", "", truth(&o.verbose), "", "tool calls and commands too"},
-		{"no-tui", "", truth(&o.noTUI), "", "no live line"},
-		{"dry-run", "", truth(&o.dryRun), "", "say what would be done, and change nothing"},
-		{"C target-dir", "DIR", text(&o.dir), "", "work in DIR"},
-		{"version", "", truth(&o.version), "", "print the version"},
-		{"h help", "", truth(&o.help), "", "print the short help"},
-		{"j jobs", "N", number(&o.jobs, 1), "run", "items to work on at once (1)"},
-		{"force", "", truth(&o.force), "init prd run next research plan implement critique pr complete", "do it again"},
-		{"file", "FILE", text(&o.file), "ideas image", "read this in place of stdin, or of the built-in Dockerfile"},
-		{"print", "", truth(&o.print), "image", "print the Dockerfile"},
-		{"watch", "", truth(&o.watch), "status", "keep it live"},
-		{"after", "", truth(&o.after), "cancel", "let this iteration finish"},
-		{"last", "N", number(&o.last, 1), "revert", "commits to undo (1)"},
-		{"all", "", truth(&o.all), "clean", "also what init wrote and nobody has edited"},
-		{"fix", "", truth(&o.fix), "doctor", "mend what is safe to mend"},
-		{"project-name", "TEXT", text(&o.project.name), "init", "the project's name (the folder's)"},
-		{"description", "TEXT", text(&o.project.description), "init", "what it is for"},
-		{"test-command", "CMD", text(&o.project.test), "init", "how it is tested (detected)"},
-		{"build-command", "CMD", text(&o.project.build), "init", "how it is built (detected)"},
-		{"lint-command", "CMD", text(&o.project.lint), "init", "how it is linted (detected)"},
-		{"args", "WORD", each(&o.extra), "config", "words for the agent, as after --"},
-		{"agent-path", "FILE", text(&o.agentPath), "config", "where the preset's program is"},
-		{"skip-permissions", "", truth(&o.permit), "config", "let the agent act without asking (true)"},
-		{"protected-branches", "NAMES", func(v string) error { o.protected = commas(v); return nil }, "config", "never pushed (main, master, production)"},
-		{"on-complete", "TARGET", text(&o.onComplete), "config", "told of success: webhook:URL, desktop or sound"},
-		{"on-error", "TARGET", text(&o.onError), "config", "told of any other ending, and of a check that starts to fail"},
-		{"base-branch", "B", text(&o.base), "config", "where backlog items start and are merged (the remote's default)"},
-		{"branch-prefix", "TEXT", text(&o.prefix), "config", "how their branches begin (ralph/)"},
-		{"merge-mode", "MODE", text(&o.merge), "config", "pr; any other is refused"},
-		{"clean-up", "", truth(&o.cleanUp), "config", "remove a merged item's worktree and branch (true)"},
-		{"delete-remote", "", truth(&o.deleteRemote), "config", "and its branch on the remote (true)"},
-		{"max-vms", "N", number(&o.maxVMs, 0), "config", "a cap on -j with Sprites"},
-	}
-}
-
-func text(p *string) func(string) error { return func(v string) error { *p = v; return nil } }
-
-func hosts(p *string) func(string) error {
-	const list = `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`
-	same := func(v string) (string, error) { return v, nil }
-	return parsed(p, same, func(v string) bool { return re(list).MatchString(v) }, "all, none, or hosts such as example.com,*.example.org")
-}
-
-func each(p *[]string) func(string) error {
-	return func(v string) error { *p = append(*p, v); return nil }
-}
-
-// parsed makes a setter that stores what parse accepts, and else says what it wants.
-func parsed[T any](p *T, parse func(string) (T, error), valid func(T) bool, want string) func(string) error {
-	return func(v string) error {
-		value, err := parse(v)
-		if err != nil || !valid(value) {
-			return errors.New(want)
-		}
-		*p = value
-		return nil
-	}
-}
-
-func truth(p *bool) func(string) error {
-	return parsed(p, strconv.ParseBool, func(bool) bool { return true }, "true or false")
-}
-
-// implies makes a switch that stands for another flag's value. Off, it does nothing.
-func implies[T any](p *T, value T) func(string) error {
-	return func(v string) error {
-		var on bool
-		err := truth(&on)(v)
-		if on {
-			*p = value
-		}
-		return err
-	}
-}
-
-func number(p *int, least int) func(string) error {
-	return parsed(p, strconv.Atoi, func(n int) bool { return n >= least }, fmt.Sprintf("a whole number, %d or more", least))
-}
-
-func duration(p *time.Duration) func(string) error {
-	return parsed(p, time.ParseDuration, func(d time.Duration) bool { return d >= 0 }, "a duration with its unit, such as 90s, 45m or 8h")
-}
-
-func amount(p *float64) func(string) error {
-	parse := func(v string) (float64, error) { return strconv.ParseFloat(strings.TrimPrefix(v, "$"), 64) }
-	return parsed(p, parse, func(n float64) bool { return n >= 0 && n < math.Inf(1) }, "an amount in dollars, such as 2.50")
-}
-
-func findFlag(flags []flag, name string) (flag, bool) {
-	for _, f := range flags {
-		if oneOf(name, f.names) {
-			return f, true
-		}
-	}
-	return flag{}, false
-}
-
-// A setting gives a flag a value.
-type setting struct {
-	name, value string
-	origin      string // the file and line, unless it is from the command line
-	scope       string // the command, phase or agent that it is for, if not all
-	rank        int    // within a file, the higher wins
 }
 
 // parseArgs separates settings from words.
@@ -507,16 +259,6 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 	return settings, words, nil
 }
 
-// flagged is a flag's value on the command line.
-func (o *options) flagged(name string) (value string) {
-	for _, s := range o.given {
-		if s.name == name && s.origin == "" {
-			value = s.value
-		}
-	}
-	return value
-}
-
 // validate refuses settings that no loop can run with, and else gives their agents.
 func (o *options) validate() ([]*agent, error) {
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
@@ -527,25 +269,50 @@ func (o *options) validate() ([]*agent, error) {
 	return o.agents()
 }
 
-// resolve applies, in order, the settings that are for all or for one of scopes.
-func resolve(settings []setting, scopes ...string) (*options, error) {
-	o := defaults()
-	flags := o.flags()
-	for _, s := range settings {
-		if s.scope != "" && !slices.Contains(scopes, s.scope) {
-			continue
-		}
-		f, _ := findFlag(flags, s.name)
-		if name, _, leaks := strings.Cut(s.value, "="); s.name == "env" && leaks {
-			return nil, usagef("-env takes a name only, so that no secret is in an argv\nhint: export %s, then -env %[1]s", name)
-		}
-		switch err := f.set(s.value); {
-		case err != nil && s.origin == "":
-			return nil, usagef("-%s cannot be %q\nhint: it takes %v", s.name, s.value, err)
-		case err != nil:
-			return nil, fmt.Errorf("%s cannot be %q\nhint: it takes %v", s.origin, s.value, err)
-		}
-		o.given = append(o.given, s)
+// load puts the config files' settings below the command line's.
+func (c *cli) load() error {
+	cfg, err := loadConfig(c.repo.top)
+	if err != nil {
+		return errors.Join(err, c.configure())
 	}
-	return o, nil
+	for i, s := range c.settings {
+		if s.name == "sandbox" && s.value == "true" {
+			c.settings[i].value = string(cfg.kind)
+		}
+	}
+	c.settings = slices.Concat(cfg.settings, c.settings)
+	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
+	if !oneOf(c.name, "status cancel") {
+		for _, warning := range cfg.warnings {
+			c.out.warn("%s", warning)
+		}
+	}
+	return err
+}
+
+// options gives the settings for some commands or phases, and for their agent.
+func (c *cli) options(scopes ...string) (*options, error) {
+	o, err := resolve(c.settings, scopes...)
+	if err != nil {
+		return nil, err
+	}
+	agent := o.agent
+	if agent == "" {
+		agent = cmp.Or(firstInstalled(), when(o.sandbox != noSandbox, presets[0].name))
+	}
+	p, _ := presetFor(agent)
+	if o, err = resolve(c.settings, append(scopes, "agent "+p.name)...); err == nil {
+		o.agent = agent
+	}
+	return o, err
+}
+
+// configure makes those the settings in force.
+func (c *cli) configure(scopes ...string) error {
+	o, err := c.options(scopes...)
+	if err == nil {
+		*c.opts = *o
+		c.repo.guarded = c.repo.guarded || o.sandbox != noSandbox
+	}
+	return err
 }

@@ -34,6 +34,7 @@ const (
 type job struct {
 	argv           []string
 	env            []string // added to the environment
+	secrets        []string // the same, but never put in an argv
 	dir            string
 	stdin          string
 	stdout, stderr io.Writer
@@ -103,6 +104,25 @@ func execute(ctx context.Context, j job) (int, error) {
 
 // A runner runs jobs, on the host or in a sandbox.
 type runner func(context.Context, job) (int, error)
+
+// supervise runs j until it ends, times out, or is overdue by test, which may be nil.
+func supervise(ctx context.Context, run runner, j job, timeout time.Duration, test func() error) (status int, overdue, err error) {
+	limited, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		for start := awake(); sleepUntil(limited, time.Now().Add(50*time.Millisecond)); {
+			if timeout > 0 && awake()-start > timeout {
+				end(fmt.Errorf("timed out after %v", timeout))
+			} else if test == nil {
+				continue
+			} else if err := test(); err != nil {
+				end(err)
+			}
+		}
+	}()
+	status, err = run(limited, j)
+	return status, context.Cause(limited), cmp.Or(context.Cause(ctx), err)
+}
 
 // An exitError is a command's own failure.
 type exitError struct{ error }
@@ -206,7 +226,7 @@ func (k *keeper) run(ctx context.Context, j job) (int, error) {
 		defer ours[i].Close()
 	}
 	dir := absolute(j.dir)
-	env := (&exec.Cmd{Env: slices.Concat(os.Environ(), []string{"PWD=" + dir}, j.env)}).Environ()
+	env := (&exec.Cmd{Env: slices.Concat(os.Environ(), []string{"PWD=" + dir}, j.env, j.secrets)}).Environ()
 	head := []string{fmt.Sprint(len(j.argv), j.stay, j.delicate), absolute(path), dir}
 	k.send(0, strings.Join(slices.Concat(head, j.argv, env), "\x00"), int(theirs[0].Fd()), int(theirs[1].Fd()), int(theirs[2].Fd()))
 	for _, f := range theirs {
@@ -320,41 +340,15 @@ wait $pid; status=$?; cat <&4; exit $status`
 // shell is the argv for a command that the user typed, with stderr on stdout.
 func shell(command string) []string { return []string{"sh", "-c", "exec 2>&1\n" + command} }
 
-// watchSignals stops the run at the first signal, and hurries at the second.
-func watchSignals(stop context.CancelCauseFunc) {
-	signals := make(chan os.Signal, 4)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGTSTP} {
-		if sig != syscall.SIGHUP || !signal.Ignored(sig) { // nohup
-			signal.Notify(signals, sig)
-		}
-	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe becomes a write error
-	count := 0
-	go func() {
-		for sig := range signals {
-			if sig == syscall.SIGTSTP {
-				suspend()
-				continue
-			}
-			stop(halt{interrupted, 128 + int(sig.(syscall.Signal)), fmt.Sprintf("by signal %d", sig)})
-			if count++; count == 2 {
-				close(hurry)
-				// If even our output is stuck, leave the cleaning to the keepers.
-				time.AfterFunc(3*time.Second, func() { os.Exit(130) })
-			}
-		}
-	}()
-}
-
 // suspend is Ctrl-Z: the jobs stop and go on with ralph.
-func suspend() {
+func suspend(stopping func()) {
 	all := func(sig syscall.Signal) {
 		for _, send := range busy.Range {
 			send.(func(syscall.Signal))(sig)
 		}
 	}
 	all(syscall.SIGSTOP)
-	console.write(os.Stderr, nil) // which clears the live lines
+	stopping()
 	resumed, before := make(chan os.Signal, 1), awake()
 	signal.Notify(resumed, syscall.SIGCONT)
 	defer signal.Stop(resumed)

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -16,50 +15,59 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 )
-
-type sandboxKind string
-
-const (
-	noSandbox     sandboxKind = ""
-	dockerSandbox sandboxKind = "docker"
-	spriteSandbox sandboxKind = "sprite"
-)
-
-func (k *sandboxKind) set(value string) error {
-	switch value {
-	case "true", "docker":
-		*k = dockerSandbox
-	case "sprite":
-		*k = spriteSandbox
-	case "false", "none", "":
-		*k = noSandbox
-	default:
-		return errors.New("docker or sprite")
-	}
-	return nil
-}
 
 // A sandbox runs jobs. An error from run is the sandbox's, never the job's.
 type sandbox interface {
 	run(context.Context, job) (int, error)
 	path(onHost string) string // as the agent sees it
+	zone() *time.Location      // the time zone that its jobs see
 	close() error
 }
 
+// A policy is all that a sandbox is told: what it may see, know and reach.
+type policy struct {
+	opts    *options
+	repo    *repo
+	dir     string   // where the agent works
+	itemDir string   // a backlog item's folder, if any
+	scratch string   // a folder of ralph's own on the host
+	lists   []string // files that must be writable and come back, ignored or not
+	logins  []login
+
+	out     *printer
+	refused func(host string) // told of each connection that the network list stops
+}
+
+// A login is what an agent needs in order to reach its model.
+type login struct {
+	variables []string // names, whose values come from ralph's environment
+	ownEnv    []string // NAME=value; these arrive as a job's secrets, and may name an endpoint
+	files     []loginFile
+	hosts     []string
+}
+
+type loginFile struct{ onHost, belowHome string }
+
+func (h *host) zone() *time.Location { return time.Local }
+
+func (c *confinement) zone() *time.Location { return time.Local }
+
 // openSandbox starts the sandbox that was asked for, and never another.
-func openSandbox(ctx context.Context, w *workspace, o *options, lists []string) (sandbox, error) {
+func openSandbox(ctx context.Context, p policy) (sandbox, error) {
+	o := p.opts
 	if o.sandbox == noSandbox {
 		return &host{}, nil
 	}
 	if !installed(string(o.sandbox)) {
 		return nil, fmt.Errorf("the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined", o.sandbox)
 	}
-	c, err := confine(w, o, lists)
+	c, err := confine(p)
 	if err != nil {
 		return nil, err
 	}
-	w.repo.guarded = true
+	p.repo.guarded = true
 	if o.sandbox == spriteSandbox {
 		return openSprite(ctx, c)
 	}
@@ -90,8 +98,7 @@ func (h *host) close() error {
 
 // A confinement is what both sandboxes let in, and how both run a job.
 type confinement struct {
-	*workspace
-	o           *options
+	policy
 	name, nonce string
 	env         []string // NAME=value
 	secrets     []string
@@ -102,8 +109,9 @@ type confinement struct {
 
 func newNonce() string { return fmt.Sprintf("ralph-%016x", rand.Uint64()) }
 
-func confine(w *workspace, o *options, lists []string) (*confinement, error) {
-	c := &confinement{workspace: w, o: o, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: newNonce()}
+func confine(w policy) (*confinement, error) {
+	o, lists := w.opts, w.lists
+	c := &confinement{policy: w, name: fmt.Sprintf("ralph-%d-%08x", os.Getpid(), rand.Uint32()), nonce: newNonce()}
 	c.admitLogins()
 	for _, role := range []string{"AUTHOR", "COMMITTER"} {
 		ident, _ := w.repo.git("var", "GIT_"+role+"_IDENT")
@@ -133,11 +141,11 @@ func confine(w *workspace, o *options, lists []string) (*confinement, error) {
 // hosts include any custom endpoint that the variables or files name.
 func (c *confinement) admitLogins() {
 	const endpoint = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`
-	names, settings := slices.Clone(c.o.env), ""
-	agents, _ := c.o.agents()
-	for _, a := range agents {
-		names, c.hosts = append(names, strings.Fields(a.env)...), append(c.hosts, strings.Fields(a.hosts)...)
-		for _, file := range strings.Fields(a.files) {
+	names, settings := slices.Clone(c.opts.env), ""
+	for _, a := range c.logins {
+		names, c.hosts = append(names, a.variables...), append(c.hosts, a.hosts...)
+		for _, f := range a.files {
+			file := f.belowHome
 			if text, err := readText(expandHome("~/" + file)); err == nil && !slices.Contains(c.files, file) {
 				c.files, settings = append(c.files, file), settings+text+"\n"
 			}
@@ -147,7 +155,7 @@ func (c *confinement) admitLogins() {
 		value, isSet := os.LookupEnv(name)
 		if isSet {
 			c.env = append(c.env, name+"="+value)
-		} else if slices.Contains(c.o.env, name) {
+		} else if slices.Contains(c.opts.env, name) {
 			c.out.warn("-env %s is not set", name)
 		}
 		if len(value) >= 8 && re(`(?i)key|token|secret|pass|credential`).MatchString(name) {
@@ -188,19 +196,6 @@ func (c *confinement) verdict(stderr io.Writer, status *int) *lineWriter {
 			stderr.Write(append(slices.Clip(line), '\n'))
 		}
 	}}
-}
-
-// examineSandbox is doctor's look at Docker, and at Sprites that runs have left.
-func (c *cli) examineSandbox() []finding {
-	found := c.leftSprites()
-	if c.o.sandbox == dockerSandbox {
-		_, _, err := engine(c.ctx, c.o)
-		found = append(found, finding{topic: "sandbox", good: "docker, " + c.o.image, problem: err})
-	} else if c.o.sandbox == spriteSandbox {
-		_, err := capture(c.ctx, "sprite", "list")
-		found = append(found, finding{topic: "sandbox", good: "sprite", problem: hinted(err, spriteLogin)})
-	}
-	return found
 }
 
 // trusted refuses a file that a sandboxed agent could have pointed at the host's own.

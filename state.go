@@ -13,15 +13,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 )
 
 const (
-	runDir       = ".ralph/run"
-	worktreeDir  = ".ralph/worktrees"
 	stateVersion = 1
 	maxLog       = 8 << 20 // a log that reaches this
 	keptLog      = 1 << 20 // is cut to this
@@ -29,13 +26,6 @@ const (
 	keptCalls    = 50   // agent calls whose prompt and raw output are kept
 	keptCommits  = 1000 // commits that revert can know of, and uncommitted files likewise
 )
-
-type progress struct {
-	Done  int `json:"done"`
-	Total int `json:"total"`
-}
-
-func (p *progress) finished() bool { return p.Total > 0 && p.Done == p.Total }
 
 // A result is how a run stands, or how it ended.
 type result struct {
@@ -337,8 +327,8 @@ type budget struct {
 func (c *cli) newBudget() *budget {
 	resting, wake := context.WithCancelCause(c.ctx)
 	b := &budget{resting: resting}
-	if c.o.maxTime > 0 {
-		b.deadline = wallClock(c.o.maxTime)
+	if c.opts.maxTime > 0 {
+		b.deadline = wallClock(c.opts.maxTime)
 	}
 	b.listen = func() {
 		var request cancellation
@@ -376,85 +366,4 @@ func (b *budget) over(costLimit float64) error {
 		return because(maxCost, "%s is spent", dollars(&spent))
 	}
 	return context.Cause(b.resting)
-}
-
-func (c *cli) cancel() error {
-	pid, request := holder(c.repo.top), encode(cancellation{time.Now(), c.o.after}, "")
-	if pid == 0 || c.o.dryRun {
-		c.out.say("%s", either(pid == 0, "nothing is running here", fmt.Sprint("would stop pid ", pid)))
-		return nil
-	}
-	// It asks again and again, because the agent may delete the request.
-	for start := time.Now(); holder(c.repo.top) != 0; {
-		switch err := cmp.Or(privateDir(c.repo.own("")), writeFile(c.repo.own("cancel"), request, 0o600)); {
-		case err != nil:
-			return err
-		case c.o.after:
-			c.out.say("pid %d will stop after this iteration", pid)
-			return nil
-		case time.Since(start) > time.Minute:
-			return fmt.Errorf("pid %d has not stopped yet\nhint: if it is suspended, kill -CONT %[1]d", pid)
-		case !sleepUntil(c.ctx, time.Now().Add(50*time.Millisecond)):
-			return context.Cause(c.ctx)
-		}
-	}
-	c.out.say("stopped pid %d", pid)
-	return nil
-}
-
-// A report is what status prints.
-type report struct {
-	Running bool `json:"running"`
-	PID     int  `json:"pid,omitempty"`
-	*result
-	Tasks *progress `json:"tasks,omitempty"`
-	Items []itemRow `json:"items,omitzero"`
-}
-
-func (c *cli) report() (r report, text string) {
-	r.PID = holder(c.repo.top)
-	r.Running = r.PID != 0
-	s, err := readState(c.repo.own(""))
-	b, noBacklog := c.openBacklog()
-	switch {
-	case r.Running:
-		s.Seconds, text = seconds(time.Since(s.Started)), fmt.Sprintf("running (pid %d)\n", r.PID)
-	case err != nil:
-		text = firstLine(err) + "\n"
-	case s.Version > 0:
-		s.Reason = cmp.Or(s.Reason, killed)
-		text = fmt.Sprintf("stopped: %s\n", s.Reason)
-	case noBacklog != nil:
-		text = "no run yet\n"
-	}
-	if stale := r.Running && s.Reason != ""; err == nil && s.Version > 0 && !stale {
-		r.result, r.Tasks = &s.result, s.Tasks
-		text += rows("", s.Detail, "ran", s.result.String(), "check", lastLines(s.CheckError, 5), "log", relative(c.repo.own("output.log")))
-	}
-	if list, err := readTasks(c.listPath()); err == nil {
-		r.Tasks = list.progress()
-		text += rows("tasks", r.Tasks.bar()+" in "+relative(list.path), "next", list.next(nil).label())
-	}
-	if noBacklog == nil {
-		r.Items = b.rows()
-		text += itemTable(r.Items)
-	}
-	return r, text
-}
-
-func (c *cli) status() (err error) {
-	for last := ""; ; {
-		r, text := c.report()
-		if c.o.json {
-			text = string(encode(r, ""))
-		}
-		if c.o.watch && console.live {
-			console.show("status", func() string { return strings.TrimSpace(text) })
-		} else if text != last {
-			last, err = text, printData(text)
-		}
-		if err != nil || !c.o.watch || !sleepUntil(c.ctx, time.Now().Add(time.Second)) {
-			return err
-		}
-	}
 }

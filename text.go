@@ -256,3 +256,11 @@ func slug(title string) string {
 func keepIf[T any](list []T, passes func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(list), func(element T) bool { return !passes(element) })
 }
+
+// hinted adds the way out to an error, if there is one.
+func hinted(err error, hint string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\nhint: %s", err, hint)
+}

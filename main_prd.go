@@ -23,15 +23,15 @@ func (c *cli) prd() error {
 	if err != nil || blank(wants) {
 		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file", cmp.Or(err, errors.New(source+" is empty")))
 	}
-	if strings.EqualFold(filepath.Ext(c.o.tasks), ".md") {
-		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan", c.o.tasks)
+	if strings.EqualFold(filepath.Ext(c.opts.tasks), ".md") {
+		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan", c.opts.tasks)
 	}
-	path := absolute(cmp.Or(when(c.o.tasks != "none", c.o.tasks),
+	path := absolute(cmp.Or(when(c.opts.tasks != "none", c.opts.tasks),
 		firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
 		when(exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt"), ".ralph/prd.json"),
 		when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"),
 		"prd.json"))
-	if exists(path) && !c.o.force {
+	if exists(path) && !c.opts.force {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
 	script := when(detect().test == "", relative(filepath.Dir(path)+"/init.sh")) // only a new project needs one
@@ -85,10 +85,10 @@ func validPRD(path string) string {
 
 // leftBehind fails if going to the branch would lose open tasks that were added to the list here.
 func (c *cli) leftBehind(list *taskList) error {
-	if c.o.branch == "" {
+	if c.opts.branch == "" {
 		return nil
 	}
-	tip := c.repo.tip("origin", c.o.branch)
+	tip := c.repo.tip("origin", c.opts.branch)
 	if tip == "" || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
 		return nil
 	}
@@ -102,7 +102,7 @@ func (c *cli) leftBehind(list *taskList) error {
 	}
 	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
 		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\nhint: merge them into that branch, or name a new one",
-			relative(list.path), c.o.branch, labels(lost))
+			relative(list.path), c.opts.branch, labels(lost))
 	}
 	return nil
 }
@@ -171,7 +171,7 @@ func (c *cli) archive(dir, branch, prd string) error {
 	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))
 	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd"))
 	folder := unusedName(base)
-	err := trusted(c.o, filepath.Dir(base), c.repo.top)
+	err := trusted(c.opts, filepath.Dir(base), c.repo.top)
 	if err == nil {
 		err = os.MkdirAll(folder, 0o755)
 	}

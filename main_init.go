@@ -5,7 +5,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -63,19 +62,19 @@ type starter struct {
 
 // starters gives the files of one way of working, and what to type next.
 func (c *cli) starters(kind string) (list []starter, next string) {
-	p, found, agent := c.o.project, detect(), c.o.flagged("agent")
-	test := cmp.Or(p.test, c.o.flagged("check"), found.test)
+	p, found, agent := c.opts.project, detect(), c.opts.flagged("agent")
+	test := cmp.Or(p.test, c.opts.flagged("check"), found.test)
 	values := map[string]string{
 		"name": cmp.Or(p.name, filepath.Base(cwd())), "description": p.description,
 		"test": test, "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint),
-		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)), "sandbox": when(c.o.flagged("sandbox") != "", string(c.o.sandbox)),
+		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)), "sandbox": when(c.opts.flagged("sandbox") != "", string(c.opts.sandbox)),
 	}
 	template := func(name string) string { return fill(embedded("init/"+name), values) }
 	build := func(list, diary string) string {
 		return strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", diary).Replace(builtIn("build"))
 	}
-	list = []starter{{"ralph.toml", template("ralph.toml"), true}}             // it may hold the user's check, or their sandbox
-	if p, _ := presetFor(c.o.agent); p.name == "cursor" || c.name == "clean" { // clean cannot know which agent init was for
+	list = []starter{{"ralph.toml", template("ralph.toml"), true}}                // it may hold the user's check, or their sandbox
+	if p, _ := presetFor(c.opts.agent); p.name == "cursor" || c.name == "clean" { // clean cannot know which agent init was for
 		list = append(list, starter{".cursor/rules/ralph.mdc", template("cursor.mdc"), false})
 	}
 	next = "write down what you want, then type: ralph prd THAT_FILE"
@@ -118,10 +117,10 @@ func (c *cli) init() error {
 	for _, s := range list {
 		backup := when(s.edited(written), unusedName(s.path+".bak"))
 		switch {
-		case exists(s.path) && (s.data || !c.o.force):
+		case exists(s.path) && (s.data || !c.opts.force):
 			c.out.say("kept %s", s.path)
 			continue
-		case c.o.dryRun:
+		case c.opts.dryRun:
 			c.out.say("would write %s", s.path)
 			continue
 		case backup != "":
@@ -138,7 +137,7 @@ func (c *cli) init() error {
 			return err
 		}
 	}
-	if cmp.Or(c.o.check, c.o.project.test, detect().test) == "" {
+	if cmp.Or(c.opts.check, c.opts.project.test, detect().test) == "" {
 		c.out.say("found no test command; set check in ralph.toml, or nothing verifies the work")
 	}
 	c.out.say("next, %s", next)
@@ -152,7 +151,7 @@ func (c *cli) clean() error {
 	written := map[string]string{}
 	readJSON(c.repo.own("init.json"), &written)
 	ours := map[string]bool{relative(c.repo.own("")): true, relative(c.repo.top + "/.ralph/state.toml"): true} // the second is amackillop/ralph's
-	if c.o.all {
+	if c.opts.all {
 		ours[relative(c.listPath())] = false
 		for _, kind := range []string{"plan", "prd", "todo", "backlog"} {
 			list, _ := c.starters(kind)
@@ -166,7 +165,7 @@ func (c *cli) clean() error {
 		case path == "." || !exists(path):
 		case !ours[path]:
 			c.out.say("spared %s, which is edited or not ralph's", path)
-		case c.o.dryRun:
+		case c.opts.dryRun:
 			c.out.say("would remove %s", path)
 		default:
 			if err := os.RemoveAll(path); err != nil {
@@ -179,87 +178,4 @@ func (c *cli) clean() error {
 		}
 	}
 	return nil
-}
-
-// A finding is one line of doctor's report: good news, or a problem and its remedy.
-type finding struct {
-	topic, good string
-	problem     error
-	fix         func() error
-}
-
-func (c *cli) examine() []finding {
-	_, badConfig := loadConfig(c.repo.top)
-	path, listPath := cmp.Or(c.o.prompt, c.usualPrompt()), c.listPath()
-	prompt, tasks := finding{topic: "prompt", good: cmp.Or(path, "built-in")}, finding{topic: "list", good: "none"}
-	if path != "" {
-		_, prompt.problem = c.fromFile(path).prompt()
-	} else if listPath == "" && c.backlogDir() == "" {
-		prompt.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
-	}
-	if list, err := readTasks(listPath); err == nil {
-		tasks.good = join(" ", relative(listPath), list.progress().bar())
-	} else if listPath != "" && !errors.Is(err, errNoList) {
-		tasks.problem = err
-	}
-	state, file := finding{topic: "state", good: runDir}, c.repo.own("state.json")
-	if _, err := readState(c.repo.own("")); errors.Is(err, errNewer) {
-		state.problem = err
-	} else if err != nil {
-		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
-	}
-	return slices.Concat([]finding{
-		{topic: "config", good: "read", problem: badConfig},
-		{topic: "agent", good: c.o.agent, problem: c.examineAgents()},
-		{topic: "git", good: relative(c.repo.top), problem: c.examineGit()},
-		prompt, tasks, state,
-	}, c.examineSandbox(), c.examineBacklog())
-}
-
-func (c *cli) examineAgents() error {
-	agents, err := c.o.agents()
-	if err != nil || c.o.sandbox != noSandbox {
-		return err
-	}
-	for _, a := range agents {
-		if err := a.probe(c.ctx, execute, cwd(), noSandbox); err != nil {
-			return err
-		}
-		if a.name == "claude" && os.Getuid() == 0 && c.o.permit && os.Getenv("IS_SANDBOX") == "" {
-			return errors.New("claude will not run unattended as root\n" + rootWayOut)
-		}
-	}
-	return nil
-}
-
-func (c *cli) examineGit() error {
-	switch lock, astray := c.repo.gitDir+"/index.lock", c.repo.astray(snapshot{}, ""); {
-	case !c.repo.isGit():
-		return errors.New("this is no repository, so the agent's work cannot be reviewed or undone\nhint: git init")
-	case exists(lock) && holder(c.repo.top) == 0:
-		return fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
-	case astray != "":
-		return errors.New(astray + "\nhint: git status says how")
-	case !c.repo.ok("var", "GIT_COMMITTER_IDENT"):
-		return errors.New("git does not know who commits\nhint: git config --global user.name NAME, and user.email likewise")
-	}
-	return nil
-}
-
-func (c *cli) doctor() error {
-	status := 0
-	for _, f := range c.examine() {
-		verdict, text := "ok", f.good
-		if f.problem != nil && f.fix != nil && c.o.fix && !c.o.dryRun {
-			verdict, text = "fixed", firstLine(f.problem)
-			f.problem = f.fix()
-		}
-		if f.problem != nil {
-			verdict, text, status = "problem", f.problem.Error()+when(f.fix != nil && !c.o.fix, "\nhint: ralph doctor -fix mends this"), 1
-		}
-		if err := printData(when(!c.o.quiet || f.problem != nil, rows(verdict, f.topic+": "+text))); err != nil {
-			return err
-		}
-	}
-	return reported(status)
 }

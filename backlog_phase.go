@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
 
 type phase struct {
@@ -35,7 +34,7 @@ type itemRun struct {
 	*item
 	*crew
 	w        *workspace
-	o        *options
+	opts     *options
 	branch   string
 	memo     memo
 	force    bool
@@ -85,7 +84,7 @@ func (r *itemRun) advance(only phaseName) error {
 	if only != "" && r.State.before(phases()[only].needs) {
 		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", r.id, r.State, only, r.due())
 	}
-	r.force = r.c.o.force
+	r.force = r.c.opts.force
 	if only != "" {
 		return r.take(only)
 	}
@@ -122,11 +121,11 @@ func (r *itemRun) dryRun(only phaseName) (err error) {
 	if err != nil || len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
 		return err
 	}
-	if r.o, err = r.options(name); err != nil {
+	if r.opts, err = r.options(name); err != nil {
 		return err
 	}
 	r.w.repo = r.c.repo
-	return r.w.newLoop(r.o, r.goal(name)).dryRun()
+	return r.w.newLoop(r.opts, r.goal(name)).dryRun()
 }
 
 // reach moves the state forward, never back.
@@ -145,12 +144,12 @@ func (r *itemRun) options(name phaseName) (*options, error) {
 
 // enter takes up a phase's settings, and makes sure of the claim and the worktree.
 func (r *itemRun) enter(name phaseName) (err error) {
-	if r.o, err = r.options(name); err != nil || name == phaseComplete {
+	if r.opts, err = r.options(name); err != nil || name == phaseComplete {
 		return err
 	}
 	r.show(r.item)
-	r.o.branch, r.o.commit, r.o.push = r.branch, name == phaseImplement || name == phasePR, r.o.push && name == phaseImplement
-	r.o.protect = append(r.o.protect, strings.TrimPrefix(r.b.dir, r.c.repo.top+"/")) // a copy in the pull request would block git pull
+	r.opts.branch, r.opts.commit, r.opts.push = r.branch, name == phaseImplement || name == phasePR, r.opts.push && name == phaseImplement
+	r.opts.protect = append(r.opts.protect, strings.TrimPrefix(r.b.dir, r.c.repo.top+"/")) // a copy in the pull request would block git pull
 	if err := r.claim(r.State); err != nil || r.w.repo != nil {
 		return err
 	}
@@ -229,7 +228,7 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 	start, _ := r.c.repo.git("merge-base", r.base, "refs/heads/"+r.branch)
 	return map[string]string{
 		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": box.path(r.dir),
-		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": r.o.signals()[0],
+		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": chooseSignals(r.opts.signal, "").complete[0],
 		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"),
 		"progress": lastBytes(r.text("progress.log"), 64<<10), "sdk_mode": "", "skill_context": "", "scope_limits": "",
 		"is_" + string(name): "true", "json_id": jsonString(r.id), "json_branch": jsonString(r.branch), "start": cmp.Or(start, r.baseName),
@@ -242,7 +241,7 @@ func (r *itemRun) pursue(g goal) error {
 	if err != nil {
 		return err
 	}
-	stop := r.w.pursue(r.c.ctx, r.o, g, false)
+	stop := r.w.pursue(r.c.ctx, r.opts, g, false)
 	if touched, err := r.touched(); stop.reason != broke && len(touched) == 0 && err == nil {
 		r.memo.Baseline = nil // what changes before the next run is the user's doing
 	}
@@ -280,7 +279,7 @@ func (r *itemRun) implement(name phaseName) error {
 }
 
 // proof is what a passing check vouches for.
-func (r *itemRun) proof() string { return quote(r.w.seen.Head, r.o.check, r.o.until) }
+func (r *itemRun) proof() string { return quote(r.w.seen.Head, r.opts.check, r.opts.until) }
 
 // verdictMissing looks for the last review in the final message, not counting what is inside one.
 func (r *itemRun) verdictMissing(t *turn) string {
@@ -329,150 +328,8 @@ func (r *itemRun) critique(name phaseName) error {
 	return writeFile(r.path("prd.json"), encode(prd.with(field(key, append(stories, encode(story, "")))), "  "), 0o644)
 }
 
-// A pull is a pull request, as gh describes it.
-type pull struct {
-	URL, State, BaseRefName, MergedAt string
-	Number                            int
-	MergeCommit                       struct{ Oid string }
-}
-
-func (w *crew) gh(stdin string, args ...string) (string, error) {
-	j := job{argv: append([]string{"gh"}, args...), stdin: stdin, dir: w.c.repo.top, env: []string{"GH_PROMPT_DISABLED=1"}, limit: 2 * time.Minute}
-	return j.output(w.c.ctx, execute)
-}
-
-func (w *crew) view(which string) (p pull, err error) {
-	out, err := w.gh("", "pr", "view", which, "--json", "url,number,state,baseRefName,mergeCommit,mergedAt")
-	if err == nil {
-		err = parseJSON("gh's answer", out, &p)
-	}
-	return p, err
-}
-
-// propose pushes the finished branch and opens its pull request, unless there is one.
-func (r *itemRun) propose(name phaseName) error {
-	if g := r.goal(phaseImplement); r.verified != r.proof() || len(r.w.byHand) > 0 {
-		g.noAgent = true
-		if err := r.pursue(g); err != nil {
-			return err
-		}
-	}
-	if left := keepIf(r.w.seen.uncommitted(r.w.found), r.w.repo.isNested); len(left) > 0 {
-		return fmt.Errorf("the pull request would lack %s, in a nested repository\nhint: commit or remove that in %s", some(left), relative(r.w.dir))
-	}
-	if r.c.repo.ok("diff", "--quiet", "--no-ext-diff", r.base+"..."+r.w.seen.Head, "--") {
-		return errors.New("every story is done, but the branch changes nothing\nhint: open a story again in prd.json, or delete the item")
-	}
-	proposed := r.Head == r.w.seen.Head // else a merged pull request is about older work
-	if err := r.set(field("head_sha", r.w.seen.Head)); err != nil {
-		return err
-	}
-	if r.remote == "" || !installed("gh") {
-		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs %s\n"+
-			"hint: add that and run ralph again, or: git merge %[1]s%[3]s", r.branch, either(r.remote == "", "a remote", "gh"), when(r.remote != "", " && git push"))
-	}
-	if err := r.c.repo.push(r.c.ctx, r.branch, append(r.o.protected, r.baseName)); err != nil {
-		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
-	}
-	p, err := r.view(r.branch)
-	if err != nil || p.State == "CLOSED" || p.State == "MERGED" && !proposed {
-		_, err = r.gh(r.body(), "pr", "create", "--base", r.baseName, "--head", r.branch, "--title", clip(r.Title, 200), "--body-file", "-")
-		if err == nil {
-			p, err = r.view(r.branch)
-		}
-	} else if r.c.o.force {
-		_, err = r.gh(r.body(), "pr", "edit", fmt.Sprint(p.Number), "--title", clip(r.Title, 200), "--body-file", "-")
-	}
-	if err != nil {
-		return hinted(err, "the work is pushed as "+r.branch+"; see gh auth status, then run ralph again")
-	}
-	r.URL, r.Number = p.URL, p.Number
-	if err := r.claim(inPR); err != nil {
-		return err
-	}
-	r.announce(name, halt{done, 0, p.URL})
-	return r.set(r.b.spell(inPR), field("pr_url", p.URL), field("pr_number", p.Number), noError)
-}
-
-func (r *itemRun) body() string {
-	var stories string
-	if list, err := r.stories(); err == nil {
-		for _, t := range list.tasks {
-			stories += "- [x] " + t.label() + "\n"
-		}
-	}
-	check, v := join(" && ", r.o.check, r.o.until), r.Review
-	modified := some(r.w.seen.modified())
-	besides := when(modified != "", ", with uncommitted changes to "+modified)
-	verdict := map[reviewStatus]string{approved: "Approved by a reviewing agent. " + v.Reason,
-		rejected: "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)}[v.Status]
-	return join("\n\n", clip(r.Overview, 5000), "## Plan\n\n"+clip(strings.TrimSpace(r.text("plan.md")), 30000),
-		"## Stories\n\n"+clip(strings.TrimSpace(stories), 15000),
-		"## Check\n\n"+either(check != "", "`"+check+"` passed at "+r.w.seen.Head+besides+".", "No check was set."),
-		"## Review\n\n"+either(v.Commit == r.w.seen.Head, clip(verdict, 10000), "This commit was not reviewed.")) + "\n"
-}
-
-var errUnmerged = errors.New("it has not been merged yet")
-
-// merge finds out how the item was merged, with gh or by hand, if it was.
-func (r *itemRun) merge() (pull, error) {
-	if r.State != inPR {
-		if re(`^\w+$`).MatchString(r.Head) && r.c.repo.isAncestor(r.Head, r.base) {
-			return pull{MergedAt: timestamp()}, nil
-		}
-		return pull{}, errUnmerged
-	}
-	p, err := r.view(either(r.Number > 0, fmt.Sprint(r.Number), r.branch))
-	switch {
-	case err != nil || p.State == "MERGED" && p.BaseRefName == r.baseName:
-		return p, err
-	case p.State == "MERGED" || p.State == "CLOSED":
-		return p, fmt.Errorf("%s was closed without being merged into %s\nhint: reopen it, or open another with ralph pr -force %s", p.URL, r.baseName, r.id)
-	case r.LastError != "": // it has been opened again
-		r.set(noError)
-	}
-	return p, errUnmerged
-}
-
-// complete marks the item done if it has been merged.
-func (r *itemRun) complete(name phaseName) error {
-	if r.State == merged {
-		return nil
-	}
-	p, err := r.merge()
-	if err != nil {
-		return err
-	}
-	if err := r.tidy(); err != nil {
-		r.w.out.warn("%v", err)
-	}
-	r.announce(name, halt{done, 0, "merged"})
-	return r.set(r.b.spell(merged), field("completed_at", timestamp()), field("merged_at", nullable(p.MergedAt)),
-		field("merge_commit_sha", nullable(p.MergeCommit.Oid)), noError)
-}
-
-// tidy removes a merged item's worktree and branches, unless they hold more than was merged.
-func (r *itemRun) tidy() error {
-	repo, ref := r.c.repo, "refs/heads/"+r.branch
-	if !r.o.cleanUp || r.Head == "" || slices.Contains(append(r.o.protected, r.baseName), r.branch) {
-		return nil
-	}
-	if err := r.removeWorktree(r.w.dir); err != nil {
-		return err
-	}
-	if repo.resolve(ref) == r.Head {
-		repo.git("branch", "-q", "-D", r.branch)
-	}
-	if r.remote != "" && r.o.deleteRemote {
-		if there, _ := repo.host(r.c.ctx, "", "ls-remote", "--", r.remote, ref); strings.HasPrefix(there, r.Head+"\t") {
-			repo.send(r.c.ctx, "--no-verify", r.remote, ":"+ref)
-		}
-	}
-	return nil
-}
-
 // announce reports on a phase that is no loop just as a loop would.
 func (r *itemRun) announce(name phaseName, stop halt) {
 	r.w.store.result = result{}
-	r.w.newLoop(r.o, goal{phase: name}).finish(stop)
+	r.w.newLoop(r.opts, goal{phase: name}).finish(stop)
 }

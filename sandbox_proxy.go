@@ -251,28 +251,6 @@ type proxy struct {
 	dead    atomic.Bool
 }
 
-// refusals are the hosts that a workspace's sandboxes have kept the agent from.
-type refusals struct {
-	mu    sync.Mutex
-	hosts []string
-}
-
-func (w *workspace) refuse(host string) {
-	r := &w.refused
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !slices.Contains(r.hosts, host) && len(r.hosts) < 100 {
-		r.hosts = append(r.hosts, host)
-		w.out.warn("refused %s, which is not on the -network list", host)
-	}
-}
-
-func (r *refusals) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.Join(r.hosts, ", ")
-}
-
 func (p *proxy) serve(r io.Reader, w io.WriteCloser) {
 	(&mux{w: w, links: map[uint32]*link{}}).receive(bufio.NewReader(r), p.handle)
 	p.dead.Store(true)

@@ -11,6 +11,8 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 )
 
@@ -35,7 +37,7 @@ type workspace struct {
 }
 
 func (w *workspace) newLoop(o *options, g goal) *loop {
-	l := &loop{workspace: w, goal: g, o: o, began: time.Now()}
+	l := &loop{workspace: w, goal: g, opts: o, began: time.Now()}
 	l.limits = limits{left: -1, idle: o.idle, failures: o.failures, cost: o.maxCost, planning: g.planning}
 	if g.noAgent {
 		l.limits.left = 0
@@ -76,11 +78,11 @@ func (w *workspace) close() error {
 
 // read finds out the agents, the prompt and the list, and changes nothing.
 func (l *loop) read() (err error) {
-	if l.agents, err = l.o.validate(); err != nil {
+	if l.agents, err = l.opts.validate(); err != nil {
 		return err
 	}
-	decided := slices.ContainsFunc(l.o.given, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
-	if l.o.network != "all" && !decided {
+	decided := slices.ContainsFunc(l.opts.given, func(s setting) bool { return oneOf(s.name, "sandbox no-sandbox") })
+	if l.opts.network != "all" && !decided {
 		l.out.warn("the config limits the network, but turns no sandbox on, so nothing enforces that")
 	}
 	if l.text, err = l.prompt(); err != nil {
@@ -94,10 +96,10 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	if err := l.read(); err != nil {
 		return e, err
 	}
-	if !l.repo.isGit() && (l.o.commit || l.o.push) {
+	if !l.repo.isGit() && (l.opts.commit || l.opts.push) {
 		return e, errors.New("-commit and -push need a git repository\nhint: git init")
 	}
-	l.emit(encode(startEvent{l.header(eventStart), l.store.Run, l.agents[0].name, l.name, l.o.n}, ""))
+	l.emit(encode(startEvent{l.header(eventStart), l.store.Run, l.agents[0].name, l.name, l.opts.n}, ""))
 	l.out.say("%s", l.settings())
 	l.live("starting")
 	if err := l.store.save(); err != nil {
@@ -107,7 +109,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 		return e, err
 	}
 	for _, a := range l.agents {
-		if err := a.probe(ctx, l.box.run, l.dir, l.o.sandbox); err != nil {
+		if err := a.probe(ctx, l.box.run, l.dir, l.opts.sandbox); err != nil {
 			return e, err
 		}
 	}
@@ -115,11 +117,11 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 		l.ignored = l.repo.ignored()
 	}
 	l.from = l.seen.Head
-	if l.protected, err = l.repo.matching(ctx, l.dir, l.o.protect); err != nil {
+	if l.protected, err = l.repo.matching(ctx, l.dir, l.opts.protect); err != nil {
 		return e, err
 	}
-	if len(l.o.protect) > 0 && len(l.protected) == 0 && l.item == "" {
-		l.out.warn("-protect matches no file: %s", some(l.o.protect))
+	if len(l.opts.protect) > 0 && len(l.protected) == 0 && l.item == "" {
+		l.out.warn("-protect matches no file: %s", some(l.opts.protect))
 	}
 	if e, err = l.weigh(ctx, &turn{}); err != nil {
 		return e, err
@@ -130,7 +132,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 // moveIn opens the sandbox, takes a first look at the tree, and runs -setup. A
 // loop with the same settings as the last one keeps its sandbox.
 func (l *loop) moveIn(ctx context.Context) (err error) {
-	o, wanted := l.o, l.o.setup
+	o, wanted := l.opts, l.opts.setup
 	if o.sandbox != noSandbox {
 		wanted += fmt.Sprintln(o.sandbox, o.image, o.network, o.memory, o.cpus, o.mounts, o.env, o.agent, o.fallback)
 	}
@@ -139,7 +141,11 @@ func (l *loop) moveIn(ctx context.Context) (err error) {
 		if err := l.close(); err != nil {
 			return err
 		}
-		if l.box, err = openSandbox(ctx, l.workspace, o, l.watch); err != nil {
+		p := policy{opts: o, repo: l.repo, dir: l.dir, itemDir: l.itemDir, scratch: l.store.dir, lists: l.watch, out: l.out, refused: l.refuse}
+		for _, a := range l.agents {
+			p.logins = append(p.logins, a.login())
+		}
+		if l.box, err = openSandbox(ctx, p); err != nil {
 			return err
 		}
 		l.boxedAs = wanted
@@ -188,7 +194,7 @@ func (l *loop) spareIgnored(now snapshot) {
 			l.found[path] = now.Files[path]
 		}
 	}
-	if len(exposed) > 0 && l.o.commit {
+	if len(exposed) > 0 && l.opts.commit {
 		l.out.warn("not committing what git ignored at the start: %s", some(slices.Sorted(slices.Values(exposed))))
 	}
 }
@@ -221,10 +227,10 @@ func (l *loop) resume(ctx context.Context) error {
 // and pushes it if nothing is wrong. Before the first iteration t is empty.
 func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
 	e, worked := evidence{turn: t, check: checkNone}, l.list.current
-	if standing := l.list.update(t.ran, l.o.attempts); !l.ungated {
+	if standing := l.list.update(t.ran, l.opts.attempts); !l.ungated {
 		e.standing = standing
 	}
-	if !l.ungated && (t.ran || e.finished != "" || l.o.until != "") {
+	if !l.ungated && (t.ran || e.finished != "" || l.opts.until != "") {
 		if err := l.check(ctx, &e); err != nil {
 			return e, err
 		}
@@ -235,12 +241,12 @@ func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
 		e.faults = join("; ", e.faults, when(t.ran, missing))
 	}
 	altered, err := l.altered(ctx)
-	wrong := join("; ", altered, l.repo.astray(l.seen, l.o.branch))
+	wrong := join("; ", altered, l.repo.astray(l.seen, l.opts.branch))
 	due := e.check != checkFail && (t.ran || e.finished != "")
-	if whole := t.outcome == succeeded || e.finished != ""; l.o.commit && due && whole && wrong == "" && err == nil {
+	if whole := t.outcome == succeeded || e.finished != ""; l.opts.commit && due && whole && wrong == "" && err == nil {
 		wrong, err = l.commit(ctx, worked)
 	}
-	if l.o.push && due && wrong == "" && err == nil {
+	if l.opts.push && due && wrong == "" && err == nil {
 		l.push(ctx)
 	}
 	e.faults = join("; ", e.faults, wrong)
@@ -257,10 +263,10 @@ const (
 
 // check runs -check and -until. What they write is not the agent's doing.
 func (l *loop) check(ctx context.Context, e *evidence) (err error) {
-	if l.o.check == "" && l.o.until == "" {
+	if l.opts.check == "" && l.opts.until == "" {
 		return nil
 	}
-	for _, command := range slices.Compact([]string{l.o.check, l.o.until}) {
+	for _, command := range slices.Compact([]string{l.opts.check, l.opts.until}) {
 		if command != "" && e.checkOutput == "" && err == nil {
 			e.checkOutput, err = l.script(ctx, command, false)
 		}
@@ -271,14 +277,14 @@ func (l *loop) check(ctx context.Context, e *evidence) (err error) {
 	case e.checkOutput != "":
 		e.check = checkFail
 	default:
-		e.check, e.finished = checkPass, cmp.Or(e.finished, when(l.o.until != "", "-until is met"))
+		e.check, e.finished = checkPass, cmp.Or(e.finished, when(l.opts.until != "", "-until is met"))
 	}
 	return l.excuse(ctx)
 }
 
 // altered says which protected paths have changed. A file that a check made is not one.
 func (l *loop) altered(ctx context.Context) (string, error) {
-	now, err := l.repo.matching(ctx, l.dir, l.o.protect)
+	now, err := l.repo.matching(ctx, l.dir, l.opts.protect)
 	madeByCheck := func(path string) bool { return l.protected[path] == "" && l.found[path] != "" }
 	paths := slices.DeleteFunc(differing(l.protected, now), madeByCheck)
 	return when(len(paths) > 0, "protected paths have changed and must be restored: "+some(paths)), err
@@ -319,7 +325,7 @@ func (l *loop) push(ctx context.Context) {
 	if len(halfRestored) > 0 {
 		err = fmt.Errorf("%s %w, and is restored only in the work tree", some(halfRestored), errProtected)
 	} else if err == nil {
-		err = l.repo.push(ctx, l.seen.Branch, l.o.protected)
+		err = l.repo.push(ctx, l.seen.Branch, l.opts.protected)
 	}
 	switch {
 	case err == nil:
@@ -339,7 +345,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (failure s
 	if stay {
 		j.argv = spooled(j.argv)
 	}
-	status, overdue, err := l.supervise(ctx, j, func() error { return nil })
+	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout, nil)
 	if err != nil || status == 0 && overdue == nil {
 		return "", err
 	}
@@ -347,19 +353,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (failure s
 	return join("\n", lastLines(said.String(), 100), fmt.Sprintf("(%s: %v)", command, ending)), nil
 }
 
-// supervise runs j in the sandbox until it ends, times out or is overdue by test.
-func (l *loop) supervise(ctx context.Context, j job, test func() error) (status int, overdue, err error) {
-	limited, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	go func() {
-		for start := awake(); sleepUntil(limited, time.Now().Add(50*time.Millisecond)); {
-			if l.o.timeout > 0 && awake()-start > l.o.timeout {
-				end(fmt.Errorf("timed out after %v", l.o.timeout))
-			} else if err := test(); err != nil {
-				end(err)
-			}
-		}
-	}()
+func (l *loop) inSandbox(ctx context.Context, j job) (int, error) {
 	j.dir = l.dir
 	for name, value := range map[string]string{
 		"RALPH_ITERATION": fmt.Sprint(l.iterations() + 1), "RALPH_PHASE": string(l.phase),
@@ -370,6 +364,27 @@ func (l *loop) supervise(ctx context.Context, j job, test func() error) (status 
 			j.env = append(j.env, name+"="+clip(value, 4000))
 		}
 	}
-	status, err = l.box.run(limited, j)
-	return status, context.Cause(limited), cmp.Or(context.Cause(ctx), err)
+	return l.box.run(ctx, j)
+}
+
+// refusals are the hosts that a workspace's sandboxes have kept the agent from.
+type refusals struct {
+	mu    sync.Mutex
+	hosts []string
+}
+
+func (r *refusals) String() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return strings.Join(r.hosts, ", ")
+}
+
+func (w *workspace) refuse(host string) {
+	r := &w.refused
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.hosts, host) && len(r.hosts) < 100 {
+		r.hosts = append(r.hosts, host)
+		w.out.warn("refused %s, which is not on the -network list", host)
+	}
 }

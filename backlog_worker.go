@@ -8,18 +8,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-)
-
-const (
-	claimRefs = "refs/ralph/claims/"
-	staleAge  = 24 * time.Hour
 )
 
 type crew struct {
@@ -35,25 +29,11 @@ type crew struct {
 	taken   []itemRow
 }
 
-// A ticket is a claim. Each is a commit on top of the last, so a plain push is
-// an atomic test that nobody else came first.
-type ticket struct {
-	Holder string    `json:"holder"`
-	Clone  string    `json:"clone"` // empty once released
-	At     time.Time `json:"at"`
-	State  itemState `json:"state"`
-	URL    string    `json:"pr_url,omitempty"`
-	Number int       `json:"pr_number,omitempty"`
-	commit string
-}
-
-var errTaken = errors.New("taken")
-
 func (c *cli) newCrew(b *backlog) (*crew, error) {
 	if !c.repo.isGit() || c.repo.resolve("HEAD") == "" {
 		return nil, errors.New("a backlog needs a git repository with a commit\nhint: git init, then commit")
 	}
-	w := &crew{c: c, b: b, baseName: c.o.base, remote: c.repo.remote(cmp.Or(c.o.base, "main"))}
+	w := &crew{c: c, b: b, baseName: c.opts.base, remote: c.repo.remote(cmp.Or(c.opts.base, "main"))}
 	usual, _ := c.repo.git("symbolic-ref", "-q", "refs/remotes/"+w.remote+"/HEAD")
 	current, _ := c.repo.git("branch", "--show-current")
 	for _, name := range []string{strings.TrimPrefix(usual, "refs/remotes/"+w.remote+"/"), "main", "master", current} {
@@ -68,84 +48,6 @@ func (c *cli) newCrew(b *backlog) (*crew, error) {
 // exclusively runs git commands that would trip over each other's locks.
 func (w *crew) exclusively(do func() error) error {
 	return gitSlot.during(w.c.ctx, w.c.repo.common, do)
-}
-
-// fetch learns the base and the claims, and gives this clone its id if it has none.
-func (w *crew) fetch() error {
-	if w.remote == "" {
-		return nil
-	}
-	return w.exclusively(func() error {
-		file := filepath.Join(w.c.repo.common, "ralph-clone")
-		if !exists(file) {
-			writeFile(file, fmt.Appendf(nil, "%016x", rand.Uint64()), 0o644)
-		}
-		clone, unread := readText(file)
-		_, err := w.c.repo.host(w.c.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc",
-			"--no-recurse-submodules", "--", w.remote, "+refs/heads/"+w.baseName+":"+w.base, "+"+claimRefs+"*:"+claimRefs+"*")
-		if err := cmp.Or(unread, err); err != nil {
-			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\nhint: check the remote, and that the branch is pushed",
-				w.baseName, w.remote, err)
-		}
-		refs, err := w.c.repo.git("for-each-ref", "--format=%(refname:lstrip=3) %(objectname) %(subject)", claimRefs)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.clone, w.tickets = clone, map[string]ticket{}
-		for _, m := range re(`(?m)^(\S+) (\w+) (.*)`).FindAllStringSubmatch(refs, -1) {
-			t := ticket{commit: m[2]}
-			parseJSON("a claim", m[3], &t)
-			w.tickets[m[1]] = t
-		}
-		return err
-	})
-}
-
-func (w *crew) ticket(name string) (t ticket, foreign bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	t = w.tickets[name]
-	return t, t.Clone != "" && t.Clone != w.clone
-}
-
-// post pushes a ticket of this clone's on top of the one last seen. One that is not held is a release.
-func (w *crew) post(name string, t ticket, held bool) (err error) {
-	r := w.c.repo
-	machine, _ := os.Hostname()
-	w.mu.Lock()
-	t.Holder, t.Clone, t.At = machine+":"+r.top, when(held, w.clone), time.Now().UTC().Round(time.Second)
-	last := w.tickets[name].commit
-	w.mu.Unlock()
-	empty, _ := r.git("mktree")
-	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph", "commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), empty}
-	if last != "" {
-		args = append(args, "-p", last)
-	}
-	if t.commit, err = r.git(args...); err != nil {
-		return err
-	}
-	if err := r.send(w.c.ctx, "--no-verify", w.remote, t.commit+":"+claimRefs+name); err != nil {
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.tickets[name] = t
-	return nil
-}
-
-// claim takes the item or renews its claim. A refused push means looking again.
-func (r *itemRun) claim(state itemState) (err error) {
-	for tries := 0; r.remote != "" && tries < 3; tries++ {
-		if t, foreign := r.ticket(r.name()); foreign && !(r.force && r.State == inPR && t.State == inPR) { // nobody is at work on a finished one
-			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(t.Holder), stamp(t.At))
-		}
-		if err = r.post(r.name(), ticket{State: state, URL: r.URL, Number: r.Number}, true); err == nil {
-			return nil
-		}
-		if err := r.fetch(); err != nil {
-			return err
-		}
-	}
-	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
 }
 
 func (w *crew) addWorktree(dir, branch string, fresh bool) error {
@@ -232,8 +134,8 @@ func (w *crew) show(it *item) {
 // another has it, and else an exit status that has been explained.
 func (w *crew) work(shared *item, only phaseName) error {
 	c, it := w.c, *shared
-	out := &printer{o: c.o, mark: "[" + it.id + "] "}
-	r := &itemRun{item: &it, crew: w, o: c.o, branch: cmp.Or(it.Branch, c.o.prefix+it.name())}
+	out := &printer{opts: c.opts, mark: "[" + it.id + "] "}
+	r := &itemRun{item: &it, crew: w, opts: c.opts, branch: cmp.Or(it.Branch, c.opts.prefix+it.name())}
 	r.w = &workspace{dir: filepath.Join(c.repo.top, worktreeDir, it.name()), out: out, budget: w.budget, item: it.id, itemDir: it.dir}
 	fail := func(err error) error {
 		if err == nil {
@@ -242,7 +144,7 @@ func (w *crew) work(shared *item, only phaseName) error {
 		out.fail(err)
 		return reported(1)
 	}
-	if c.o.dryRun {
+	if c.opts.dryRun {
 		return fail(r.dryRun(only))
 	}
 	lock, err := loopSlot.take(it.dir)
@@ -294,7 +196,7 @@ func (w *crew) catchUp(items []*item) error {
 			news = p.State != "CLOSED"
 		}
 		if news {
-			it.set(w.b.spell(inPR), field("branch", cmp.Or(it.Branch, w.c.o.prefix+it.name())), field("pr_url", t.URL), field("pr_number", t.Number))
+			it.set(w.b.spell(inPR), field("branch", cmp.Or(it.Branch, w.c.opts.prefix+it.name())), field("pr_url", t.URL), field("pr_number", t.Number))
 		}
 		if w.c.name != "complete" && (it.State == inPR && installed("gh") || it.State == implementing && it.Head != "") {
 			w.work(it, phaseComplete)
@@ -314,10 +216,10 @@ func (c *cli) runBacklog() error {
 	if err := c.configure("run", c.name); err != nil {
 		return err
 	}
-	if c.o.merge != "" && c.o.merge != "pr" {
-		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\nhint: set merge_mode to \"pr\"", c.o.merge)
+	if c.opts.merge != "" && c.opts.merge != "pr" {
+		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\nhint: set merge_mode to \"pr\"", c.opts.merge)
 	}
-	if _, err := c.o.validate(); err != nil && only != phaseComplete {
+	if _, err := c.opts.validate(); err != nil && only != phaseComplete {
 		return err
 	}
 	items, related := b.items, b.items
@@ -338,7 +240,7 @@ func (c *cli) runBacklog() error {
 		return err
 	}
 	w.budget = c.newBudget()
-	if !c.o.dryRun {
+	if !c.opts.dryRun {
 		presence, err := backlogSlot.join(c.repo.top)
 		if err != nil {
 			return err
@@ -359,7 +261,7 @@ func (c *cli) runBacklog() error {
 func (w *crew) ready(items []*item, only phaseName) (ready []*item, status int, err error) {
 	c, named := w.c, len(w.c.words) > 0
 	for _, it := range items {
-		again := only != "" && c.o.force && it.State != merged
+		again := only != "" && c.opts.force && it.State != merged
 		switch waits := w.b.awaits(it); {
 		case it.broken != nil:
 			c.out.fail(it.broken)
@@ -372,7 +274,7 @@ func (w *crew) ready(items []*item, only phaseName) (ready []*item, status int, 
 			}
 		case len(waits) > 0 && !named:
 			c.out.say("%s waits for %s to be merged", it.id, some(waits))
-		case len(waits) > 0 && !c.o.force:
+		case len(waits) > 0 && !c.opts.force:
 			return nil, 0, fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same", it.id, some(waits))
 		default:
 			ready = append(ready, it)
@@ -383,11 +285,11 @@ func (w *crew) ready(items []*item, only phaseName) (ready []*item, status int, 
 
 // runAll works on items side by side, and returns the first bad exit status.
 func (w *crew) runAll(items []*item, only phaseName) (status int) {
-	c, jobs := w.c, w.c.o.jobs
-	if c.o.sandbox == spriteSandbox && c.o.maxVMs > 0 {
-		jobs = min(jobs, c.o.maxVMs)
+	c, jobs := w.c, w.c.opts.jobs
+	if c.opts.sandbox == spriteSandbox && c.opts.maxVMs > 0 {
+		jobs = min(jobs, c.opts.maxVMs)
 	}
-	if c.o.step || c.o.dryRun || c.name == "next" {
+	if c.opts.step || c.opts.dryRun || c.name == "next" {
 		jobs = 1
 	}
 	var running sync.WaitGroup
@@ -396,7 +298,7 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 	for i, it := range items {
 		free <- struct{}{}
 		tookOne := c.name == "next" && i > 0 && results[i-1] != errTaken
-		if tookOne || errors.As(w.budget.over(c.o.maxCost), &stop) {
+		if tookOne || errors.As(w.budget.over(c.opts.maxCost), &stop) {
 			break
 		}
 		running.Add(1)
@@ -424,29 +326,29 @@ func (w *crew) runAll(items []*item, only phaseName) (status int) {
 }
 
 // examineWork is doctor's look at claims and worktrees.
-func (c *cli) examineWork(b *backlog) (found []finding) {
+func (c *cli) examineWork(b *backlog) (found []diagnosis) {
 	w, err := c.newCrew(b)
 	if err == nil {
 		err = w.fetch()
 	}
 	if err != nil {
-		return []finding{{topic: "backlog", problem: err}}
+		return []diagnosis{{topic: "backlog", problem: err}}
 	}
 	if w.remote != "" && !installed("gh") {
-		found = []finding{{topic: "backlog", problem: errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")}}
+		found = []diagnosis{{topic: "backlog", problem: errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")}}
 	}
 	working := map[string]bool{}
 	for _, it := range b.items {
 		working[it.name()] = it.State != merged
 		if t, foreign := w.ticket(it.name()); foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
-			found = append(found, finding{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
+			found = append(found, diagnosis{topic: it.id, problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
 				fix: func() error { return w.post(it.name(), ticket{State: raw}, false) }})
 		}
 	}
 	entries, _ := os.ReadDir(filepath.Join(c.repo.top, worktreeDir))
 	for _, entry := range entries {
 		if dir := filepath.Join(c.repo.top, worktreeDir, entry.Name()); entry.IsDir() && !working[entry.Name()] {
-			found = append(found, finding{topic: "worktree", problem: fmt.Errorf("%s is left over", relative(dir)),
+			found = append(found, diagnosis{topic: "worktree", problem: fmt.Errorf("%s is left over", relative(dir)),
 				fix: func() error { return w.removeWorktree(dir) }})
 		}
 	}

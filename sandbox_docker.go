@@ -98,7 +98,7 @@ func engine(ctx context.Context, o *options) (limits []string, rootless bool, er
 }
 
 func openDocker(ctx context.Context, c *confinement) (sandbox, error) {
-	limits, rootless, err := engine(ctx, c.o)
+	limits, rootless, err := engine(ctx, c.opts)
 	if err != nil {
 		return nil, err
 	}
@@ -192,7 +192,7 @@ func (d *docker) mounts() (flags []string, err error) {
 	if binary, err := os.Executable(); err == nil && d.hosts != nil && runtime.GOOS == "linux" {
 		bind(binary, "/.ralph-relay", false)
 	}
-	for _, spec := range d.o.mounts {
+	for _, spec := range d.opts.mounts {
 		m := re(`^(.+?):(~?/.*?)(:r[ow])?$`).FindStringSubmatch(spec)
 		if m == nil || !exists(expandHome(m[1])) {
 			return nil, fmt.Errorf("cannot mount %s\nhint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
@@ -224,11 +224,11 @@ func (d *docker) start(ctx context.Context) error {
 		"run", "--rm", "-i", "--init", "--pull=never", "--log-driver=none", "--cap-drop=ALL", "--security-opt=no-new-privileges",
 		"--name", d.name, "--hostname", d.name, "--label", "ralph.run=" + d.name,
 		"--entrypoint=cat", "-w", "/", "-u", either(os.Getuid() == 65534, "65533:65533", "65534:65534"),
-	}, d.limits, mounts, strings.Fields(when(d.o.network != "all", "--network=none")), []string{"--", d.o.image})
+	}, d.limits, mounts, strings.Fields(when(d.opts.network != "all", "--network=none")), []string{"--", d.opts.image})
 	if d.container, err = startClient(ctx, "\n", args...); err != nil {
 		return hinted(err, "check -image, -memory and -mount; the image needs sh, cat and git")
 	}
-	d.proxy = &proxy{hosts: d.hosts, refused: d.refuse}
+	d.proxy = &proxy{hosts: d.hosts, refused: d.refused}
 	if err := d.furnish(ctx); err != nil || d.hosts == nil {
 		return err
 	}
@@ -250,7 +250,7 @@ func (d *docker) furnish(ctx context.Context) error {
 		_, err := job{argv: append([]string{"sh", "-c"}, args...), dir: d.dir, stdin: stdin}.output(ctx, d.run)
 		return err
 	}
-	marker := filepath.Join(cmp.Or(d.repo.gitDir, d.store.dir), d.name)
+	marker := filepath.Join(cmp.Or(d.repo.gitDir, d.scratch), d.name)
 	if err := os.WriteFile(marker, nil, 0o644); err != nil {
 		return err
 	}
@@ -387,29 +387,4 @@ func (d *docker) close() error {
 		}
 	}
 	return d.tampered()
-}
-
-func (c *cli) image() error {
-	var packages []string
-	for _, name := range []string{cmp.Or(c.o.agent, presets[0].name), c.o.fallback} {
-		if p, known := presetFor(name); p.npm != "" {
-			packages = append(packages, p.npm)
-		} else if known && !c.o.print && c.o.file == "" {
-			return fmt.Errorf("%s has no npm package\nhint: ralph image -print > Dockerfile, add its installer, then ralph image -file Dockerfile", p.name)
-		}
-	}
-	dockerfile := strings.TrimSpace(fill(embedded("Dockerfile"), map[string]string{"packages": strings.Join(packages, " ")})) + "\n"
-	argv := []string{"docker", "build", "--tag=" + c.o.image, "-"}
-	if c.o.file != "" {
-		argv = append(argv[:3], "--file="+absolute(c.o.file), filepath.Dir(absolute(c.o.file)))
-	}
-	if c.o.print || c.o.dryRun {
-		return printData(either(c.o.print, dockerfile, quote(argv...)+"\n"))
-	}
-	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
-	status, err := execute(c.ctx, job{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
-	if err == nil && status != 0 {
-		return errors.New("docker build failed\nhint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
-	}
-	return err
 }

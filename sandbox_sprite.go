@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -32,7 +31,7 @@ type sprite struct {
 }
 
 func openSprite(ctx context.Context, c *confinement) (sandbox, error) {
-	for _, s := range c.o.given {
+	for _, s := range c.opts.given {
 		switch limits := oneOf(s.name, "memory cpus mount"); {
 		case limits && s.origin == "":
 			return nil, fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", s.name)
@@ -40,13 +39,13 @@ func openSprite(ctx context.Context, c *confinement) (sandbox, error) {
 			c.out.warn("%s does not apply to a Sprite", s.origin)
 		}
 	}
-	if re(`:\d`).MatchString(c.o.network) {
+	if re(`:\d`).MatchString(c.opts.network) {
 		return nil, errors.New("a Sprite's network policy cannot name ports\nhint: list hosts only, or use -sandbox docker")
 	}
 	if !c.repo.isGit() || !c.repo.ok("update-ref", spriteRefs+c.name+"/last", "HEAD") {
 		return nil, errors.New("a Sprite needs a git repository with a commit\nhint: git init, then commit")
 	}
-	s := &sprite{confinement: c, scratch: c.store.path(c.name)}
+	s := &sprite{confinement: c, scratch: filepath.Join(c.scratch, c.name)}
 	if err := s.create(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot start the sandbox: %w", err), s.close())
 	}
@@ -86,7 +85,7 @@ func (s *sprite) restrict(ctx context.Context) error {
 	var want, got struct {
 		Rules []rule `json:"rules"`
 	}
-	if s.o.network == "all" {
+	if s.opts.network == "all" {
 		return nil
 	}
 	for _, host := range s.hosts {
@@ -309,56 +308,4 @@ func destroySprite(r *repo, name string) error {
 	}
 	_, err := r.host(context.Background(), fmt.Sprintf("delete %s/last\ndelete %[1]s/moving\n", spriteRefs+name), "update-ref", "--stdin")
 	return err
-}
-
-// leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.
-func (c *cli) leftSprites() (found []finding) {
-	refs, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
-	trees, _ := c.repo.git("worktree", "list", "--porcelain")
-	inUse := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {
-		top, ok := strings.CutPrefix(line, "worktree ")
-		return ok && holder(top) != 0
-	})
-	for _, m := range re(`(ralph-(\d+)-\w+)/last (\w+)`).FindAllStringSubmatch(refs, -1) {
-		name, last := m[1], m[3]
-		if pid, _ := strconv.Atoi(m[2]); inUse && syscall.Kill(pid, 0) != syscall.ESRCH {
-			continue
-		}
-		found = append(found, finding{topic: "sprite", problem: fmt.Errorf("%s was left by a run", name), fix: func() error {
-			if spriteExists(name) {
-				if err := synced(name, last, true); err != nil {
-					return err
-				}
-			}
-			return destroySprite(c.repo, name)
-		}})
-	}
-	return found
-}
-
-// sprite becomes the sprite CLI, for handling a lasting VM by hand.
-func (c *cli) sprite() error {
-	form := map[string]string{"list": "list", "start": "create --skip-console NAME", "exec": "exec -s NAME --",
-		"pull": "file pull -s NAME", "kill": "destroy --force NAME", "attach": "console -s NAME"}[first(c.words)]
-	argv, rest := strings.Fields("sprite "+form), c.words[min(1, len(c.words)):]
-	i := slices.Index(argv, "NAME")
-	if form == "" || i >= 0 && (len(rest) == 0 || strings.HasPrefix(rest[0], "-")) {
-		return usagef("sprite needs a verb and a name\n" +
-			"hint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
-	}
-	if i >= 0 {
-		argv[i], rest = rest[0], rest[1:]
-	}
-	if first(rest) == "--" {
-		rest = rest[1:]
-	}
-	argv = append(argv, rest...)
-	if c.o.dryRun {
-		return printData(quote(argv...) + "\n")
-	}
-	path, err := exec.LookPath("sprite")
-	if err == nil {
-		err = syscall.Exec(path, argv, os.Environ())
-	}
-	return hinted(err, spriteLogin)
 }

@@ -146,7 +146,7 @@ func (t *terminal) draw() {
 
 // A printer speaks for one loop, and keeps its readable log.
 type printer struct {
-	o    *options
+	opts *options
 	mark string // names the backlog item on each line
 	log  *logFile
 
@@ -175,7 +175,7 @@ func (p *printer) words(text []byte) {
 	p.log.Write(text)
 	p.midLine = text[len(text)-1] != '\n'
 	switch {
-	case p.o.json || p.o.quiet:
+	case p.opts.json || p.opts.quiet:
 	case p.mark == "":
 		console.stream(text)
 	default:
@@ -212,17 +212,17 @@ func (p *printer) print(shown bool, c colour, text string) {
 }
 
 func (p *printer) say(format string, args ...any) {
-	p.print(!p.o.quiet, bold, "ralph: "+fmt.Sprintf(format, args...))
+	p.print(!p.opts.quiet, bold, "ralph: "+fmt.Sprintf(format, args...))
 }
 
 func (p *printer) warn(format string, args ...any) {
-	p.print(!p.o.quiet, yellow, "ralph: warning: "+fmt.Sprintf(format, args...))
+	p.print(!p.opts.quiet, yellow, "ralph: warning: "+fmt.Sprintf(format, args...))
 }
 
 func (p *printer) fail(err error) { p.print(true, red, "ralph: "+err.Error()) }
 
 // detail is for -v.
-func (p *printer) detail(text string) { p.print(p.o.verbose, dim, "  > "+text) }
+func (p *printer) detail(text string) { p.print(p.opts.verbose, dim, "  > "+text) }
 
 // rows lays out pairs of label and value, leaving out the empty ones.
 func rows(pairs ...string) (text string) {
@@ -248,14 +248,6 @@ func dollars(cost *float64) string {
 		return ""
 	}
 	return fmt.Sprintf("$%.2f", *cost)
-}
-
-func (p *progress) bar() string {
-	if p == nil || p.Total == 0 {
-		return ""
-	}
-	full := 10 * p.Done / p.Total
-	return fmt.Sprintf("[%s%s] %d/%d", strings.Repeat("#", full), strings.Repeat("-", 10-full), p.Done, p.Total)
 }
 
 func (r result) String() string {
@@ -327,7 +319,7 @@ func (l *loop) header(kind eventKind) header {
 func (l *loop) emit(event []byte) []byte {
 	l.store.events.Write(event)
 	l.store.events.flush()
-	if l.o.json {
+	if l.opts.json {
 		console.stream(event)
 	}
 	return event
@@ -335,7 +327,7 @@ func (l *loop) emit(event []byte) []byte {
 
 // settings is the first line of a run.
 func (l *loop) settings() string {
-	o, gate := l.o, join(" and ", l.o.check, l.o.until)
+	o, gate := l.opts, join(" and ", l.opts.check, l.opts.until)
 	return oneLine(join(", ",
 		when(l.item != "", string(l.phase)),
 		"prompt "+l.name,
@@ -355,7 +347,7 @@ func (l *loop) dryRun() error {
 	}
 	l.list.update(false, 0)
 	text := l.settings() + "\n"
-	for _, s := range l.o.given {
+	for _, s := range l.opts.given {
 		value := either(oneOf(s.name, "on-complete on-error"), "(set)", quote(s.value)) // a webhook may hold a secret
 		text += rows("set", when(s.name != "dry-run", join("  # ", s.name+" = "+value, s.origin)))
 	}
@@ -367,7 +359,7 @@ func (l *loop) live(doing string) {
 	if !console.live {
 		return
 	}
-	n := fmt.Sprint(l.out.mark, "iteration ", l.iterations()+1, when(l.o.n > 0, fmt.Sprint("/", l.o.n)))
+	n := fmt.Sprint(l.out.mark, "iteration ", l.iterations()+1, when(l.opts.n > 0, fmt.Sprint("/", l.opts.n)))
 	rest := join("  ", dollars(l.cost), l.list.progress().bar(), doing)
 	console.show("~"+l.item, func() string { return join("  ", n, time.Since(l.began).Round(time.Second).String(), rest) })
 }
@@ -399,7 +391,7 @@ func (l *loop) record(e evidence, commits []string) error {
 		l.out.say("claim refused: %s", against)
 	}
 	if e.check == checkFail && l.store.CheckError == "" {
-		l.notify(event, l.o.onError, "the check fails")
+		l.notify(event, l.opts.onError, "the check fails")
 	}
 	if e.check != checkNone || !l.ungated && e.outcome == succeeded {
 		l.store.CheckError, l.store.Unanswered = e.checkOutput, e.checkOutput
@@ -416,14 +408,14 @@ func (l *loop) finish(stop halt) {
 	}
 	event := l.emit(encode(stopEvent{l.header(eventStop), s.result}, ""))
 	text := "ralph: " + join(" ", when(l.item != "" && stop.reason != broke, string(l.phase)), stop.Error()) + "\n"
-	if !l.o.quiet && l.tally.iterations > 0 && (l.item == "" || stop.exit != 0) {
+	if !l.opts.quiet && l.tally.iterations > 0 && (l.item == "" || stop.exit != 0) {
 		text += l.summary(unpushed, stop.exit != 0)
 	}
-	tone, target := green, l.o.onComplete
+	tone, target := green, l.opts.onComplete
 	if stop.exit != 0 {
-		tone, target = red, l.o.onError
+		tone, target = red, l.opts.onError
 	}
-	l.out.print(!l.o.quiet || stop.exit != 0, tone, text)
+	l.out.print(!l.opts.quiet || stop.exit != 0, tone, text)
 	s.output.flush() // for whoever is notified
 	l.notify(event, target, join(": ", string(stop.reason), stop.detail))
 }
@@ -450,8 +442,8 @@ func (l *loop) notify(event []byte, target, message string) {
 			l.out.warn("a notification failed: %s", firstLine(err))
 		}
 	}
-	if l.o.notify != "" {
-		send(string(event), shell(l.o.notify)...)
+	if l.opts.notify != "" {
+		send(string(event), shell(l.opts.notify)...)
 	}
 	switch url := strings.TrimPrefix(target, "webhook:"); {
 	case target == "sound":

@@ -37,7 +37,7 @@ func fixed(name, text string) goal {
 }
 
 func (c *cli) builtInGoal(name string) goal {
-	return fixed("built-in "+name, strings.ReplaceAll(builtIn(name), completeSignal, c.o.signals()[0]))
+	return fixed("built-in "+name, strings.ReplaceAll(builtIn(name), completeSignal, chooseSignals(c.opts.signal, "").complete[0]))
 }
 
 var errEmpty = errors.New("is empty")
@@ -54,7 +54,7 @@ func (c *cli) fromFile(path string) goal {
 		case err == nil && strings.Trim(text, " \t\r\n\ufeff") == "":
 			return "", fmt.Errorf("the prompt %s%s %w\nhint: write down what the agent is to do", when(path == "-", "on "), name, errEmpty)
 		}
-		return text, cmp.Or(err, trusted(c.o, path, c.repo.top))
+		return text, cmp.Or(err, trusted(c.opts, path, c.repo.top))
 	}
 	if isStream(path) {
 		read = sync.OnceValues(read)
@@ -103,7 +103,7 @@ func stdinIsPiped() bool {
 // usualPrompt is the prompt file that this project has, if any.
 func (c *cli) usualPrompt() string {
 	paths := []string{"PROMPT.md", "PROMPT_build.md", "prompt.md", "AGENT_PROMPT.md", ".ralph/PROMPT.md", "scripts/ralph/prompt.md"}
-	p, _ := presetFor(c.o.agent)
+	p, _ := presetFor(c.opts.agent)
 	for _, dir := range []string{"", "scripts/ralph/"} {
 		if p.name == "claude" && exists(dir+"ralph.sh") && exists(dir+"prd.json") {
 			paths = slices.Insert(paths, slices.Index(paths, dir+"prompt.md"), dir+"CLAUDE.md")
@@ -117,10 +117,10 @@ func usualLists() []string { return mentioned(strings.Join(listNames, " "), "scr
 
 // listPath is the list that a run here would follow, or else any that there is.
 func (c *cli) listPath() string {
-	if c.o.tasks != "" {
-		return when(c.o.tasks != "none", c.o.tasks)
+	if c.opts.tasks != "" {
+		return when(c.opts.tasks != "none", c.opts.tasks)
 	}
-	path := cmp.Or(c.o.prompt, c.usualPrompt())
+	path := cmp.Or(c.opts.prompt, c.usualPrompt())
 	text, _ := readText(path)
 	return cmp.Or(findList(mentioned(text, filepath.Dir(path))), findList(usualLists()))
 }
@@ -134,7 +134,7 @@ func (c *cli) plan() error {
 
 // loop is ralph with no command, and loop, plan and build.
 func (c *cli) loop() error {
-	mode, path := either(c.name == "loop", first(c.words), c.name), c.o.prompt
+	mode, path := either(c.name == "loop", first(c.words), c.name), c.opts.prompt
 	piped := c.fromFile("-")
 	if mode == "" && path == "" {
 		path = c.usualPrompt()
@@ -143,14 +143,14 @@ func (c *cli) loop() error {
 			path = either(errors.Is(err, errEmpty), path, "-")
 		}
 	}
-	if filepath.Base(path) == "AGENT_PROMPT.md" && os.Getenv("RUN_MODE") == "once" && c.o.flagged("n")+c.o.flagged("unlimited") == "" {
+	if filepath.Base(path) == "AGENT_PROMPT.md" && os.Getenv("RUN_MODE") == "once" && c.opts.flagged("n")+c.opts.flagged("unlimited") == "" {
 		c.settings = append(c.settings, setting{name: "n", value: "1", origin: "RUN_MODE"})
 	}
 	if err := c.configure("loop", cmp.Or(mode, "build")); err != nil {
 		return err
 	}
 	if path != "-" {
-		path = cmp.Or(c.o.prompt, path, when(mode != "", firstExisting("PROMPT_"+mode+".md")))
+		path = cmp.Or(c.opts.prompt, path, when(mode != "", firstExisting("PROMPT_"+mode+".md")))
 	}
 	if mode != "plan" && filepath.Base(path) == "PROMPT_plan.md" { // named as the prompt, by a flag or by the config
 		mode = "plan"
@@ -186,14 +186,14 @@ func (c *cli) follow(g goal, promptPath string) error {
 	}
 	g.watch = mentioned(decodeText([]byte(text)), filepath.Dir(promptPath))
 	switch {
-	case c.o.tasks != "" && c.o.tasks != "none":
-		g.watch, g.list.required = []string{absolute(c.o.tasks)}, true
+	case c.opts.tasks != "" && c.opts.tasks != "none":
+		g.watch, g.list.required = []string{absolute(c.opts.tasks)}, true
 	case promptPath == "":
 		g.watch = usualLists()
 	}
 	if g.planning {
 		g.watch, g.list.required = slices.Concat(g.watch, usualLists()), false
-	} else if c.o.tasks != "none" {
+	} else if c.opts.tasks != "none" {
 		g.list.places = g.watch
 	}
 	list, err := readTasks(findList(g.list.places))
@@ -203,18 +203,18 @@ func (c *cli) follow(g goal, promptPath string) error {
 		c.out.say("ignoring %s, which is finished", relative(list.path))
 		g.list.places = nil
 	case !list.markdown && !g.ungated:
-		c.o.branch = cmp.Or(c.o.branch, when(c.repo.isGit(), list.branch))
+		c.opts.branch = cmp.Or(c.opts.branch, when(c.repo.isGit(), list.branch))
 		g.list.keep = func(text string) { writeFile(c.copyPath(list.path), []byte(text), 0o600) }
 		if err := c.leftBehind(list); err != nil {
 			return err
 		}
 	}
-	word := first(strings.Fields(c.o.agent))
-	if p, known := presetFor(word); known && p.name == word && word != c.o.agent {
-		c.out.warn("%s runs as a plain command; for the preset, write -agent %s and put its flags after --", quote(c.o.agent), word)
+	word := first(strings.Fields(c.opts.agent))
+	if p, known := presetFor(word); known && p.name == word && word != c.opts.agent {
+		c.out.warn("%s runs as a plain command; for the preset, write -agent %s and put its flags after --", quote(c.opts.agent), word)
 	}
 	return c.runHere(g, func() error {
-		if err := c.repo.switchTo(c.o.branch); err != nil || g.list.keep == nil {
+		if err := c.repo.switchTo(c.opts.branch); err != nil || g.list.keep == nil {
 			return err
 		}
 		return c.startFeature(list)
@@ -224,10 +224,10 @@ func (c *cli) follow(g goal, promptPath string) error {
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.
 func (c *cli) runHere(g goal, prepare func() error) error {
 	w := &workspace{dir: cwd(), repo: c.repo, out: c.out}
-	if c.o.dryRun {
-		return w.newLoop(c.o, g).dryRun()
+	if c.opts.dryRun {
+		return w.newLoop(c.opts, g).dryRun()
 	}
-	if _, err := c.o.validate(); err != nil {
+	if _, err := c.opts.validate(); err != nil {
 		return err
 	}
 	lock, err := loopSlot.take(c.repo.top)
@@ -242,15 +242,15 @@ func (c *cli) runHere(g goal, prepare func() error) error {
 	if err := prepare(); err != nil {
 		return err
 	}
-	return reported(w.pursue(c.ctx, c.o, g, true).exit)
+	return reported(w.pursue(c.ctx, c.opts, g, true).exit)
 }
 
 func (c *cli) critic() error {
-	g, path := c.builtInGoal("critic"), cmp.Or(c.o.prompt, firstExisting("critic.md"))
+	g, path := c.builtInGoal("critic"), cmp.Or(c.opts.prompt, firstExisting("critic.md"))
 	if path != "" {
 		g = c.fromFile(path)
 	}
-	c.o.tasks = cmp.Or(c.o.tasks, c.listPath())
+	c.opts.tasks = cmp.Or(c.opts.tasks, c.listPath())
 	g.phase, g.ungated = phaseCritic, true
 	g.test = func(t *turn) string { return when(!t.worked(), "the review was not finished") }
 	return c.follow(g, path)
