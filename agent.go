@@ -169,7 +169,7 @@ type turn struct {
 	ran        bool
 	began      time.Time
 	exit       int
-	outcome    outcome
+	ending     ending
 	why        string // why it did not succeed
 	timedOut   bool
 	cutShort   error // an interruption or a dead sandbox, which ends the run
@@ -181,7 +181,7 @@ type turn struct {
 	showStderr bool     // that may explain a failure
 }
 
-func (t *turn) worked() bool { return t.ran && t.outcome == succeeded && t.claim != claimBlocked }
+func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim != claimBlocked }
 
 const lingerGrace = 3 * time.Second // for an agent to exit after giving its result
 
@@ -226,18 +226,18 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	if overdue == lingered || overdue != nil && h.ended.isSet() { // the result stands
 		t.exit, overdue = 0, nil
 	}
-	t.outcome, t.why = h.judge(t.exit, stderr.String())
+	t.ending, t.why = h.judge(t.exit, stderr.String())
 	if cause := cmp.Or(t.cutShort, overdue); cause != nil {
-		t.outcome, t.why, t.timedOut = failed, cause.Error(), overdue != nil
+		t.ending, t.why, t.timedOut = failed, cause.Error(), overdue != nil
 	}
 	t.reply = h.reply
 	t.asked = r.signals.asked
-	if t.outcome == succeeded {
+	if t.ending == succeeded {
 		t.claim, t.passedOver = findClaim(t.message, j.stdin, r.signals.complete)
 	}
 	if t.cutShort == nil {
 		t.stderr = lastLines(stderr.String(), 8)
-		t.showStderr = t.outcome == failed || t.outcome == hopeless && !strings.Contains(t.why, t.stderr)
+		t.showStderr = t.ending == failed || t.ending == hopeless && !strings.Contains(t.why, t.stderr)
 	}
 	return t
 }
@@ -251,11 +251,11 @@ func (a *agent) login() login {
 	return l
 }
 
-// An outcome is how one run of an agent ended.
-type outcome int
+// An ending is how one run of an agent ended.
+type ending int
 
 const (
-	succeeded outcome = iota
+	succeeded ending = iota
 	failed
 	limited  // by a usage limit or an overloaded service
 	outage   // the service or the program is away for a while
@@ -275,7 +275,7 @@ const (
 
 // judge tells how the agent ended, and why if not well. Structured fields come
 // first, then the words of its error; its other words are never searched.
-func (h *listener) judge(exit int, stderr string) (outcome, string) {
+func (h *listener) judge(exit int, stderr string) (ending, string) {
 	why, plain := h.failure, h.agent.decode == nil
 	switch {
 	case why != "":
@@ -414,12 +414,12 @@ func closesLine(before, after string) bool {
 // text before it or, if the prompt has none there, the text after.
 func echoes(prompt, before, signal, after string) bool {
 	const near = 40
-	ending := func(text string) string { return oneLine(lastBytes(text, 10*near)) }
+	end := func(text string) string { return oneLine(lastBytes(text, 10*near)) }
 	at := 0
 	for _, part := range strings.SplitAfter(prompt, signal)[:strings.Count(prompt, signal)] {
 		at += len(part)
-		lead, rest := lastBytes(ending(prompt[:at-len(signal)]), near), oneLine(prompt[at:min(len(prompt), at+10*near)])
-		if lead != "" && strings.HasSuffix(ending(before), lead) || lead == "" && strings.HasPrefix(oneLine(after), rest[:min(len(rest), near)]) {
+		lead, rest := lastBytes(end(prompt[:at-len(signal)]), near), oneLine(prompt[at:min(len(prompt), at+10*near)])
+		if lead != "" && strings.HasSuffix(end(before), lead) || lead == "" && strings.HasPrefix(oneLine(after), rest[:min(len(rest), near)]) {
 			return true
 		}
 	}
@@ -428,3 +428,12 @@ func echoes(prompt, before, signal, after string) bool {
 
 // The decoders ignore Unmarshal's error: it fills in the fields that fit, and
 // an event that is unknown or broken matches no case.
+
+// presetNames lists the agents that ralph knows, in the order in which it looks for them.
+func presetNames() []string {
+	var names []string
+	for _, p := range presets {
+		names = append(names, p.name)
+	}
+	return names
+}

@@ -46,7 +46,7 @@ func decide(lim limits, t tally, e evidence) error {
 		return because(blocked, "the agent needs a person:\n%s", lastLines(e.message, 6))
 	case e.stuck != "":
 		return because(blocked, "%s", e.stuck)
-	case e.outcome == hopeless:
+	case e.ending == hopeless:
 		return because(agentFailed, "%s", e.why)
 	case lim.failures > 0 && t.failures >= lim.failures:
 		return because(agentFailed, "%s in a row: %s", count(t.failures, "failure"), e.why)
@@ -105,10 +105,10 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 			return nil, err
 		}
 		l.cost, l.tally.spent, cost = plus(l.cost, t.cost), l.budget.spend(t.cost), plus(cost, t.cost)
-		if t.outcome == outage && waited > 30*time.Minute {
-			t.outcome = failed
+		if t.ending == outage && waited > 30*time.Minute {
+			t.ending = failed
 		}
-		if t.outcome != limited && t.outcome != outage {
+		if t.ending != limited && t.ending != outage {
 			t.cost = cost
 			return t, nil
 		}
@@ -211,7 +211,7 @@ func (t *tally) add(e evidence) {
 	switch {
 	case e.changed:
 		t.idle, t.failures, t.changed = 0, 0, true
-	case e.outcome == succeeded:
+	case e.ending == succeeded:
 		t.idle, t.failures = t.idle+1, 0
 	default:
 		t.failures++

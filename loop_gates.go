@@ -243,7 +243,7 @@ func (l *loop) weigh(ctx context.Context, t *turn) (evidence, error) {
 	altered, err := l.altered(ctx)
 	wrong := join("; ", altered, l.repo.astray(l.seen, l.opts.branch))
 	due := e.check != checkFail && (t.ran || e.finished != "")
-	if whole := t.outcome == succeeded || e.finished != ""; l.opts.commit && due && whole && wrong == "" && err == nil {
+	if whole := t.ending == succeeded || e.finished != ""; l.opts.commit && due && whole && wrong == "" && err == nil {
 		wrong, err = l.commit(ctx, worked)
 	}
 	if l.opts.push && due && wrong == "" && err == nil {

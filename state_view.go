@@ -393,7 +393,7 @@ func (l *loop) record(e evidence, commits []string) error {
 	if e.check == checkFail && l.store.CheckError == "" {
 		l.notify(event, l.opts.onError, "the check fails")
 	}
-	if e.check != checkNone || !l.ungated && e.outcome == succeeded {
+	if e.check != checkNone || !l.ungated && e.ending == succeeded {
 		l.store.CheckError, l.store.Unanswered = e.checkOutput, e.checkOutput
 	}
 	return l.save()
