@@ -31,6 +31,7 @@ type task struct {
 	phase    int
 	priority float64
 	needs    []string
+	criteria []string // what must hold for it to be done, or its steps
 }
 
 func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
@@ -50,12 +51,18 @@ var (
 	errNoList = errors.New("no task list")
 
 	// The names that people give each field, best first, in the spelling of fold.
-	listKeys    = []string{"userstories", "stories", "tasks", "features", "items"}
-	titleKeys   = []string{"title", "name", "story", "description"}
-	doneKeys    = []string{"passes", "passed", "complete", "completed", "tested", "done", "status"}
-	blockedKeys = []string{"blocked", "skip", "skipped"}
-	needsKeys   = []string{"dependencies", "dependson", "blockedby", "deps"}
-	stateWords  = map[string]taskState{
+	listKeys     = []string{"userstories", "stories", "tasks", "features", "items"}
+	titleKeys    = []string{"title", "name", "story", "description"}
+	doneKeys     = []string{"passes", "passed", "complete", "completed", "tested", "done", "status"}
+	blockedKeys  = []string{"blocked", "skip", "skipped"}
+	needsKeys    = []string{"dependencies", "dependson", "blockedby", "deps"}
+	criteriaKeys = []string{
+		"acceptancecriteria", "acceptance", "criteria", "successcriteria", "definitionofdone",
+		"steps", "teststeps", "verificationsteps", "teststrategy",
+	}
+	criterionTextKeys = []string{"text", "description", "criterion", "step", "title", "name"}
+
+	stateWords = map[string]taskState{
 		"done": taskDone, "complete": taskDone, "completed": taskDone, "true": taskDone, "yes": taskDone, "1": taskDone,
 		"false": taskOpen, "no": taskOpen, "0": taskOpen, "blocked": taskBlocked, "skipped": taskBlocked,
 	}
@@ -218,8 +225,43 @@ func (l *taskList) addTask(f map[string]any, phase int) {
 			}
 		}
 	}
+	t.criteria = criteriaOf(f)
 	t.Title = cmp.Or(t.Title, when(t.ID == "", fmt.Sprint("task ", len(l.tasks)+1)))
 	l.tasks = append(l.tasks, t)
+}
+
+// criteriaOf gives a task's acceptance criteria and then its steps, each as one line.
+func criteriaOf(f map[string]any) (criteria []string) {
+	for _, key := range criteriaKeys {
+		for _, entry := range asList(f[key]) {
+			text := firstScalar(fields(entry), criterionTextKeys)
+			if plain, ok := entry.(string); ok {
+				text = oneLine(plain)
+			}
+			if text != "" {
+				criteria = append(criteria, text)
+			}
+		}
+	}
+	return criteria
+}
+
+// asList takes a value that is no list for a list of one.
+func asList(value any) []any {
+	if list, ok := value.([]any); ok {
+		return list
+	}
+	return []any{value}
+}
+
+// firstScalar gives the text of the first of the keys that has any.
+func firstScalar(f map[string]any, keys []string) string {
+	for _, key := range keys {
+		if text := scalar(f[key]); text != "" {
+			return text
+		}
+	}
+	return ""
 }
 
 func stateWord(value any) taskState { return stateWords[fold(scalar(value))] }
