@@ -30,3 +30,53 @@ states() { ralph status -json | grep -o '"state":"[a-z_]*"' | cut -d'"' -f4 | xa
 
 # phases prints the phase of each call so far.
 phases() { cut -d' ' -f2 "$T/phases" | xargs; }
+
+# ITEM and WORKTREE are where the first idea goes, if that is "One".
+ITEM=.ralph/backlog/features/001-one
+WORKTREE=.ralph/worktrees/features-001-one
+
+# numbered_backlog N is backlog with the ideas "Idea 1" to "Idea N".
+numbered_backlog() {
+	backlog
+	seq "$1" | sed 's/^/Idea /' | ralph ideas -q >/dev/null
+}
+
+# during PHASE SCRIPT makes an agent that does every phase well, and then runs SCRIPT in one of them.
+during() {
+	agent "$LOG; $PHASE
+[ \$RALPH_PHASE = $1 ] || exit 0
+$2"
+}
+
+# rewrite FILE SED_SCRIPT edits a file in place.
+rewrite() { sed "$2" "$1" >"$T/rewritten" && cat "$T/rewritten" >"$1"; }
+
+# publish commits everything, and pushes main.
+publish() { commit && git push -q origin main; }
+
+# merge_all squashes every open pull request into main, as GitHub would.
+merge_all() (
+	rm -rf "$T/hub"
+	git clone -q "$T/remote.git" "$T/hub"
+	cd "$T/hub"
+	for pr in "$T"/prs/*; do
+		grep -q OPEN "$pr/state" || continue
+		git merge -q --squash "origin/$(cat "$pr/head")"
+		git commit -qm merged
+		echo MERGED >"$pr/state"
+	done
+	git push -q
+)
+
+# proposed NAME prints the files that the pushed branch of the item NAME changes.
+proposed() { git diff --name-only main "origin/ralph/$1" | xargs; }
+
+# pull_requests prints the number at the end of each item's pr_url.
+pull_requests() { ralph status -json | grep -o '"pr_url":"[^"]*"' | sed 's|.*/pull/||; s/"//' | xargs; }
+
+# each_done_once N asserts that N items had one call for each phase, and one pull request.
+each_done_once() {
+	same "$(sort "$T/phases" | uniq -u | grep -c '') distinct calls" "$((4 * $1)) distinct calls"
+	same "$(grep -c '' "$T/phases") calls" "$((4 * $1)) calls"
+	same "$(ls "$T/prs" | grep -c '') pull requests" "$1 pull requests"
+}
