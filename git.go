@@ -7,8 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,8 +14,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 )
 
@@ -30,11 +26,14 @@ type repo struct {
 	index   string // if set, the index file to use in place of the real one
 	history string // commits that are not this run's, as rev-list arguments
 	looked  bool
-	sums    map[string]fileSum
+
+	diaryDirs []string        // absolute folders, besides the top, in which agents keep diaries
+	ctx       context.Context // a little after it ends, so does whatever has no context of its own
+	sums      map[string]fileSum
 }
 
 func findRepo(dir string) (*repo, error) {
-	r := &repo{top: dir, sums: map[string]fileSum{}}
+	r := &repo{top: dir, ctx: context.Background(), sums: map[string]fileSum{}}
 	out, err := r.git("rev-parse", "--show-toplevel", "--absolute-git-dir", "--path-format=absolute", "--git-common-dir")
 	paths := strings.Split(out, "\n")
 	if err != nil || len(paths) != 3 {
@@ -166,7 +165,7 @@ func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
 	s := snapshot{Files: map[string]string{}, codes: map[string]string{}}
 	for _, path := range watch {
 		if real, err := filepath.EvalSymlinks(path); err == nil {
-			s.Files[path] = r.sum(real)
+			s.Files[path] = r.sum(r.ctx, real)
 		}
 	}
 	if !r.isGit() {
@@ -213,7 +212,7 @@ func (r *repo) status(ctx context.Context, s *snapshot, prefix string) error {
 
 // include adds a file to s unless it is ralph's own, and returns its sum.
 func (r *repo) include(s *snapshot, path string) string {
-	sum := r.sum(filepath.Join(r.top, path))
+	sum := r.sum(r.ctx, filepath.Join(r.top, path))
 	if sum != "" && !strings.Contains("/"+path, "/"+runDir+"/") {
 		s.Files[path] = sum
 	}
@@ -235,84 +234,6 @@ func (r *repo) walk(s *snapshot, pattern string) {
 	})
 }
 
-type fileSum struct {
-	size, modified int64
-	sum            string
-}
-
-// ourOutput is where stdout and stderr go: ralph > log is no change.
-var ourOutput = sync.OnceValues(func() (stdout, stderr fs.FileInfo) {
-	stdout, _ = os.Stdout.Stat()
-	stderr, _ = os.Stderr.Stat()
-	return stdout, stderr
-})
-
-// sum stands for a file's kind and content. Settled files are read only once.
-func (r *repo) sum(path string) string {
-	info, err := os.Lstat(path)
-	switch stdout, stderr := ourOutput(); {
-	case err != nil:
-		return "gone"
-	case os.SameFile(info, stdout) || os.SameFile(info, stderr):
-		return ""
-	case info.IsDir():
-		return "folder"
-	case !info.Mode().IsRegular():
-		target, _ := os.Readlink(path)
-		return "link " + target
-	}
-	known := r.sums[path]
-	if known.size != info.Size() || known.modified != changeTime(info) {
-		f, _ := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0) // if it cannot be read, it sums as empty
-		defer f.Close()
-		known = fileSum{info.Size(), changeTime(info), fmt.Sprintf("%s %o", digest(io.LimitReader(f, info.Size())), info.Mode()&0o100)}
-		if time.Since(time.Unix(0, known.modified)) > 2*time.Second {
-			r.sums[path] = known
-		}
-	}
-	return known.sum
-}
-
-func digest(r io.Reader) string {
-	hash := fnv.New128a()
-	io.Copy(hash, r)
-	return fmt.Sprintf("%x", hash.Sum(nil))
-}
-
-// differing lists the paths whose sums differ.
-func differing(a, b map[string]string) (paths []string) {
-	for path, sum := range a {
-		if b[path] != sum {
-			paths = append(paths, path)
-		}
-	}
-	for path, sum := range b {
-		if _, ok := a[path]; !ok && sum != "" {
-			paths = append(paths, path)
-		}
-	}
-	return slices.Sorted(slices.Values(paths))
-}
-
-var diaries = []string{"progress.txt", ".agent/NOTES.md", ".agent/STATUS.md"}
-
-// changes lists what differs between two snapshots, diaries apart.
-func (r *repo) changes(a, b snapshot) (paths []string, err error) {
-	paths = differing(a.Files, b.Files)
-	if a.Head != b.Head {
-		args := []string{"diff-tree", "-r", "-z", "--name-only", a.Head, b.Head}
-		if a.Head == "" || b.Head == "" {
-			args = []string{"ls-tree", "-r", "-z", "--name-only", a.Head + b.Head}
-		}
-		var out string
-		out, err = r.git(args...)
-		paths = append(paths, splitZ(out)...)
-	}
-	return slices.DeleteFunc(paths, func(path string) bool {
-		return slices.ContainsFunc(diaries, func(diary string) bool { return strings.HasSuffix("/"+path, "/"+diary) })
-	}), err
-}
-
 // matching sums the files that pathspecs match, as seen from dir.
 func (r *repo) matching(ctx context.Context, dir string, specs []string) (map[string]string, error) {
 	s := &snapshot{Files: map[string]string{}}
@@ -320,7 +241,7 @@ func (r *repo) matching(ctx context.Context, dir string, specs []string) (map[st
 		spec = pathFrom(dir, spec)
 		pattern, _ := within(r.top, spec)
 		if info, err := os.Stat(spec); err == nil && !info.IsDir() { // even an ignored one
-			s.Files[pattern] = r.sum(spec)
+			s.Files[pattern] = r.sum(r.ctx, spec)
 		} else if !r.isGit() {
 			r.walk(s, pattern)
 		}
@@ -341,7 +262,7 @@ func (r *repo) matching(ctx context.Context, dir string, specs []string) (map[st
 	for path, sum := range s.Files {
 		if strings.HasPrefix(sum, "link ") { // writing through it changes only its target
 			target, _ := filepath.EvalSymlinks(pathFrom(r.top, path))
-			s.Files[path] += r.sum(target)
+			s.Files[path] += r.sum(r.ctx, target)
 		}
 	}
 	return s.Files, err
