@@ -4,14 +4,22 @@ package main
 // binary in a scratch project, with real git and real processes.
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	stdflag "flag"
 	"fmt"
+	"io"
+	"io/fs"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,6 +36,18 @@ var (
 func racing() bool { return os.Getenv("RALPH_TEST_RACE") != "" }
 
 func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "json-keys" {
+		printJSONKeys()
+		return
+	}
+	raiseParallelism()
+	// Under nohup or "&" these are ignored, which children would inherit. They do not inherit a handler.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+
 	var err error
 	if sourceDir, err = os.Getwd(); err != nil {
 		log.Fatal(err)
@@ -45,7 +65,45 @@ func TestMain(m *testing.M) {
 	if out, err := build.CombinedOutput(); err != nil {
 		log.Fatalf("%v\n%s", err, out)
 	}
+	self, err := os.Executable()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := os.Symlink(self, binDir+"/json-keys"); err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
+}
+
+// raiseParallelism runs more tests at once than there are cores, because most of them
+// wait. Fuzzing computes, so it keeps the usual number.
+func raiseParallelism() {
+	stdflag.Parse()
+	given := false
+	stdflag.Visit(func(f *stdflag.Flag) {
+		if f.Name == "test.parallel" || f.Name == "test.fuzz" {
+			given = true
+		}
+	})
+	if !given {
+		stdflag.Set("test.parallel", fmt.Sprint(4*runtime.GOMAXPROCS(0)))
+	}
+}
+
+// printJSONKeys is the scripts' program json-keys. It prints the sorted keys of each
+// line of stdin, and fails at a line that is not a JSON object.
+func printJSONKeys() {
+	data, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for line := range bytes.Lines(data) {
+		var object map[string]json.RawMessage
+		if err := json.Unmarshal(line, &object); err != nil {
+			log.Fatalf("%v in %q", err, line)
+		}
+		fmt.Println(strings.Join(slices.Sorted(maps.Keys(object)), " "))
+	}
 }
 
 // skipUnless skips a test for which this machine lacks something. CI may lack nothing.
@@ -184,8 +242,16 @@ func (s *scene) sh(script string) string {
 	if errors.As(err, &exit) && exit.ExitCode() == lacksSomething {
 		skipUnless(s.t, false, s.read("../needs"))
 	}
+	// The shell overlooks a helper that fails in a pipe or in the background, so "fail" leaves a file.
+	if failed := s.read("../FAIL"); failed != "" && (err == nil || !strings.Contains(text, "FAIL: ")) {
+		text += "\nFAIL: " + failed
+		err = errors.New("a helper failed")
+	}
+	if ctx.Err() != nil {
+		err = errors.New("the script took too long")
+	}
 	if err != nil {
-		s.t.Fatalf("%v\n%s", err, text[max(0, len(text)-8000):])
+		s.t.Fatalf("%v\n%s", err, text[max(0, len(text)-12000):])
 	}
 	return text
 }
@@ -211,6 +277,10 @@ func TestScript(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/script/*.txt")
 	if len(paths) == 0 {
 		t.Fatal("there are no scripts")
+	}
+	// The cache of go test sees only what this process opens, and scripts read these too.
+	for _, dir := range []string{"testdata", "docs", "examples"} {
+		filepath.WalkDir(dir, func(string, fs.DirEntry, error) error { return nil })
 	}
 	for _, path := range paths {
 		data, err := os.ReadFile(path)

@@ -6,11 +6,12 @@ BLOCKED='<promise>BLOCKED</promise>'
 export DONE BLOCKED
 
 fail() {
-	set +x
-	for stream in stdout stderr; do
+	{ set +x; } 2>/dev/null
+	printf '%s\n' "$*" >>"$T/FAIL"
+	for stream in stdout stderr spawned.out spawned.err; do
 		[ ! -s "$T/$stream" ] || { echo "--- the last $stream"; tail -c 3000 "$T/$stream"; }
 	done >&2
-	echo "FAIL: $*" >&2
+	printf 'FAIL: %s\n' "$*" >&2
 	exit 1
 }
 
@@ -18,9 +19,33 @@ fail() {
 exits() {
 	_want=$1 _got=0
 	shift
+	# The trace of a shell function would be taken for its stderr.
+	{ _traced=$-; set +x; } 2>/dev/null
 	"$@" >"$T/stdout" 2>"$T/stderr" || _got=$?
+	_ended "$@"
+	case $_traced in *x*) set -x ;; esac
+}
+
+_ended() {
 	[ "$_got" = "$_want" ] || fail "exit $_got, not $_want: $*"
 	! grep -q '^goroutine ' "$T/stderr" || fail "a panic: $*"
+}
+
+# spawn COMMAND... starts one command in the background, as $spawned. Its stdin is $T/spawned.in
+# if there is one, and its output is in $T/spawned.out and $T/spawned.err.
+spawn() {
+	[ -e "$T/spawned.in" ] || : >"$T/spawned.in"
+	"$@" >"$T/spawned.out" 2>"$T/spawned.err" <"$T/spawned.in" &
+	spawned=$!
+}
+
+# ends STATUS waits for that command, and moves its output to stdout and stderr.
+ends() {
+	_want=$1 _got=0
+	wait "$spawned" || _got=$?
+	mv "$T/spawned.out" "$T/stdout"
+	mv "$T/spawned.err" "$T/stderr"
+	_ended the spawned command
 }
 
 _read() {
@@ -105,6 +130,21 @@ remote() {
 
 # events [FILE] prints the kinds of the JSON events in FILE, or in stdout.
 events() { sed 's/^{"event":"\([a-z]*\)".*/\1/' "${1:-$T/stdout}" | xargs; }
+
+# field NAME [FILE] prints a number or a word from the last JSON line in FILE, or in stdout.
+field() { tail -n 1 "${2:-$T/stdout}" | grep -o "\"$1\":[^,}]*" | head -n 1 | cut -d: -f2- | tr -d '"'; }
+
+# nothing_runs asserts that no process of this test is alive but the script. It sees them only on Linux.
+nothing_runs() {
+	{ _flags=$-; set +x; } 2>/dev/null
+	grep -lszxF "T=$T" /proc/[0-9]*/environ >"$T/alive" || true
+	for _pid in $(cut -d/ -f3 "$T/alive"); do
+		[ "$_pid" = $$ ] || fail "still running: $(tr '\0' ' ' <"/proc/$_pid/cmdline")"
+	done
+	case $_flags in *x*) set -x ;; esac
+}
+
+need_linux() { need Linux test "$(uname)" = Linux; }
 
 # stories N [BRANCH] prints a PRD with the open stories S1 to SN, one to a line.
 stories() {
