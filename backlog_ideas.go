@@ -1,79 +1,13 @@
 package main
 
+// ralph ideas, which adds an item to the backlog for each idea that it is given.
+
 import (
 	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
 )
-
-type idea struct{ Title, Body, Description string }
-
-// parseIdeas also returns the lines that it took for something else.
-func parseIdeas(name, text string) (ideas []idea, passed []string, err error) {
-	const (
-		anyJSON = `^\s*((\x60\x60\x60|//).*\s*)*(\[\s*([{"]|\]\s*$)|\{\s*")`      // even if it is broken, or in a fence
-		pasted  = `^\s*\x60{3,}\w*\n([^\x60]*(?:\x60\x60?[^\x60]+)*)\x60{3,}\s*$` // the whole text in one fence
-		heading = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`
-		bullet  = `^\s*(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)`
-		rule    = `^\s*([-=*_]\s*){3,}$`
-	)
-	if re(anyJSON).MatchString(text) {
-		err = parseJSON(name, text, &ideas)
-		return ideas, nil, err
-	}
-	lines := strings.Split(re(`(?s)<!--.*?-->`).ReplaceAllString(re(pasted).ReplaceAllString(text, "$1"), ""), "\n")
-	// take removes the lines that belong, and any code fence that it meets.
-	take := func(belongs func(string) bool) string {
-		n := 0
-		for code := fence(""); n < len(lines) && (code.holds(lines[n]) || belongs(lines[n])); {
-			n++
-		}
-		taken := strings.Join(lines[:n], "\n")
-		lines = lines[n:]
-		return taken + "\n"
-	}
-	indent := func(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
-	for len(lines) > 0 {
-		line := strings.TrimRight(lines[0], " \t")
-		lines = lines[1:]
-		if blank(line) || re(rule).MatchString(line) {
-			continue
-		}
-		found, skip := idea{Title: line}, false
-		if m := re(heading).FindStringSubmatch(line); m != nil {
-			for len(lines) > 0 && blank(lines[0]) {
-				lines = lines[1:]
-			}
-			listed := re(bullet).MatchString(first(lines))
-			found.Title = m[2]
-			found.Body = take(func(next string) bool { return !listed && !blank(next) && !re(heading).MatchString(next) })
-			found.Body += take(blank)
-			// A heading over a list or over lesser headings only groups them.
-			skip = listed || strings.HasPrefix(first(lines), m[1]+"#") && (blank(found.Body) || m[1] == "#")
-		} else {
-			if m := re(bullet).FindStringSubmatch(line); m != nil {
-				found.Title, skip = m[2], strings.EqualFold(m[1], "x")
-			}
-			found.Body = take(func(next string) bool { return blank(next) || indent(next) > indent(line) })
-		}
-		if skip {
-			passed = append(passed, line)
-		} else {
-			ideas = append(ideas, found)
-		}
-	}
-	return ideas, passed, nil
-}
-
-func sectionOf(title string) string {
-	for _, s := range [][2]string{{"bugs", "bugs?|fix(es)?"}, {"infra", "infra|ci|deploy|config"}, {"docs", "docs?|readme"}} {
-		if re(`(?i)\b(` + s[1] + `)\b`).MatchString(title) {
-			return s[0]
-		}
-	}
-	return "features"
-}
 
 func (c *cli) ideas() error {
 	if c.opts.file == "" && !stdinIsPiped() {
@@ -83,56 +17,32 @@ func (c *cli) ideas() error {
 	if err != nil {
 		return err
 	}
-	ideas, passed, err := parseIdeas(cmp.Or(c.opts.file, "stdin"), decodeText(data))
+	source := cmp.Or(c.opts.file, "stdin")
+	ideas, passedOver, err := parseIdeas(source, decodeText(data))
 	if err != nil {
 		return err
 	}
-	for _, line := range passed {
+	for _, line := range passedOver {
 		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
 	}
 	if len(ideas) == 0 {
 		c.out.say("found no ideas; write one to a line")
 		return nil
 	}
-	return gitSlot.during(c.ctx, c.repo.top, func() error { return c.addItems(ideas) })
+
+	// Without the lock, two commands at once could give their items the same number.
+	return gitSlot.during(c.ctx, c.repo.top, func() error { return c.addIdeas(ideas) })
 }
 
-// addItems skips the titles that the backlog has, and starts one if there is none.
-func (c *cli) addItems(ideas []idea) error {
-	b, absent := c.openBacklog()
-	b.dir = cmp.Or(b.dir, c.repo.top+"/"+ourBacklog)
-	known, highest := map[string]string{}, map[string]int{}
-	for _, it := range b.items {
-		known[strings.ToLower(it.Title)], highest[filepath.Base(filepath.Dir(it.dir))] = it.id, it.number
+// addIdeas adds ideas to the backlog, and starts one if there is none.
+func (c *cli) addIdeas(ideas []idea) error {
+	if dir := c.backlogDir(); dir != "" {
+		return c.addItems(readBacklog(dir), ideas)
 	}
-	for _, idea := range ideas {
-		overview := strings.TrimSpace(cmp.Or(idea.Body, idea.Description))
-		title := cmp.Or(oneLine(idea.Title), clip(oneLine(overview), 80))
-		if id, ok := known[strings.ToLower(title)]; ok || title == "" {
-			c.out.say("skipped %q: it is %s", title, either(title == "", "empty", id))
-			continue
-		}
-		section := sectionOf(title)
-		folder := either(b.flat, "items", section)
-		highest[folder]++
-		path := fmt.Sprintf("%s/%03d-%s", folder, highest[folder], cmp.Or(slug(title), "item"))
-		id, none := strings.TrimPrefix(path, "items/"), nullable("")
-		known[strings.ToLower(title)] = id
-		o := object{
-			field("schema_version", 1), field("id", id), field("title", title), field("section", section), b.spell(raw),
-			field("overview", overview), field("branch", none), field("pr_url", none), field("pr_number", none), noError,
-			field("created_at", timestamp()), field("updated_at", timestamp()),
-		}
-		if !c.opts.dryRun {
-			if err := writeFile(filepath.Join(b.dir, path, "item.json"), encode(o, "  "), 0o644); err != nil {
-				return err
-			}
-		}
-		if err := printData(either(c.opts.json, string(encode(o, "")), id+"\n")); err != nil {
-			return err
-		}
+	if err := c.addItems(readBacklog(filepath.Join(c.repo.top, ourBacklog)), ideas); err != nil {
+		return err
 	}
-	if absent == nil || c.opts.dryRun {
+	if c.opts.dryRun {
 		return nil
 	}
 	for _, s := range backlogStarters(c.repo.top) {
@@ -142,4 +52,69 @@ func (c *cli) addItems(ideas []idea) error {
 	}
 	c.out.say("started %s; next, type: ralph run", ourBacklog)
 	return nil
+}
+
+// addItems writes and prints an item for each idea whose title the backlog lacks.
+func (c *cli) addItems(b *backlog, ideas []idea) error {
+	idByTitle := map[string]string{}
+	lastNumber := map[string]int{} // Each folder of items counts from 1.
+	for _, it := range b.items {
+		idByTitle[strings.ToLower(it.Title)] = it.id
+		lastNumber[filepath.Base(filepath.Dir(it.dir))] = it.number
+	}
+
+	for _, idea := range ideas {
+		title := idea.title()
+		if title == "" {
+			c.out.say(`skipped "": it is empty`)
+			continue
+		}
+		if id, ok := idByTitle[strings.ToLower(title)]; ok {
+			c.out.say("skipped %q: it is %s", title, id)
+			continue
+		}
+		parent := idea.section()
+		if b.flat {
+			parent = "items"
+		}
+		lastNumber[parent]++
+		folder := fmt.Sprintf("%s/%03d-%s", parent, lastNumber[parent], cmp.Or(slug(title), "item"))
+		id := itemID(folder)
+		idByTitle[strings.ToLower(title)] = id
+
+		o := newItemJSON(b, id, idea)
+		if !c.opts.dryRun {
+			if err := writeFile(filepath.Join(b.dir, folder, "item.json"), encode(o, "  "), 0o644); err != nil {
+				return err
+			}
+		}
+		line := id + "\n"
+		if c.opts.json {
+			line = string(encode(o, ""))
+		}
+		if err := printData(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// newItemJSON has the keys that wreckit writes for a new item, so that it can read ours.
+func newItemJSON(b *backlog, id string, from idea) object {
+	const null = nullable("")
+	now := timestamp()
+	return object{
+		field("schema_version", 1),
+		field("id", id),
+		field("title", from.title()),
+		field("section", from.section()),
+		b.spell(raw),
+		field("overview", from.overview()),
+		field("branch", null),
+		field("pr_url", null),
+		field("pr_number", null),
+		field("last_error", null),
+		field("created_at", now),
+		field("updated_at", now),
+	}
 }

@@ -1,0 +1,97 @@
+package main
+
+// What ralph doctor looks for in a backlog.
+
+import (
+	"fmt"
+	"path/filepath"
+	"time"
+)
+
+// examineBacklog looks at the items, their claims and their worktrees.
+func (c *cli) examineBacklog() []diagnosis {
+	b, err := c.openBacklog()
+	if err != nil {
+		return nil // A project need not have a backlog.
+	}
+	found := []diagnosis{{topic: "backlog", good: count(len(b.items), "item") + " in " + relative(b.dir)}}
+	visits := map[*item]visit{}
+	for _, it := range b.items {
+		found = append(found, examineDependencies(b, it, visits)...)
+		if d := examineItem(b, it); d.problem != nil {
+			found = append(found, d)
+		}
+	}
+	return append(found, c.examineWork(b)...)
+}
+
+// A visit is how far the search through dependencies has come with one item.
+type visit int
+
+const (
+	unvisited visit = iota
+	visiting        // Its dependencies are being followed, so to meet it again is a cycle.
+	visited
+)
+
+// examineDependencies follows depends_on from an item, and reports each unknown id
+// and each cycle once.
+func examineDependencies(b *backlog, it *item, visits map[*item]visit) []diagnosis {
+	if visits[it] != unvisited {
+		return nil
+	}
+	visits[it] = visiting
+	var found []diagnosis
+	for _, id := range it.DependsOn {
+		other, err := b.find(id)
+		switch {
+		case err != nil:
+			problem := fmt.Errorf("it depends on %s, which is no one item\nhint: mend depends_on", id)
+			found = append(found, diagnosis{topic: it.id, problem: problem})
+		case visits[other] == visiting:
+			problem := fmt.Errorf("it depends on %s, which makes a cycle\nhint: mend depends_on", id)
+			found = append(found, diagnosis{topic: it.id, problem: problem})
+		default:
+			found = append(found, examineDependencies(b, other, visits)...)
+		}
+	}
+	visits[it] = visited
+	return found
+}
+
+// examineItem gives the first thing that is wrong with an item's files, if anything is.
+func examineItem(b *backlog, it *item) diagnosis {
+	d := diagnosis{topic: it.id}
+	_, storiesErr := it.stories()
+
+	// The work is done from the stories, so an item that has begun can do without plan.md.
+	supported := raw
+	if storiesErr == nil && (it.text("plan.md") != "" || it.State == implementing) {
+		supported = implementing
+	} else if it.text("research.md") != "" {
+		supported = researched
+	}
+
+	switch {
+	case it.broken != nil:
+		d.problem = it.broken
+	case storiesErr != nil && exists(it.path("prd.json")):
+		d.problem = storiesErr
+	case it.State == inPR && it.URL == "":
+		d.problem = fmt.Errorf("it is in_pr, but names no pull request\n"+
+			"hint: ralph complete %s looks for one, and ralph pr -force opens one", it.id)
+	case it.State.before(inPR) && supported.before(it.State):
+		d.problem = fmt.Errorf("it is %s, but its files support only %s", it.State, supported)
+		d.fix = func() error { return moveItemBack(b, it, supported) }
+	}
+	return d
+}
+
+// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
+func moveItemBack(b *backlog, it *item, state itemState) error {
+	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
+	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+		return err
+	}
+	return it.set(b.spell(state))
+}

@@ -1,0 +1,192 @@
+package main
+
+// One item of the backlog: a folder with an item.json, and what its phases have written.
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+type itemState string
+
+const (
+	raw          itemState = "raw"
+	researched   itemState = "researched"
+	planned      itemState = "planned"
+	implementing itemState = "implementing"
+	inPR         itemState = "in_pr"
+	merged       itemState = "done"
+)
+
+// itemStates are in the order in which an item reaches them.
+var itemStates = []itemState{raw, researched, planned, implementing, inPR, merged}
+
+// wreckitStates gives our name for each state that wreckit calls otherwise.
+var wreckitStates = map[itemState]itemState{"idea": raw, "critique": implementing}
+
+func (s itemState) before(other itemState) bool {
+	return slices.Index(itemStates, s) < slices.Index(itemStates, other)
+}
+
+// An item has the keys of item.json that ralph reads. It is never encoded, because
+// that would lose the other keys; set and edit change the file.
+type item struct {
+	Title     string    `json:"title"`
+	Overview  string    `json:"overview"`
+	Section   string    `json:"section"`
+	DependsOn []string  `json:"depends_on"`
+	State     itemState `json:"state"`
+	Branch    string    `json:"branch"`
+	Head      string    `json:"head_sha"` // the last commit of the finished branch
+	Review    review    `json:"review"`
+	URL       string    `json:"pr_url"`
+	Number    int       `json:"pr_number"`
+	LastError string    `json:"last_error"`
+
+	id     string // taken from the folder's path, whatever the file says
+	dir    string
+	number int   // the one that the folder's name starts with
+	broken error // why item.json cannot be used
+}
+
+// progressKeys say how far an item has come, so an agent may not change them.
+var progressKeys = []string{"state", "branch", "head_sha", "review", "pr_url", "pr_number"}
+
+// noError is the change that clears an item's last error.
+var noError = member{"last_error", json.RawMessage("null")}
+
+// timestamp gives the time in the form that wreckit writes.
+func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+
+func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
+
+// name is the id as one word, for branches and folders.
+func (it *item) name() string { return strings.ReplaceAll(it.id, "/", "-") }
+
+// answersTo reports whether word is short for this item. For features/001-dark-mode,
+// that is 1, dark-mode, 001-dark-mode or features-001-dark-mode, with or without
+// "features/" in front.
+func (it *item) answersTo(word string) bool {
+	section, short := filepath.Split(strings.ToLower(word))
+	if !strings.HasPrefix(it.id, section) {
+		return false
+	}
+	if number, err := strconv.Atoi(short); err == nil && number == it.number {
+		return true
+	}
+	folder := filepath.Base(it.id)
+	_, slug, _ := strings.Cut(folder, "-")
+	return short == slug || short == folder || short == it.name()
+}
+
+// text gives one of the item's files, or "" if there is none. It follows no link,
+// because an agent in a sandbox could point one at a file outside.
+func (it *item) text(name string) string {
+	info, err := os.Lstat(it.path(name))
+	if err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := readText(it.path(name))
+	return text
+}
+
+func (it *item) stories() (*taskList, error) { return readTasks(it.path("prd.json")) }
+
+// load reads item.json afresh. A fault is kept in it.broken, so that one bad item
+// does not stop the others.
+func (it *item) load() {
+	*it = item{id: it.id, dir: it.dir, number: it.number}
+	file := it.path("item.json")
+	err := readJSON(file, it)
+	it.Title = oneLine(it.Title)
+	if ours, ok := wreckitStates[it.State]; ok {
+		it.State = ours
+	}
+	if err == nil && !slices.Contains(itemStates, it.State) {
+		err = fmt.Errorf("%s: %q is no state", relative(file), it.State)
+	}
+	if err != nil {
+		it.broken = hinted(errors.New(firstLine(err)), "mend the file, or restore it from git")
+	}
+}
+
+// set changes some keys of item.json, and keeps the others.
+func (it *item) set(changes ...member) error {
+	return it.edit(func(o object) object { return o.with(changes...) })
+}
+
+// edit rewrites item.json. It starts from what is on disk, because the user or an
+// agent may have changed the file since it was loaded.
+func (it *item) edit(change func(object) object) error {
+	o, err := readObject(it.path("item.json"))
+	if err == nil {
+		err = it.write(change(o))
+	}
+
+	// If the file is broken, that is the cause of err too, and it comes with a hint.
+	it.load()
+	if it.broken != nil {
+		return it.broken
+	}
+	return err
+}
+
+func (it *item) write(o object) error {
+	o = o.with(field("updated_at", timestamp()))
+	return writeFile(it.path("item.json"), encode(o, "  "), 0o644)
+}
+
+// restore undoes an agent's edits to the progress keys, given the file as it was
+// before the agent ran. A file that has been broken is put back whole.
+func (it *item) restore(old object, out *printer) error {
+	it.load()
+	if it.broken != nil && exists(it.dir) {
+		backup := unusedName(it.path("item.json.bak"))
+		if err := os.Rename(it.path("item.json"), backup); unlessAbsent(err) != nil {
+			return err
+		}
+		out.warn("%s; ralph has put it back, and kept any broken copy as %s",
+			firstLine(it.broken), filepath.Base(backup))
+		if err := it.write(old); err != nil {
+			return err
+		}
+	}
+	return it.edit(func(edited object) object { return withProgressOf(old, edited) })
+}
+
+// withProgressOf gives edited, with the progress keys of old in place of its own.
+func withProgressOf(old, edited object) object {
+	// encoding/json matches keys in any case, so "State" would be read as the state.
+	isProgress := func(m member) bool { return slices.Contains(progressKeys, strings.ToLower(m.key)) }
+
+	var restored object
+	for _, m := range edited {
+		added := !slices.ContainsFunc(old, func(was member) bool { return was.key == m.key })
+		if added && isProgress(m) {
+			continue
+		}
+		// Unlike append, this keeps one copy of a key, so a second cannot override the old value.
+		restored = restored.with(m)
+	}
+	return restored.with(keepIf(old, isProgress)...)
+}
+
+// row is the item as status shows it.
+func (it *item) row() itemRow {
+	row := itemRow{ID: it.id, State: it.State, Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
+	if list, err := it.stories(); err == nil {
+		row.Stories = list.progress()
+	}
+	if it.broken != nil {
+		row.State = "broken"
+		row.LastError = firstLine(it.broken)
+	}
+	return row
+}
