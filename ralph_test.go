@@ -30,10 +30,19 @@ import (
 var (
 	sourceDir string
 	binDir    string // holds the ralph under test
+	goCache   string // lets a scene build ralph without compiling the library again
 )
 
 // racing reports whether the binary under test has the race detector in it.
 func racing() bool { return os.Getenv("RALPH_TEST_RACE") != "" }
+
+// sized chooses between a quick test and the full one that RALPH_TEST_LONG=1 asks for.
+func sized(quick, long int) int {
+	if os.Getenv("RALPH_TEST_LONG") != "" {
+		return long
+	}
+	return quick
+}
 
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "json-keys" {
@@ -65,6 +74,11 @@ func TestMain(m *testing.M) {
 	if out, err := build.CombinedOutput(); err != nil {
 		log.Fatalf("%v\n%s", err, out)
 	}
+	cache, err := exec.Command("go", "env", "GOCACHE").Output()
+	if err != nil {
+		log.Fatal(err)
+	}
+	goCache = strings.TrimSpace(string(cache))
 	self, err := os.Executable()
 	if err != nil {
 		log.Fatal(err)
@@ -144,6 +158,7 @@ func newScene(t testing.TB) *scene {
 		"PATH=" + root + "/bin:" + binDir + ":/usr/bin:/bin:/usr/sbin:/sbin",
 		"HOST_PATH=" + os.Getenv("PATH"),
 		"HOST_DOCKER=" + os.Getenv("DOCKER_HOST"),
+		"HOST_GOCACHE=" + goCache,
 		"GIT_CONFIG_NOSYSTEM=1",
 		"GIT_CEILING_DIRECTORIES=" + root,
 		"GORACE=atexit_sleep_ms=0 log_path=" + root + "/race",
@@ -217,7 +232,7 @@ func (s *scene) processes() (pids []int) {
 // It returns what the script printed, trimmed.
 func (s *scene) sh(script string) string {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(sized(5, 30))*time.Minute)
 	defer cancel()
 	// A file, unlike a pipe, is not held open by what the script leaves running.
 	output, err := os.CreateTemp(s.root, "output")
@@ -300,6 +315,9 @@ func TestScript(t *testing.T) {
 				}
 			}
 			s.sh("set -x\n" + shared + body)
+			if text := s.read("../for-the-log"); text != "" {
+				t.Log(text)
+			}
 		}
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
 			if len(cases) == 0 {

@@ -1,0 +1,166 @@
+package main
+
+// Each benchmark times ralph and its baseline in turn, and reports the ratio of
+// their medians. docs/benchmarks.md has the command and the results.
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// timeBoth runs two scripts alternately. Each does its work n times, and the figures are for once.
+func (s *scene) timeBoth(b *testing.B, n int, ours, baseline string) {
+	milliseconds := func(script string) float64 {
+		s.sh("rm -f ../log; sync")
+		start := time.Now()
+		s.sh(script)
+		return time.Since(start).Seconds() * 1000 / float64(n)
+	}
+	var ourTimes, baselineTimes []float64
+	for b.Loop() {
+		ourTimes = append(ourTimes, milliseconds(ours))
+		baselineTimes = append(baselineTimes, milliseconds(baseline))
+	}
+	median := func(list []float64) float64 { return slices.Sorted(slices.Values(list))[len(list)/2] }
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(ourTimes), "ms")
+	b.ReportMetric(median(baselineTimes), "baseline-ms")
+	b.ReportMetric(median(ourTimes)/median(baselineTimes), "ratio")
+}
+
+func BenchmarkIteration(b *testing.B) {
+	const shellLoop = `bash -c 'for ((i = 0; i < %d; i++)); do
+		cat PROMPT.md | instant; git rev-parse HEAD; git status --porcelain; git diff
+	done' >/dev/null`
+	for _, c := range []struct {
+		name       string
+		files      int
+		iterations int
+		agent      string
+		flags      string
+	}{
+		{"100-files", 100, 300, "echo $$ >changed", ""},
+		{"100-files-no-change", 100, 300, ":", "-idle 0"},
+		{"100000-files", 100_000, 30, "echo $$ >changed", ""},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			s := newScene(b)
+			for i := range c.files {
+				s.write(fmt.Sprintf("d%d/f%d", i/100, i), fmt.Sprint(i%100))
+			}
+			s.program("instant", c.agent)
+			// git reads files again for as long as they are no older than its index.
+			s.sh("commit; sleep 1; git status")
+			ours := fmt.Sprintf("exits 3 ralph -agent instant -n %d %s", c.iterations, c.flags)
+			s.timeBoth(b, c.iterations, ours, fmt.Sprintf(shellLoop, c.iterations))
+		})
+	}
+}
+
+func BenchmarkOutput(b *testing.B) {
+	skipUnless(b, runtime.GOOS == "linux", "Linux")
+	const signal = "<promise>COMPLETE</promise>"
+	text := strings.Repeat("some ordinary words ", 4)
+	page := strings.Repeat(text+`\n`, 50)
+	claudeSays := `{"type":"assistant","message":{"content":[{"type":"text","text":"` + text +
+		`"},{"type":"tool_use","name":"Bash","input":{"command":"` + text + `"}}]}}` + "\n"
+	claudeTool := `{"type":"user","message":{"role":"user","content":[{"type":"tool_result","content":"` +
+		page + `"}]}}` + "\n"
+	codexTool := `{"type":"item.completed","item":{"id":"item_1","type":"command_execution","command":"cat",` +
+		`"aggregated_output":"` + page + `"}}` + "\n"
+	codexEnd := `{"type":"item.completed","item":{"type":"agent_message","text":"` + signal + `"}}` + "\n" +
+		`{"type":"turn.completed"}`
+
+	for _, c := range []struct{ name, agent, start, unit, end string }{
+		{"plain", "plain", "", text + "\n", signal},
+		{"one-line", "plain", "", text, "\n" + signal},
+		{"stream-json", "claude", "", claudeSays + claudeTool, `{"type":"result","result":"` + signal + `"}`},
+		{"stream-json-one-line", "claude", `{"type":"result","result":"`, text, `\n` + signal + `"}`},
+		{"codex-json", "codex", "", codexTool, codexEnd},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			s := newScene(b)
+			s.write("../stream", c.start+strings.Repeat(c.unit, 200_000_000/len(c.unit))+c.end)
+			s.program(c.agent, `exec cat "$T/stream"`)
+			ours := `use peak; ralph -n 1 -agent ` + c.agent + ` -notify "$NOTE_PEAK" >/dev/null 2>&1`
+			s.timeBoth(b, 1, ours, c.agent+" | tee ../log >/dev/null")
+			kibibytes, err := strconv.ParseFloat(s.sh("use peak; peak"), 64)
+			if err != nil {
+				b.Fatal(err)
+			}
+			b.ReportMetric(kibibytes*1024/1e6, "peak-MB")
+		})
+	}
+}
+
+func BenchmarkVersion(b *testing.B) {
+	const repeat = "for i in $(seq 500); do %s; done >/dev/null"
+	newScene(b).timeBoth(b, 500, fmt.Sprintf(repeat, "ralph -version"), fmt.Sprintf(repeat, "bash -c :"))
+}
+
+func BenchmarkSize(b *testing.B) {
+	dir := b.TempDir()
+	for b.Loop() {
+		if out, err := exec.Command("sh", "release.sh", dir).CombinedOutput(); err != nil {
+			b.Fatalf("%v\n%s", err, out)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	for _, target := range releaseTargets {
+		info, err := os.Stat(dir + "/ralph-" + target)
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.ReportMetric(float64(info.Size())/1e6, target+"-MB")
+	}
+}
+
+// BenchmarkDocker counts the container's start and removal too, spread over the iterations.
+func BenchmarkDocker(b *testing.B) {
+	s := newScene(b)
+	// The tests' wrapper round docker would be timed too.
+	s.sh(`use docker; use_docker; ln -sf "$(PATH=$HOST_PATH; command -v docker)" "$T/bin/docker"`)
+	s.env = append(s.env, "DOCKER_HOST="+os.Getenv("DOCKER_HOST"), "DOCKER_CONFIG="+s.root+"/docker")
+	container := s.sh(`docker run -d --network none "$RALPH_TEST_IMAGE" sleep 600 2>/dev/null`)
+	defer s.sh("docker rm -f " + container)
+	s.timeBoth(b, 50,
+		`exits 3 ralph -sandbox -image "$RALPH_TEST_IMAGE" -agent 'echo $RALPH_ITERATION >changed' -n 50`,
+		"for i in $(seq 50); do docker exec "+container+" true; done")
+}
+
+// BenchmarkBacklog has 16 items of four calls each, which ideally take two rounds at -j 8.
+func BenchmarkBacklog(b *testing.B) {
+	s := newScene(b)
+	s.sh(`use backlog
+		backlog "$(seq -f 'Idea %g' 16)"
+		program sleeper "sleep 2; $PHASE"
+		cp -a .git .ralph ../remote.git ../home`)
+	const ours = `ralph run -q -j 8 -agent sleeper
+		rm -rf .git .ralph ../remote.git ../prs
+		cp -a ../home/.git ../home/.ralph .
+		cp -a ../home/remote.git ..`
+	s.timeBoth(b, 1, ours, "sleep 16")
+}
+
+// BenchmarkScale has ten times the input of its baseline, so a ratio near 10 or below is proportional.
+func BenchmarkScale(b *testing.B) {
+	b.Run("10000-tasks", func(b *testing.B) {
+		s := newScene(b)
+		s.sh("stories 10000 >big.json; stories 1000 >small.json")
+		s.timeBoth(b, 1, "ralph tasks big.json", "ralph tasks small.json")
+	})
+	b.Run("1000-items", func(b *testing.B) {
+		s := newScene(b)
+		s.sh(`seq -f 'Idea %g' 1000 | ralph ideas
+			git init -q ../other
+			seq -f 'Idea %g' 100 | ralph -C ../other ideas`)
+		s.timeBoth(b, 1, "ralph status", "ralph -C ../other status")
+	})
+}

@@ -1,0 +1,370 @@
+package main
+
+// Signals, random kills and the release build. RALPH_TEST_LONG=1 runs the kills at full length.
+
+import (
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// A runningRalph was started by a scene. Its output is in $T/stdout and $T/stderr.
+type runningRalph struct {
+	scene *scene
+	cmd   *exec.Cmd
+}
+
+// startRalph runs a line of shell that execs ralph, in a session of its own.
+func (s *scene) startRalph(line string) *runningRalph {
+	s.t.Helper()
+	script := `. "$SRC/testdata/lib/base.sh"; exec >"$T/stdout" 2>"$T/stderr"; ` + line
+	cmd := exec.Command("/bin/sh", "-ec", script)
+	cmd.Dir = s.dir
+	cmd.Env = s.env
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		s.t.Fatal(err)
+	}
+	return &runningRalph{s, cmd}
+}
+
+func (r *runningRalph) signal(sig syscall.Signal) { r.cmd.Process.Signal(sig) }
+
+// diedBySignal is what wait returns in place of an exit status.
+const diedBySignal = -1
+
+func (r *runningRalph) wait() int {
+	r.scene.t.Helper()
+	timer := time.AfterFunc(4*time.Minute, func() { r.cmd.Process.Kill() })
+	r.cmd.Wait()
+	stderr := r.scene.read("../stderr")
+	if !timer.Stop() || strings.Contains(stderr, "\ngoroutine ") {
+		r.scene.t.Fatalf("ralph hung or panicked:\n%s", stderr)
+	}
+	return r.cmd.ProcessState.ExitCode()
+}
+
+func (r *runningRalph) wantExit(want int) {
+	r.scene.t.Helper()
+	if got := r.wait(); got != want {
+		r.scene.t.Fatalf("exit %d, not %d\n%s", got, want, r.scene.read("../stderr"))
+	}
+}
+
+// awaitNoProcesses waits for the keepers to sweep up after a ralph that was killed.
+func (s *scene) awaitNoProcesses() {
+	s.t.Helper()
+	deadline := time.Now().Add(2 * time.Minute)
+	for len(s.processes()) > 0 && time.Now().Before(deadline) {
+		time.Sleep(20 * time.Millisecond)
+	}
+	s.sh("nothing_runs")
+}
+
+// wantIntact checks what must hold after any ending. An agent notes each of its commits in .git/made.
+func (s *scene) wantIntact() {
+	s.t.Helper()
+	s.awaitNoProcesses()
+	filepath.WalkDir(s.dir+"/.ralph", func(path string, _ fs.DirEntry, _ error) error {
+		data, _ := os.ReadFile(path)
+		var objects []string
+		if strings.HasSuffix(path, ".jsonl") {
+			for line := range strings.Lines(string(data)) {
+				objects = append(objects, line)
+			}
+		}
+		if name := filepath.Base(path); name == "state.json" || name == "item.json" {
+			objects = append(objects, string(data))
+		}
+		for _, object := range objects {
+			if err := json.Unmarshal([]byte(object), new(map[string]json.RawMessage)); err != nil {
+				s.t.Fatalf("%s: %v in %q", path, err, object)
+			}
+		}
+		return nil
+	})
+	s.sh(`exits 0 ralph status -json
+		has stdout '"running":false'
+		git rev-list --branches >"$T/commits"
+		[ ! -e .git/made ] || has "$T/commits" $(cat .git/made)`)
+}
+
+func TestNothingSurvives(t *testing.T) {
+	t.Parallel()
+	skipUnless(t, runtime.GOOS == "linux", "Linux")
+	const stragglers = `sleep 600 &
+		(trap '' INT TERM; sleep 600) &
+		(sleep 600 &)
+		setsid sleep 600 &
+		(setsid sh -c 'trap "" INT TERM; sleep 600' >/dev/null 2>&1 &)
+		touch "$T/ready"
+	`
+	for _, c := range []struct {
+		name    string
+		signals []syscall.Signal
+		exit    int
+	}{
+		{"a normal end", nil, 3},
+		{"Ctrl-C", []syscall.Signal{syscall.SIGINT}, 130},
+		{"Ctrl-C twice", []syscall.Signal{syscall.SIGINT, syscall.SIGINT}, 130},
+		{"SIGTERM", []syscall.Signal{syscall.SIGTERM}, 143},
+		{"SIGHUP", []syscall.Signal{syscall.SIGHUP}, 129},
+		{"kill -9", []syscall.Signal{syscall.SIGKILL}, diedBySignal},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t)
+			script := stragglers
+			if c.signals != nil {
+				script += "sleep 600"
+			}
+			s.program("fake", script)
+			ralph := s.startRalph(`exec ralph -agent fake -n 1 -setup 'setsid sleep 600 &'`)
+			s.awaitReady()
+			for _, sig := range c.signals {
+				syscall.Kill(-ralph.cmd.Process.Pid, sig) // A terminal signals the whole group.
+				time.Sleep(100 * time.Millisecond)
+			}
+			ralph.wantExit(c.exit)
+			if c.exit == diedBySignal {
+				s.awaitNoProcesses()
+				s.sh(`exits 0 ralph status -json; same "$(field reason)" killed`)
+			}
+			s.sh("nothing_runs")
+		})
+	}
+}
+
+func TestNohup(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.sh(`agent "$PAUSE; echo '$DONE'"`)
+	ralph := s.startRalph("exec nohup ralph -agent fake")
+	s.awaitReady()
+	ralph.signal(syscall.SIGHUP)
+	s.write("../go", "")
+	ralph.wantExit(0)
+}
+
+func TestCtrlZ(t *testing.T) {
+	t.Parallel()
+	skipUnless(t, runtime.GOOS == "linux", "Linux")
+	s := newScene(t)
+	s.sh(`agent 'setsid sleep 600 & echo $! >"$T/pid"; '"$PAUSE; echo '$DONE'"`)
+	ralph := s.startRalph("exec ralph -agent fake -n 1 -timeout 4s")
+	s.awaitReady()
+	ralph.signal(syscall.SIGTSTP)
+	for _, pid := range []string{s.sh(`cat "$T/pid"`), fmt.Sprint(ralph.cmd.Process.Pid)} {
+		s.sh("await grep -q ') T ' /proc/" + pid + "/stat")
+	}
+	time.Sleep(4500 * time.Millisecond) // This must not count towards -timeout.
+	ralph.signal(syscall.SIGCONT)
+	time.Sleep(200 * time.Millisecond)
+	s.write("../go", "")
+	ralph.wantExit(0)
+}
+
+// TestSleepThroughAWait freezes ralph past the reset. A sleeping machine also stops the
+// monotonic clock, which a test cannot do, so it checks too that no deadline carries that clock.
+func TestSleepThroughAWait(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.sh(`agent '[ $n = 1 ] && { echo "usage limit reached|$(($(date +%s) + 3))"; exit 1; }; echo "$DONE"'`)
+	ralph := s.startRalph("exec ralph -agent fake -json -n 1")
+	s.sh(`await grep -qs '"wait"' "$T/stdout"`)
+	ralph.signal(syscall.SIGSTOP)
+	time.Sleep(5 * time.Second)
+	ralph.signal(syscall.SIGCONT)
+	ralph.wantExit(0)
+	s.sh(`same "$(events)" 'start wait iteration stop'`)
+	if deadline := wallClock(time.Hour).String(); strings.Contains(deadline, "m=") {
+		t.Errorf("the deadline %s carries the monotonic clock", deadline)
+	}
+}
+
+func TestRalphsOwnGitMayFinish(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
+		t.Run(sig.String(), func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t)
+			s.program("hook", `touch "$T/ready"; sleep 0.5`)
+			s.sh(`remote; cp "$T/bin/hook" "$T/remote.git/hooks/pre-receive"`)
+			ralph := s.startRalph("exec ralph -agent 'touch a' -branch b -commit -push")
+			s.awaitReady()
+			ralph.signal(sig)
+			ralph.wait()
+			s.sh(`await test -e "$T/remote.git/refs/heads/b"`)
+		})
+	}
+}
+
+func TestTheAgentsGitMayFinishButNotStay(t *testing.T) {
+	t.Parallel()
+	skipUnless(t, runtime.GOOS == "linux", "Linux")
+	s := newScene(t)
+	s.program("hook", `touch "$T/ready"; sleep 0.3`)
+	s.sh(`cp "$T/bin/hook" .git/hooks/pre-commit`)
+	s.program("fake", `git -c 'alias.stay=!sleep 600' stay & git commit -q --allow-empty -m kept; sleep 600`)
+	ralph := s.startRalph("exec ralph -agent fake")
+	s.awaitReady()
+	ralph.signal(syscall.SIGKILL)
+	ralph.wantExit(diedBySignal)
+	s.wantIntact()
+	s.sh(`same "$(git log -1 --format=%s)" kept`)
+}
+
+// awaitReady waits for $T/ready. It starts no process, so a signal can follow within moments.
+func (s *scene) awaitReady() {
+	s.t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if _, err := os.Stat(s.root + "/ready"); err == nil {
+			return
+		}
+	}
+	s.t.Fatalf("gave up waiting for $T/ready\n%s", s.read("../stderr"))
+}
+
+// A killTrial is a job that is killed at a random moment, and then run to its end. Its parts are shell.
+type killTrial struct {
+	name      string
+	kills     int
+	setUp     string
+	command   string
+	afterKill string
+	finished  string
+}
+
+func TestKillAtRandom(t *testing.T) {
+	t.Parallel()
+	skipUnless(t, runtime.GOOS == "linux", "Linux")
+	const storiesDone = `exits 0 ralph status -json; has stdout '"tasks":{"done":3,"total":3}'`
+	for seed, trial := range []killTrial{{
+		name:     "loop",
+		kills:    sized(20, 600),
+		command:  `exec ralph -check true -agent "$STORY"`,
+		finished: storiesDone,
+	}, {
+		name:     "backlog",
+		kills:    sized(10, 300),
+		setUp:    `use backlog; backlog 'Idea 1' 'Idea 2'`,
+		command:  `use backlog; exec ralph run -j 2 -check true -agent "$PHASE; $COMMIT_STORY"`,
+		finished: `use backlog; same "$(states)" 'in_pr in_pr'; same "$(ls "$T/prs" | xargs)" '1 2'`,
+	}, {
+		name:      "Docker",
+		kills:     sized(4, 100),
+		setUp:     `use docker; use_docker`,
+		command:   `exec ralph -sandbox -image "$RALPH_TEST_IMAGE" -check true -agent "$STORY"`,
+		afterKill: `use docker; gone() { [ -z "$(containers)" ]; }; await gone`,
+		finished:  storiesDone,
+	}} {
+		t.Run(trial.name, func(t *testing.T) {
+			t.Parallel()
+			rng := rand.New(rand.NewPCG(uint64(seed), 5))
+			whole := trial.finish(trial.prepare(t))
+			for killed := 0; killed < trial.kills; {
+				s := trial.prepare(t)
+				if trial.kill(s, time.Duration(rng.Int64N(int64(whole)))) {
+					killed++
+				} else {
+					// The job ended first, so it may have been timed on a busier machine.
+					whole = trial.finish(trial.prepare(t))
+				}
+				trial.finish(s)
+				s.remove()
+			}
+		})
+	}
+}
+
+func (k killTrial) prepare(t *testing.T) *scene {
+	// A container's end spares no git, so there the agent clears old locks, as a real one would.
+	const commit = `[ $PWD != /workspace ] || find .git -name '*.lock' -exec rm {} +
+		git add -A
+		git commit -qm work && git rev-parse HEAD >>"$(git rev-parse --git-common-dir)/made"
+		true`
+	const story = `setsid sleep 600 >/dev/null 2>&1 &
+		echo "$RALPH_TASK" >>work.txt
+		sed "/\"$RALPH_TASK\",/s/false/true/" prd.json >next; mv next prd.json
+	`
+	s := newScene(t)
+	s.env = append(s.env, "STORY="+story+commit, `COMMIT_STORY=[ $RALPH_PHASE = implement ] || exit 0; `+commit)
+	s.sh("echo 'See prd.json.' >PROMPT.md; stories 3 >prd.json; commit\n" + k.setUp)
+	return s
+}
+
+// kill reports whether the job was still running after the delay.
+func (k killTrial) kill(s *scene, delay time.Duration) bool {
+	ralph := s.startRalph(k.command)
+	time.Sleep(delay)
+	ralph.signal(syscall.SIGKILL)
+	exit := ralph.wait()
+	if exit != 0 && exit != diedBySignal {
+		s.t.Fatalf("exit %d\n%s", exit, s.read("../stderr"))
+	}
+	s.wantIntact()
+	s.sh(k.afterKill)
+	return exit == diedBySignal
+}
+
+// finish runs the job to its end, and returns how long that took.
+func (k killTrial) finish(s *scene) time.Duration {
+	start := time.Now()
+	s.startRalph(k.command).wantExit(0)
+	took := time.Since(start)
+	s.wantIntact()
+	s.sh(k.finished)
+	return took
+}
+
+var releaseTargets = []string{"linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"}
+
+// TestRelease works on clones of the last commit.
+func TestRelease(t *testing.T) {
+	skipUnless(t, os.Getenv("RALPH_TEST_ALL") != "", "RALPH_TEST_ALL=1, and minutes to build for four systems")
+	s := newScene(t)
+	s.env = append(s.env, "GOCACHE="+goCache, "GOPROXY=off")
+	s.sh(`ln -s "$(PATH=$HOST_PATH; command -v go)" "$T/bin/go"`)
+	for _, clone := range []string{"one", "two"} {
+		s.sh(fmt.Sprintf(`git -c safe.directory='*' clone -q "file://$SRC" ../%s; sh ../%[1]s/release.sh`, clone))
+	}
+	s.sh(`cmp ../one/dist/SHA256SUMS ../two/dist/SHA256SUMS; cd ../one/dist; sha256sum -c SHA256SUMS`)
+	for _, target := range releaseTargets {
+		if size := len(s.read("../one/dist/ralph-" + target)); size == 0 || size >= 5_500_000 {
+			t.Errorf("the binary for %s has %d bytes", target, size)
+		}
+	}
+	binary := "../one/dist/ralph-linux-" + runtime.GOARCH
+	s.wantStatic(binary)
+	s.sh(`same "$(` + binary + ` -version)" "ralph $(git -C ../one describe --tags --always)"`)
+
+	s.sh(`(cd ../two; CGO_ENABLED=0 go install .)
+		agent 'echo "$DONE"'
+		exits 0 ~/go/bin/ralph -agent fake
+		has stdout "$DONE"
+		exits 0 ~/go/bin/ralph -version
+		has stdout "$(git -C ../two rev-parse --short=7 HEAD)"`)
+	s.wantStatic("../home/go/bin/ralph")
+}
+
+func (s *scene) wantStatic(path string) {
+	s.t.Helper()
+	file, err := elf.Open(filepath.Join(s.dir, path))
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	defer file.Close()
+	if file.Section(".interp") != nil {
+		s.t.Errorf("%s is linked dynamically", path)
+	}
+}
