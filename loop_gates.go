@@ -343,7 +343,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (failure s
 	said := &tail{max: 6 << 10}
 	j := job{argv: shell(command), stdout: said, stay: stay}
 	if stay {
-		j.argv = spooled(j.argv)
+		j.argv = detached(j.argv)
 	}
 	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout, nil)
 	if err != nil || status == 0 && overdue == nil {

@@ -1,9 +1,10 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -12,21 +13,48 @@ const ofdGetLock, ofdSetLock = 92, 90 // F_OFD_GETLK, F_OFD_SETLK
 
 func self() (string, error) { return os.Executable() }
 
-// adoptOrphans has no counterpart on macOS, so a true daemon escapes.
-func adoptOrphans() {}
+// adoptOrphans has no counterpart on macOS.
+func adoptOrphans() bool { return false }
 
-// children maps each process to its children.
-func children() map[int][]child {
-	tree := map[int][]child{}
-	out, _ := exec.Command("/bin/ps", "-axo", "pid=,ppid=,ucomm=").Output()
+// ps gives the words of each line that ps prints, by pid, which must come first.
+// Its status is ignored, because a keeper's wait for any child may take that away.
+func ps(args ...string) map[int][]string {
+	cmd := exec.Command("/bin/ps", args...)
+	cmd.Env = []string{"LC_ALL=C"}
+	out, _ := cmd.Output()
+	rows := map[int][]string{}
 	for line := range strings.Lines(string(out)) {
-		var pid, parent int
-		var name string
-		if _, err := fmt.Sscan(line, &pid, &parent, &name); err == nil {
-			tree[parent] = append(tree[parent], child{pid, name == "git"})
+		words := strings.Fields(line)
+		if pid, err := strconv.Atoi(first(words)); err == nil && pid != cmd.Process.Pid {
+			rows[pid] = words[1:]
 		}
 	}
-	return tree
+	return rows
 }
 
+func processes() (all []process) {
+	const parent, state, started, name = 0, 1, 2, 7 // The time takes five words.
+	for pid, words := range ps("-axo", "pid=,ppid=,state=,lstart=,ucomm=") {
+		if len(words) <= name || strings.HasPrefix(words[state], "Z") {
+			continue
+		}
+		p := process{pid: pid, started: strings.Join(words[started:name], " "), isGit: words[name] == "git"}
+		p.parent, _ = strconv.Atoi(words[parent])
+		p.session, _ = syscall.Getsid(pid)
+		all = append(all, p)
+	}
+	return all
+}
+
+// pidsWithVariable lists the processes that began with NAME=value in their environment.
+func pidsWithVariable(pair string) (pids []int) {
+	for pid, words := range ps("-xEww", "-o", "pid=,command=") {
+		if slices.Contains(words, pair) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// changeTime moves with every write, even one that puts the modification time back.
 func changeTime(info os.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctimespec.Nano() }

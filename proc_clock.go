@@ -1,0 +1,81 @@
+package main
+
+// Clocks and waits, and Ctrl-Z, which must not count towards a time limit.
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+var (
+	born   = time.Now()
+	paused atomic.Int64 // the time spent suspended
+)
+
+// awake is a clock that stands still during Ctrl-Z.
+func awake() time.Duration { return time.Since(born) - time.Duration(paused.Load()) }
+
+// A moment is a time by that clock, which one goroutine sets and another reads.
+type moment struct{ at atomic.Int64 }
+
+func (m *moment) mark()              { m.at.Store(int64(awake())) }
+func (m *moment) clear()             { m.at.Store(0) }
+func (m *moment) isSet() bool        { return m.at.Load() != 0 }
+func (m *moment) age() time.Duration { return awake() - time.Duration(m.at.Load()) }
+
+// wallClock is a time from now, by the clock that runs on while a machine sleeps.
+func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
+
+// sleepUntil reports whether t came before ctx ended.
+func sleepUntil(ctx context.Context, t time.Time) bool {
+	t = t.Round(0)
+	for ctx.Err() == nil && time.Now().Before(t) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(min(time.Until(t), time.Second)):
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// withGrace gives a context that lasts for grace longer than ctx, or for that
+// long from now if ctx has already ended.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	longer, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() {
+		time.AfterFunc(grace, func() { end(context.Cause(ctx)) })
+	})
+	return longer, func() {
+		forget()
+		end(nil)
+	}
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// suspend is Ctrl-Z: the jobs stop and go on with ralph.
+func suspend(stopping func()) {
+	signalJobs(syscall.SIGSTOP)
+	stopping()
+	resumed := make(chan os.Signal, 1)
+	signal.Notify(resumed, syscall.SIGCONT)
+	defer signal.Stop(resumed)
+
+	before := awake()
+	paused.Add(1 << 60) // No deadline may pass between waking and correcting the clock.
+	syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	<-resumed
+	paused.Store(int64(time.Since(born) - before))
+	signalJobs(syscall.SIGCONT)
+}

@@ -1,0 +1,233 @@
+package main
+
+// The keeper's own process. Its stdin is the socket, on which it answers a job
+// with a pid, and later with a status.
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// keep is the keeper's main.
+func keep() int {
+	// It ends with ralph, not before. And since it handles SIGINT, its jobs do not
+	// inherit that signal as ignored, even if ralph did.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
+	adopts := adoptOrphans()
+	var current *keptJob
+	for {
+		sig, request, rights, err := receive()
+		switch {
+		case err != nil && current != nil:
+			current.abandon()
+			return 0
+		case err != nil:
+			return 0
+		case sig != 0:
+			current.signal(sig)
+		default:
+			current = startKept(request, rights, adopts)
+		}
+	}
+}
+
+// receive reads what keeper.send wrote. It fails once ralph has gone.
+func receive() (sig syscall.Signal, body string, rights []byte, err error) {
+	header := make([]byte, 5)
+	rights = make([]byte, syscall.CmsgSpace(3*4))
+	n, rightsLen, _, _, err := syscall.Recvmsg(syscall.Stdin, header, rights, syscall.MSG_WAITALL)
+	if err == syscall.EINTR {
+		return receive()
+	}
+	if n < len(header) {
+		return 0, "", nil, io.EOF
+	}
+	data := make([]byte, binary.BigEndian.Uint32(header[1:]))
+	_, err = io.ReadFull(os.Stdin, data)
+	return syscall.Signal(header[0]), string(data), rights[:rightsLen], err
+}
+
+func answerRalph(number int) { binary.Write(os.Stdin, binary.BigEndian, int32(number)) }
+
+// A keptJob is a job as its keeper sees it.
+type keptJob struct {
+	pid            int
+	stay, delicate bool
+	tree           processTree
+	follower       *follower     // set where orphans do not come to the keeper
+	asked          atomic.Bool   // whether ralph has asked it to stop
+	ended          chan struct{} // closed when its status is known
+}
+
+// startKept starts the job in a request. A negative pid in the reply is an errno.
+func startKept(request string, rights []byte, adopts bool) *keptJob {
+	j := &keptJob{ended: make(chan struct{})}
+	j.tree.list = j.processes
+	var argc int
+	fields := strings.Split(request, "\x00")
+	fmt.Sscan(fields[0], &argc, &j.stay, &j.delicate)
+	attr := &syscall.ProcAttr{Dir: fields[2], Env: fields[3+argc:], Sys: &syscall.SysProcAttr{Setsid: true}}
+	if !adopts && !j.delicate { // Following costs more than one of ralph's git commands does.
+		j.follower = newFollower()
+		attr.Env = append(attr.Env, j.follower.mark)
+	}
+
+	messages, _ := syscall.ParseSocketControlMessage(rights)
+	fds, _ := syscall.ParseUnixRights(&messages[0])
+	for _, fd := range fds {
+		syscall.CloseOnExec(fd)
+		defer syscall.Close(fd)
+		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	pid, err := syscall.ForkExec(fields[1], fields[3:3+argc], attr)
+	if err != nil {
+		errno := syscall.EINVAL
+		errors.As(err, &errno)
+		answerRalph(-int(errno))
+		return nil
+	}
+	j.pid = pid
+	answerRalph(pid)
+	if j.follower != nil {
+		go j.follower.follow(j.ended)
+	}
+	go j.wait()
+	return j
+}
+
+// processes lists the job and all that it has started.
+func (j *keptJob) processes() []process {
+	if j.follower != nil {
+		return j.follower.list()
+	}
+	return withDescendants(processes(), isOurChild)
+}
+
+func isOurChild(p process) bool { return p.parent == os.Getpid() }
+
+// signal passes on a signal. It returns from SIGINT only when git's hooks have
+// had their time, so that no later signal can cut that short.
+func (j *keptJob) signal(sig syscall.Signal) {
+	if sig != syscall.SIGINT {
+		signalAll(j.processes(), sig)
+		return
+	}
+	j.asked.Store(true)
+	j.tree.interrupt()
+}
+
+// wait reports the job's status, once what it left behind is gone.
+func (j *keptJob) wait() {
+	var status syscall.WaitStatus
+	for {
+		pid, err := syscall.Wait4(-1, &status, 0, nil) // An orphan may end first.
+		if pid == j.pid || err == syscall.ECHILD {
+			break
+		}
+	}
+	if !j.stay {
+		after := whenLeft
+		if j.asked.Load() {
+			after = whenAsked
+		}
+		j.sweep(after)
+		syscall.Kill(-j.pid, syscall.SIGKILL) // This is for orphans that were neither adopted nor followed.
+	}
+	close(j.ended)
+	if status.Signaled() {
+		answerRalph(128 + int(status.Signal()))
+	} else {
+		answerRalph(status.ExitStatus())
+	}
+}
+
+// abandon ends everything, once ralph has gone or has no more use for the keeper.
+func (j *keptJob) abandon() {
+	if isClosed(j.ended) {
+		if j.stay {
+			j.sweep(whenLeft)
+		}
+		return
+	}
+	if j.delicate {
+		select {
+		case <-j.ended:
+		case <-time.After(finishGrace):
+		}
+	}
+	j.sweep(whenLeft)
+	syscall.Kill(-j.pid, syscall.SIGKILL)
+}
+
+// sweep ends and reaps the job's processes. It looks more than once, because a
+// list of processes can miss one that forks and exits meanwhile.
+func (j *keptJob) sweep(after escalation) {
+	if j.follower != nil {
+		j.tree.end(after)
+	}
+	for tries := 0; tries < 3 && hasChildren(); tries++ {
+		if !j.tree.end(after) {
+			return
+		}
+	}
+	hasChildren()
+}
+
+// hasChildren reaps the children that have ended, and reports whether any are left.
+func hasChildren() bool {
+	for {
+		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); pid <= 0 {
+			return err != syscall.ECHILD
+		}
+	}
+}
+
+// A follower finds a job's processes on a system without subreapers, where one
+// whose parent exits is nobody's descendant. It knows such a process from having
+// seen it earlier, or else by a variable that it inherited.
+type follower struct {
+	mark string
+	mu   sync.Mutex
+	seen map[int]string // when each process started, since pids are used again
+}
+
+func newFollower() *follower {
+	return &follower{mark: fmt.Sprintf("RALPH_JOB_%d=%d", os.Getpid(), time.Now().UnixNano())}
+}
+
+func (f *follower) follow(ended chan struct{}) {
+	for {
+		select {
+		case <-ended:
+			return
+		case <-time.After(500 * time.Millisecond):
+			f.look(nil)
+		}
+	}
+}
+
+func (f *follower) list() []process { return f.look(pidsWithVariable(f.mark)) }
+
+// look lists and remembers the job's processes, which include the marked ones.
+func (f *follower) look(marked []int) []process {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	found := withDescendants(processes(), func(p process) bool {
+		return isOurChild(p) || f.seen[p.pid] == p.started || slices.Contains(marked, p.pid)
+	})
+	f.seen = map[int]string{}
+	for _, p := range found {
+		f.seen[p.pid] = p.started
+	}
+	return found
+}
