@@ -26,6 +26,7 @@ type cli struct {
 	stop     context.CancelCauseFunc
 	words    []string
 	settings []setting
+	config   config
 	opts     *options
 	out      *printer
 	repo     *repo
@@ -135,6 +136,7 @@ func (c *cli) dispatch(args []string) (err error) {
 		return printData(embedded("usage.txt"))
 	}
 	*c.opts = *given
+	warnOfFile = func(text string) { c.out.warn("%s", text) }
 	if err := c.choose(); err != nil {
 		return err
 	}
@@ -280,6 +282,7 @@ func (c *cli) load() error {
 			c.settings[i].value = string(cfg.kind)
 		}
 	}
+	c.config = *cfg
 	c.settings = slices.Concat(cfg.settings, c.settings)
 	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
 	if !oneOf(c.name, "status cancel") {
@@ -303,6 +306,8 @@ func (c *cli) options(scopes ...string) (*options, error) {
 	p, _ := presetFor(agent)
 	if o, err = resolve(c.settings, append(scopes, "agent "+p.name)...); err == nil {
 		o.agent = agent
+		o.agentEnv = c.config.agentEnv
+		o.spriteToken = c.config.spriteToken
 	}
 	return o, err
 }

@@ -1,58 +1,68 @@
 package main
 
-// ralph.toml and .wreckit/config.json, read as settings for the flag table.
+// Config files, read as settings for the flag table. A key of ralph's own is the
+// name of a flag. The keys of other tools are in main_config_foreign.go.
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// These map other tools' keys to "flag [unit]". One that maps to nothing is read
-// by a rule of its own, or asks for what ralph does anyway. An agent's own table is agent.*
-var amackillopKeys = map[string]string{
-	"agent.provider": "agent", "agent.*.path": "agent-path", "agent.*.model": "model", "agent.*.timeout_minutes": "timeout m",
-	"agent.*.skip_permissions": "skip-permissions", "agent.*.verbose": "", "agent.*.output_format": "", "agent.cursor.sandbox": "",
-	"sandbox.enabled": "sandbox", "sandbox.image": "image", "sandbox.network.policy": "", "sandbox.network.allowed": "",
-	"sandbox.resources.memory": "memory", "sandbox.resources.cpus": "cpus", "sandbox.resources.timeout_minutes": "timeout m",
-	"git.auto_push": "push", "git.protected_branches": "protected-branches", "git.pr_base": "base-branch",
-	"validation.enabled": "", "validation.command": "check",
-	"completion.idle_threshold": "idle", "monitoring.max_consecutive_errors": "failures",
-	"monitoring.notifications.on_complete": "on-complete", "monitoring.notifications.on_error": "on-error",
-}
-
-var wreckitKeys = map[string]string{
-	"schema_version": "", "base_branch": "base-branch", "branch_prefix": "branch-prefix", "merge_mode": "merge-mode",
-	"max_iterations": "n", "timeout_seconds": "timeout s", "agent.completion_signal": "signal", "agent.maxVMs": "max-vms",
-	"branch_cleanup.enabled": "clean-up", "branch_cleanup.delete_remote": "delete-remote",
-	"agent.kind": "", "agent.mode": "", "agent.command": "", "agent.args": "", "agent.model": "",
-	"agent.env": "", "agent.env.*": "", "agent.token": "", "agent.defaultMemory": "", "agent.defaultCPUs": "",
-	"pr_checks.commands": "check", "pr_checks.allow_unsafe_direct_merge": "", "pr_checks.require_all_stories_done": "",
-}
-
-// takeLists are the flags and foreign keys that take more than one value.
-const takeLists = "protect mount env args network protected-branches agent.args sandbox.network.allowed pr_checks.commands"
-
-// A config is the settings from files, weakest first.
+// A config is what a project's files say.
 type config struct {
-	settings []setting
+	settings []setting // The weakest comes first.
 	warnings []string
-	kind     sandboxKind // what a bare -sandbox means
+	kind     sandboxKind // A bare -sandbox means this.
 
-	flags   []flag
-	foreign map[string]string
-	root    table // the file being read
-	origin  func(key string) string
-	unused  []string
+	// These are secrets, so they are not settings, which -dry-run prints.
+	agentEnv    []string // Each is NAME=value, for the agent alone.
+	spriteToken string
 }
+
+// A configFile is one file, while it is being read into a config.
+type configFile struct {
+	config  *config
+	name    string
+	root    table
+	line    func(key string) int // It is nil for JSON, whose reader keeps no lines.
+	foreign map[string]foreignKey
+
+	settings []setting
+	unused   []string
+}
+
+// Within a file, a setting of a higher rank wins: the narrower its table, the higher.
+const (
+	rankForeignTable = iota
+	rankAgentTable
+	rankTopLevel
+	rankLoopOrRun
+	rankNext
+	rankCommand
+)
+
+var (
+	// agentTables are the agents that can have a table, as in [agent.claude].
+	agentTables = []string{"claude", "cursor"}
+
+	// listValued are the flags and foreign keys that take more than one value.
+	listValued = []string{
+		"protect", "mount", "env", "args", "network", "protected-branches",
+		"agent.args", "sandbox.network.allowed", "pr_checks.commands",
+	}
+
+	// commandLineOnly are the flags that a file must not set for every run.
+	commandLineOnly = []string{"C", "version", "h", "force", "fix", "all"}
+)
+
+const notifyTargetPattern = `^(|none|sound|desktop|(webhook:)?https?://.+)$`
 
 func loadConfig(top string) (*config, error) {
-	c := &config{kind: dockerSandbox, flags: defaults().flags()}
+	c := &config{kind: dockerSandbox}
 	if err := c.readWreckit(filepath.Join(top, ".wreckit")); err != nil {
 		return nil, err
 	}
@@ -61,8 +71,13 @@ func loadConfig(top string) (*config, error) {
 			return nil, err
 		}
 	}
-	// A mistake in any table should show now, not in the middle of the night.
-	_, err := resolve(c.settings, append(commandNames(), "agent claude", "agent cursor")...)
+
+	// A mistake in any table should show at once, not in the middle of the night.
+	scopes := commandNames()
+	for _, name := range agentTables {
+		scopes = append(scopes, "agent "+name)
+	}
+	_, err := resolve(c.settings, scopes...)
 	return c, err
 }
 
@@ -75,136 +90,40 @@ func (c *config) readTOML(path string) error {
 	if err != nil {
 		return err
 	}
-	c.root, c.origin = root, func(key string) string { return fmt.Sprintf("%s: line %d: %s", path, line(key), key) }
-	if c.get("agent.provider") != nil {
-		c.add("sandbox", string(dockerSandbox), "agent.provider", "")
+	file := &configFile{config: c, name: path, root: root, line: line, foreign: amackillopKeys}
+
+	// Only amackillop/ralph's files have this key, and its sandbox is on by default.
+	if file.get("agent.provider") != nil {
+		file.add("sandbox", string(dockerSandbox), "agent.provider", "")
 	}
-	return c.read(path, amackillopKeys)
+	return file.read()
 }
 
-func (c *config) readWreckit(dir string) error {
-	if !exists(dir) {
-		return nil
+// read adds the file's settings to the config. Those that were added before the
+// call stay first, so that any key can override them.
+func (f *configFile) read() error {
+	implied := len(f.settings)
+	if err := f.readTable("", f.root); err != nil {
+		return err
 	}
-	name, agent := relative(dir+"/config.json"), table{}
-	c.kind, c.root, c.origin = spriteSandbox, table{}, func(key string) string { return name + ": " + key }
-	for _, file := range []string{"/config.json", "/config.local.json"} {
-		var part table
-		if err := unlessAbsent(readJSON(dir+file, &part)); err != nil {
-			return err
-		}
-		maps.Copy(c.root, part)
-		if more, ok := part["agent"].(table); ok {
-			maps.Copy(agent, more)
-			c.root["agent"] = agent
-		}
+	slices.SortStableFunc(f.settings[implied:], func(a, b setting) int { return a.rank - b.rank })
+	f.config.settings = append(f.config.settings, f.settings...)
+
+	if len(f.unused) > 0 {
+		keys := oneLine(strings.Join(f.unused, ", "))
+		f.config.warnings = append(f.config.warnings, f.name+": not understood, and so not used: "+keys)
 	}
-	c.add("branch-prefix", "wreckit/", "branch_prefix", "")
-	c.add("n", "100", "max_iterations", "")
-	command, kind, model := c.text("agent.command"), c.text("agent.kind"), c.text("agent.model")
-	if mode := c.text("agent.mode"); mode != "" && (command != "" || kind == "") { // the older form wins, as in wreckit
-		kind, model = strings.Replace(mode, "sdk", "claude_sdk", 1), ""
-	}
-	switch cli, isSDK := strings.CutSuffix(kind, "_sdk"); {
-	case isSDK:
-		c.add("agent", cli, "agent.kind", "")
-		if model != "" && cli != "amp" {
-			c.add("model", model, "agent.model", "agent "+cli)
-		}
-	case kind == "sprite":
-		c.add("sandbox", kind, "agent.kind", "")
-		c.add("max-vms", "5", "agent.maxVMs", "")
-	case command != "" && (kind == "" || kind == "process"):
-		args, _ := texts(agent["args"])
-		c.add("agent", join(" ", quote(command), quote(args...)), "agent.command", "")
-	case kind != "":
-		c.warn("agent.kind", kind+" has no command-line form, so the first installed agent is used")
-	}
-	return c.read(name, amackillopKeys, wreckitKeys)
+	return nil
 }
 
-func (c *config) get(key string) any {
-	var value any = c.root
-	for part := range strings.SplitSeq(key, ".") {
-		t, _ := value.(table)
-		value = t[part]
-	}
-	return value
-}
-
-// text is a key's value, with commas if it is a list. read reports a wrong type.
-func (c *config) text(key string) string {
-	values, _ := texts(c.get(key))
-	return strings.Join(values, ",")
-}
-
-// texts gives a value, or each of a list's, as text. It fails on anything deeper.
-func texts(value any) (list []string, ok bool) {
-	values, isList := value.([]any)
-	if !isList {
-		values = []any{value}
-	}
-	for _, v := range values {
-		text, isText := v.(string)
-		text = cmp.Or(text, scalar(v))
-		if text == "" && !isText || strings.Contains(text, "\x00") {
-			return nil, false
-		}
-		list = append(list, text)
-	}
-	return list, true
-}
-
-func (c *config) add(name, value, key, scope string) {
-	s := setting{name: name, value: value, origin: c.origin(key), scope: scope}
-	switch { // the narrower, the stronger
-	case scope == "" && strings.Contains(key, "."): // in another tool's table
-	case strings.HasPrefix(scope, "agent "):
-		s.rank = 1
-	case scope == "":
-		s.rank = 2
-	case scope == "loop" || scope == "run":
-		s.rank = 3
-	case scope == "next":
-		s.rank = 4
-	default:
-		s.rank = 5
-	}
-	if name == "prompt" && scope == "" {
-		s.scope = "build" // planning and the critic have their own
-	}
-	if name == "sandbox" && value == "true" {
-		s.value = string(dockerSandbox)
-	}
-	if name == "sandbox" && scope == "" && oneOf(s.value, "docker sprite") {
-		c.kind = sandboxKind(s.value)
-	}
-	c.settings = append(c.settings, s)
-}
-
-func (c *config) warn(key, text string) { c.warnings = append(c.warnings, c.origin(key)+" "+text) }
-
-// read maps every key of the file in c.root.
-func (c *config) read(name string, tools ...map[string]string) error {
-	before := len(c.settings)
-	c.unused, c.foreign = nil, map[string]string{}
-	for _, keys := range tools {
-		maps.Copy(c.foreign, keys)
-	}
-	err := c.walk("", c.root)
-	slices.SortStableFunc(c.settings[before:], func(a, b setting) int { return a.rank - b.rank })
-	if len(c.unused) > 0 {
-		c.warnings = append(c.warnings, name+": not understood, and so not used: "+oneLine(strings.Join(c.unused, ", ")))
-	}
-	return err
-}
-
-func (c *config) walk(prefix string, t table) (err error) {
+func (f *configFile) readTable(prefix string, t table) error {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
-		if sub, ok := t[key].(table); ok && prefix != "agent.env." {
-			err = c.walk(prefix+key+".", sub)
+		var err error
+		// A table in the place of a variable's value is a mistake, which readKey reports.
+		if inner, ok := t[key].(table); ok && prefix != agentEnvPrefix {
+			err = f.readTable(prefix+key+".", inner)
 		} else if t[key] != nil {
-			err = c.key(prefix+key, t[key])
+			err = f.readKey(prefix+key, t[key])
 		}
 		if err != nil {
 			return err
@@ -213,100 +132,157 @@ func (c *config) walk(prefix string, t table) (err error) {
 	return nil
 }
 
-// splitKey gives what a key is for, if not all, and its name in the tables.
-func splitKey(key string) (scope, generic string) {
-	head, rest, dotted := strings.Cut(key, ".")
-	agent, own, nested := strings.Cut(rest, ".")
+// readKey turns one key into settings.
+func (f *configFile) readKey(key string, value any) error {
+	if key == "sandbox.mounts" || key == "sandbox.credential_mounts" {
+		return f.readMounts(key, value)
+	}
+	scope, generic := splitKey(key)
+	target, isForeign := f.findForeign(key, generic)
+	name := target.flag
+	if name == "" {
+		name = strings.ReplaceAll(generic, "_", "-")
+	}
+	option, isFlag := findFlag(defaults().flags(), name)
+	if !isForeign && (!isFlag || slices.Contains(commandLineOnly, option.name())) {
+		f.unused = append(f.unused, key)
+		return nil
+	}
+
+	values, isFlat := texts(value)
+	_, isTruth := value.(bool)
+	takesList := slices.Contains(listValued, name) || slices.Contains(listValued, key)
+	takesTruth := option.arg == "" || name == "sandbox"
+	wantsTable := key == "agent.env"
+	if !isFlat || wantsTable || (len(values) != 1 && !takesList) || (isTruth && !takesTruth) {
+		return fmt.Errorf("%s has the wrong type\nhint: it takes %s", f.origin(key), wantedValue(option, isFlag))
+	}
+
+	text := strings.Join(values, ",")
 	switch {
-	case head == "agent" && nested && oneOf(agent, "claude cursor"):
-		return "agent " + agent, "agent.*." + own
-	case head == "agent" && nested && agent == "env":
-		return "", "agent.env.*"
-	case dotted && slices.Contains(commandNames(), head):
-		return head, rest
+	case isForeign && target.flag == "":
+		return f.readByOwnRule(key, scope, values)
+	case key == "validation.command":
+		f.readValidation(key, text)
+	case key == "pr_checks.commands":
+		f.add("check", wreckitCheck(values), key, "")
+	case (name == "on-complete" || name == "on-error") && !re(notifyTargetPattern).MatchString(text):
+		f.warn(key, "is not used: a target is webhook:URL, desktop, sound or none")
+	case name == "network" || name == "protected-branches":
+		f.add(name, text, key, scope)
+	default:
+		for _, value := range values {
+			f.add(option.name(), value+target.unit, key, scope)
+		}
+	}
+	return nil
+}
+
+// wantedValue says in words what a key takes.
+func wantedValue(option flag, isFlag bool) string {
+	if !isFlag {
+		return "text; a list of texts, or a table of them, only where that tool has one"
+	}
+	if option.arg == "" {
+		return "true or false: " + option.help
+	}
+	return option.arg + ": " + option.help
+}
+
+// splitKey gives the command or agent that a key is for, if it is not for all,
+// and the key without it: plan.n is n for plan, and agent.claude.model is
+// agent.*.model for "agent claude".
+func splitKey(key string) (scope, generic string) {
+	parts := strings.SplitN(key, ".", 3)
+	if len(parts) == 3 && parts[0] == "agent" && slices.Contains(agentTables, parts[1]) {
+		return "agent " + parts[1], "agent.*." + parts[2]
+	}
+	if strings.HasPrefix(key, agentEnvPrefix) {
+		return "", agentEnvPrefix + "*"
+	}
+	if command, rest, dotted := strings.Cut(key, "."); dotted && slices.Contains(commandNames(), command) {
+		return command, rest
 	}
 	return "", key
 }
 
-// key turns one key into settings.
-func (c *config) key(key string, value any) error {
-	scope, generic := splitKey(key)
-	mapped, foreign := c.foreign[generic]
-	if mapped == "" && !(foreign && strings.Contains(generic, "*")) { // a rule of its own knows a key only by its full name
-		_, foreign = c.foreign[key]
+// add gives a flag the value that a key asks for.
+func (f *configFile) add(name, value, key, scope string) {
+	s := setting{name: name, value: value, origin: f.origin(key), scope: scope, rank: rankOfKey(key, scope)}
+	if name == "prompt" && scope == "" {
+		s.scope = "build" // Planning and the critic have prompts of their own.
 	}
-	name, unit, _ := strings.Cut(cmp.Or(mapped, strings.ReplaceAll(generic, "_", "-")), " ")
-	f, known := findFlag(c.flags, name)
-	values, flat := texts(value)
-	text := strings.Join(values, ",")
-	_, isTruth := value.(bool)
-	fits := flat && (len(values) == 1 || oneOf(name, takeLists) || oneOf(key, takeLists)) && (!isTruth || f.arg == "" || name == "sandbox")
-	switch {
-	case key == "sandbox.mounts" || key == "sandbox.credential_mounts":
-		return c.mounts(key, value)
-	case !foreign && (!known || oneOf(f.name(), "C version h force fix all")):
-		c.unused = append(c.unused, key)
-	case !fits || key == "agent.env":
-		wants := either(known, cmp.Or(f.arg, "true or false")+": "+f.help, "text; a list of texts, or a table of them, only where that tool has one")
-		return fmt.Errorf("%s has the wrong type\nhint: it takes %s", c.origin(key), wants)
-
-	// The foreign keys that depend on others, or need rewriting.
-	case key == "sandbox.network.policy":
-		network, ok := map[string]string{"allow-all": "all", "deny": "none", "allowlist": c.text("sandbox.network.allowed")}[text]
-		if !ok {
-			return fmt.Errorf("%s cannot be %q\nhint: it takes allow-all, allowlist or deny", c.origin(key), text)
-		}
-		c.add("network", network, key, "")
-	case key == "agent.cursor.sandbox":
-		c.add("args", "--sandbox", key, scope)
-		c.add("args", text, key, scope)
-	case key == "validation.command" && c.get("validation.enabled") == false:
-	case key == "validation.command" && text == "nix flake check --quiet" && !exists("flake.nix"): // that tool writes it into every project
-		c.warn(key, "is not used, as there is no flake.nix; set check to your own command")
-	case key == "pr_checks.commands":
-		for i, command := range values {
-			values[i] = quote(strings.Fields(command)...) // wreckit uses no shell
-		}
-		c.add("check", join(" && ", values...), key, "")
-	case generic == "agent.env.*":
-		variable := strings.TrimPrefix(key, "agent.env.")
-		os.Setenv(variable, text)
-		c.add("env", variable, key, "")
-	case key == "agent.token":
-		os.Setenv("SPRITE_TOKEN", text)
-	case key == "agent.defaultMemory" || key == "agent.defaultCPUs":
-		c.warn(key, "is not used: the sprite CLI has no flag for memory or CPUs")
-	case foreign && mapped == "":
-
-	case oneOf(name, "on-complete on-error") && !re(`^(|none|sound|desktop|(webhook:)?https?://.+)$`).MatchString(text):
-		c.warn(key, "is not used: a target is webhook:URL, desktop, sound or none")
-	case oneOf(name, "network protected-branches"):
-		c.add(name, text, key, scope)
-	default:
-		for _, v := range values {
-			c.add(f.name(), v+unit, key, scope)
+	if name == "sandbox" && value == "true" {
+		s.value = string(dockerSandbox)
+	}
+	if name == "sandbox" && scope == "" {
+		if kind := sandboxKind(s.value); kind == dockerSandbox || kind == spriteSandbox {
+			f.config.kind = kind
 		}
 	}
-	return nil
+	f.settings = append(f.settings, s)
 }
 
-func (c *config) mounts(key string, value any) error {
-	list, ok := value.([]any)
-	for _, entry := range list {
-		m := fields(entry)
-		source, _ := m["host"].(string)
-		target, _ := m["container"].(string)
-		switch {
-		case source == "" || target == "":
-			ok = false
-		case !exists(expandHome(source)):
-			c.warn(key, "names "+source+", which does not exist")
+func rankOfKey(key, scope string) int {
+	switch {
+	case scope == "" && strings.Contains(key, "."):
+		return rankForeignTable
+	case strings.HasPrefix(scope, "agent "):
+		return rankAgentTable
+	case scope == "":
+		return rankTopLevel
+	case scope == "loop" || scope == "run":
+		return rankLoopOrRun
+	case scope == "next":
+		return rankNext
+	}
+	return rankCommand
+}
+
+// origin says where a key is, for a message.
+func (f *configFile) origin(key string) string {
+	if f.line == nil {
+		return f.name + ": " + key
+	}
+	return fmt.Sprintf("%s: line %d: %s", f.name, f.line(key), key)
+}
+
+func (f *configFile) warn(key, text string) {
+	f.config.warnings = append(f.config.warnings, f.origin(key)+" "+text)
+}
+
+// get gives the value of a dotted key, or nil.
+func (f *configFile) get(key string) any {
+	var value any = f.root
+	for part := range strings.SplitSeq(key, ".") {
+		t, _ := value.(table)
+		value = t[part]
+	}
+	return value
+}
+
+// text gives a key's value, with commas if it is a list. A value of the wrong
+// type is empty here, because readKey reports it.
+func (f *configFile) text(key string) string {
+	values, _ := texts(f.get(key))
+	return strings.Join(values, ",")
+}
+
+// texts gives a value, or each value in a list, as text. It fails on anything
+// deeper, and on a NUL, which no argument or variable can hold.
+func texts(value any) (list []string, ok bool) {
+	for _, element := range asList(value) {
+		switch element := element.(type) {
+		case string:
+			if strings.Contains(element, "\x00") {
+				return nil, false
+			}
+			list = append(list, element)
+		case float64, bool:
+			list = append(list, scalar(element))
 		default:
-			c.add("mount", source+":"+target+when(m["readonly"] == false, ":rw"), key, "")
+			return nil, false
 		}
 	}
-	if !ok {
-		return fmt.Errorf("%s is incomplete\nhint: each mount is a table with host and container", c.origin(key))
-	}
-	return nil
+	return list, true
 }

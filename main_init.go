@@ -1,139 +1,31 @@
 package main
 
-// Looking after a project: init, clean and doctor.
+// ralph init writes the starter files for one way of working.
 
 import (
 	"bytes"
 	"cmp"
-	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
-type project struct{ name, description, test, build, lint string }
-
-// detect knows a project by the first of these files that it has.
-func detect() project {
-	if exists("package.json") {
-		return detectNode()
-	}
-	for _, kind := range []struct{ markers, test, build, lint string }{
-		{"Cargo.toml", "cargo test", "cargo build", "cargo clippy"},
-		{"go.mod", "go test ./...", "go build ./...", "go vet ./..."},
-		{"pyproject.toml setup.py requirements.txt", "pytest", "", ""},
-		{"Gemfile", "bundle exec rspec", "", ""},
-		{"pom.xml", "mvn test", "mvn compile", ""},
-		{"build.gradle build.gradle.kts", either(exists("gradlew"), "./gradlew", "gradle") + " test", "", ""},
-		{"mix.exs", "mix test", "mix compile", ""},
-	} {
-		if marker := firstExisting(strings.Fields(kind.markers)...); marker != "" && (marker != "requirements.txt" || listsPackages(marker)) {
-			return project{test: kind.test, build: kind.build, lint: kind.lint}
-		}
-	}
-	return project{}
-}
-
-// listsPackages tells Python's requirements.txt from the prose that ralph prd is given.
-func listsPackages(path string) bool {
-	text, _ := readText(path)
-	return !re(`(?m)^[^#;\n]*?\w \w+ \w`).MatchString(text)
-}
-
-func detectNode() project {
-	var pkg struct {
-		PackageManager string
-		Scripts        map[string]string
-	}
-	readJSON("package.json", &pkg)
-	locks := map[string]string{"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-	manager := cmp.Or(re(`^(npm|pnpm|yarn|bun)\b`).FindString(pkg.PackageManager), locks[firstExisting(slices.Sorted(maps.Keys(locks))...)], "npm")
-	script := func(name string) string { return when(pkg.Scripts[name] != "", manager+" run "+name) }
-	return project{test: manager + when(manager == "bun" && script("test") != "", " run") + " test", build: script("build"), lint: script("lint")}
-}
-
-// A starter is a file that init writes. One that holds data is never written again.
+// A starter is a file that init writes.
 type starter struct {
 	path, text string
-	data       bool
+	data       bool // It will hold the user's own content, so even -force keeps it.
 }
 
-// starters gives the files of one way of working, and what to type next.
-func (c *cli) starters(kind string) (list []starter, next string) {
-	p, found, agent := c.opts.project, detect(), c.opts.flagged("agent")
-	test := cmp.Or(p.test, c.opts.flagged("check"), found.test)
-	values := map[string]string{
-		"name": cmp.Or(p.name, filepath.Base(cwd())), "description": p.description,
-		"test": test, "build": cmp.Or(p.build, found.build), "lint": cmp.Or(p.lint, found.lint),
-		"check": when(test != "", jsonString(test)), "agent": when(agent != "", jsonString(agent)), "sandbox": when(c.opts.flagged("sandbox") != "", string(c.opts.sandbox)),
-	}
-	template := func(name string) string { return fill(embedded("init/"+name), values) }
-	build := func(list, diary string) string {
-		return strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", diary).Replace(builtIn("build"))
-	}
-	list = []starter{{"ralph.toml", template("ralph.toml"), true}}                // it may hold the user's check, or their sandbox
-	if p, _ := presetFor(c.opts.agent); p.name == "cursor" || c.name == "clean" { // clean cannot know which agent init was for
-		list = append(list, starter{".cursor/rules/ralph.mdc", template("cursor.mdc"), false})
-	}
-	next = "write down what you want, then type: ralph prd THAT_FILE"
-	switch kind {
-	case "prd":
-		return append(list, []starter{
-			{"AGENTS.md", template("AGENTS.md"), true},
-			{"AGENT_PROMPT.md", build(".ralph/prd.json", ".ralph/progress.txt"), false},
-			{".ralph/.gitignore", "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n", true},
-			{".ralph/progress.txt", "# Ralph Progress Log\n", true},
-		}...), next
-	case "todo":
-		return append(list, []starter{
-			{"prompt.md", template("objective.md") + build(".agent/TODO.md", ".agent/NOTES.md"), false},
-			{"critic.md", builtIn("critic"), false},
-			{".agent/TODO.md", template("TODO.md"), true},
-			{".agent/NOTES.md", "# Notes\n", true},
-			{".agent/STATUS.md", "# Status\n", true},
-		}...), "add tasks to .agent/TODO.md, then type: ralph"
-	case "backlog":
-		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
-	}
-	return append(list, []starter{
-		{"AGENTS.md", template("AGENTS.md"), true},
-		{"PROMPT_plan.md", builtIn("plan"), false},
-		{"PROMPT_build.md", builtIn("build"), false},
-	}...), next + " (or put it in specs/ and type: ralph plan)"
-}
+// initSums has the sum of each file as init last wrote it, by absolute path.
+type initSums map[string]string
 
-// edited reports whether the file differs both from s and from what init last wrote.
-func (s starter) edited(written map[string]string) bool {
-	old, err := readFile(s.path)
-	return exists(s.path) && (err != nil || string(old) != s.text && digest(bytes.NewReader(old)) != written[absolute(s.path)])
-}
+const initSumsFile = "init.json"
 
 func (c *cli) init() error {
-	written := map[string]string{}
-	readJSON(c.repo.own("init.json"), &written)
 	list, next := c.starters(first(c.words))
+	sums := c.readInitSums()
 	for _, s := range list {
-		backup := when(s.edited(written), unusedName(s.path+".bak"))
-		switch {
-		case exists(s.path) && (s.data || !c.opts.force):
-			c.out.say("kept %s", s.path)
-			continue
-		case c.opts.dryRun:
-			c.out.say("would write %s", s.path)
-			continue
-		case backup != "":
-			if err := os.Rename(s.path, backup); err != nil {
-				return err
-			}
-		}
-		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
-			return err
-		}
-		c.out.say("wrote %s%s", s.path, when(backup != "", "; yours is now "+backup))
-		written[absolute(s.path)] = digest(strings.NewReader(s.text))
-		if err := cmp.Or(privateDir(c.repo.own("")), writeFile(c.repo.own("init.json"), encode(written, " "), 0o600)); err != nil {
+		if err := c.writeStarter(s, sums); err != nil {
 			return err
 		}
 	}
@@ -144,38 +36,134 @@ func (c *cli) init() error {
 	return nil
 }
 
-func (c *cli) clean() error {
-	if pid := holder(c.repo.top); pid != 0 {
-		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)
+// writeStarter replaces a file only with -force, and then keeps a copy if it was edited.
+func (c *cli) writeStarter(s starter, sums initSums) error {
+	if exists(s.path) && (s.data || !c.opts.force) {
+		c.out.say("kept %s", s.path)
+		return nil
 	}
-	written := map[string]string{}
-	readJSON(c.repo.own("init.json"), &written)
-	ours := map[string]bool{relative(c.repo.own("")): true, relative(c.repo.top + "/.ralph/state.toml"): true} // the second is amackillop/ralph's
-	if c.opts.all {
-		ours[relative(c.listPath())] = false
-		for _, kind := range []string{"plan", "prd", "todo", "backlog"} {
-			list, _ := c.starters(kind)
-			for _, s := range list {
-				ours[s.path] = !s.edited(written) && (s.path != ".ralph/.gitignore" || !exists(".ralph/prd.json"))
-			}
+	if c.opts.dryRun {
+		c.out.say("would write %s", s.path)
+		return nil
+	}
+	report := "wrote " + s.path
+	if s.edited(sums) {
+		backup := unusedName(s.path + ".bak")
+		if err := os.Rename(s.path, backup); err != nil {
+			return err
 		}
+		report += "; yours is now " + backup
 	}
-	for _, path := range slices.Sorted(maps.Keys(ours)) {
-		switch {
-		case path == "." || !exists(path):
-		case !ours[path]:
-			c.out.say("spared %s, which is edited or not ralph's", path)
-		case c.opts.dryRun:
-			c.out.say("would remove %s", path)
-		default:
-			if err := os.RemoveAll(path); err != nil {
-				return err
-			}
-			c.out.say("removed %s", path)
-			for dir := filepath.Dir(path); dir != "." && os.Remove(dir) == nil; { // and the folders that this empties
-				dir = filepath.Dir(dir)
-			}
-		}
+	if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
+		return err
 	}
-	return nil
+	c.out.say("%s", report)
+
+	sums[absolute(s.path)] = digest(strings.NewReader(s.text))
+	if err := privateDir(c.repo.own("")); err != nil {
+		return err
+	}
+	return writeFile(c.repo.own(initSumsFile), encode(sums, " "), 0o600)
+}
+
+// readInitSums gives no sums if they cannot be read. That is safe, because more
+// files then count as edited.
+func (c *cli) readInitSums() initSums {
+	var sums initSums
+	if err := readJSON(c.repo.own(initSumsFile), &sums); err != nil || sums == nil {
+		return initSums{}
+	}
+	return sums
+}
+
+// edited reports whether the file differs both from s and from what init last wrote.
+func (s starter) edited(sums initSums) bool {
+	if !exists(s.path) {
+		return false
+	}
+	data, err := readFile(s.path)
+	if err != nil {
+		return true
+	}
+	return string(data) != s.text && digest(bytes.NewReader(data)) != sums[absolute(s.path)]
+}
+
+// starters gives the files of one way of working, and what to type next.
+func (c *cli) starters(kind string) (list []starter, next string) {
+	const writeRequirements = "write down what you want, then type: ralph prd THAT_FILE"
+	values := c.starterValues()
+	template := func(name string) string { return fill(embedded("init/"+name), values) }
+
+	list = []starter{{path: "ralph.toml", text: template("ralph.toml"), data: true}}
+	if p, _ := presetFor(c.opts.agent); p.name == "cursor" {
+		list = append(list, c.cursorStarter())
+	}
+	switch kind {
+	case "prd":
+		const ignored = "/.gitignore\n/prd.json\n/progress.txt\n/init.sh\n/archive/\n"
+		list = append(list,
+			starter{path: "AGENTS.md", text: template("AGENTS.md"), data: true},
+			starter{path: "AGENT_PROMPT.md", text: buildPromptFor(".ralph/prd.json", ".ralph/progress.txt")},
+			starter{path: ".ralph/.gitignore", text: ignored, data: true},
+			starter{path: ".ralph/progress.txt", text: "# Ralph Progress Log\n", data: true},
+		)
+		return list, writeRequirements
+	case "todo":
+		prompt := template("objective.md") + buildPromptFor(".agent/TODO.md", ".agent/NOTES.md")
+		list = append(list,
+			starter{path: "prompt.md", text: prompt},
+			starter{path: "critic.md", text: builtIn("critic")},
+			starter{path: ".agent/TODO.md", text: template("TODO.md"), data: true},
+			starter{path: ".agent/NOTES.md", text: "# Notes\n", data: true},
+			starter{path: ".agent/STATUS.md", text: "# Status\n", data: true},
+		)
+		return list, "add tasks to .agent/TODO.md, then type: ralph"
+	case "backlog":
+		list = append(list, backlogStarters(c.repo.top)...)
+		return list, "type: ralph ideas < YOUR_IDEAS && ralph run"
+	}
+	list = append(list,
+		starter{path: "AGENTS.md", text: template("AGENTS.md"), data: true},
+		starter{path: "PROMPT_plan.md", text: builtIn("plan")},
+		starter{path: "PROMPT_build.md", text: builtIn("build")},
+	)
+	return list, writeRequirements + " (or put it in specs/ and type: ralph plan)"
+}
+
+func (c *cli) cursorStarter() starter {
+	return starter{path: ".cursor/rules/ralph.mdc", text: fill(embedded("init/cursor.mdc"), c.starterValues())}
+}
+
+// starterValues gives what the templates in assets/init are filled with. What the
+// user typed comes before what was detected.
+func (c *cli) starterValues() map[string]string {
+	told := c.opts.project
+	found := detect()
+	test := cmp.Or(told.test, c.opts.flagged("check"), found.test)
+	values := map[string]string{
+		"name":        cmp.Or(told.name, filepath.Base(cwd())),
+		"description": told.description,
+		"test":        test,
+		"build":       cmp.Or(told.build, found.build),
+		"lint":        cmp.Or(told.lint, found.lint),
+		"check":       "",
+		"agent":       "",
+		"sandbox":     "",
+	}
+	if test != "" {
+		values["check"] = jsonString(test)
+	}
+	if agent := c.opts.flagged("agent"); agent != "" {
+		values["agent"] = jsonString(agent)
+	}
+	if c.opts.flagged("sandbox") != "" {
+		values["sandbox"] = string(c.opts.sandbox)
+	}
+	return values
+}
+
+// buildPromptFor gives the built-in build prompt, with other names for its two files.
+func buildPromptFor(list, notes string) string {
+	names := strings.NewReplacer("IMPLEMENTATION_PLAN.md or prd.json", list, "progress.txt", notes)
+	return names.Replace(builtIn("build"))
 }

@@ -180,9 +180,9 @@ func FuzzTOML(f *testing.F) {
 			wantErrorWith(t, err, "f: line ")
 			return
 		}
-		c := &config{root: root, flags: defaults().flags(), origin: func(key string) string { return "f: " + key }}
-		if err = c.read("f", amackillopKeys); err == nil {
-			_, err = resolve(c.settings, "plan")
+		file := &configFile{config: &config{}, name: "f", root: root, foreign: amackillopKeys}
+		if err = file.read(); err == nil {
+			_, err = resolve(file.config.settings, "plan")
 		}
 		if err != nil {
 			wantErrorWith(t, err, "f: ", "hint: ")

@@ -1,0 +1,77 @@
+package main
+
+// ralph clean removes ralph's own files, and nothing that anybody has edited.
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+func (c *cli) clean() error {
+	if pid := holder(c.repo.top); pid != 0 {
+		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)
+	}
+	removable := c.removablePaths()
+	for _, path := range slices.Sorted(maps.Keys(removable)) {
+		if path == "." || !exists(path) {
+			continue
+		}
+		if !removable[path] {
+			c.out.say("spared %s, which is edited or not ralph's", path)
+			continue
+		}
+		if c.opts.dryRun {
+			c.out.say("would remove %s", path)
+			continue
+		}
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+		c.out.say("removed %s", path)
+		removeEmptyParents(path)
+	}
+	return nil
+}
+
+// removablePaths gives each path that clean considers, and whether it may go.
+func (c *cli) removablePaths() map[string]bool {
+	amackillopState := c.repo.top + "/.ralph/state.toml"
+	removable := map[string]bool{
+		relative(c.repo.own("")):  true,
+		relative(amackillopState): true,
+	}
+	if !c.opts.all {
+		return removable
+	}
+	removable[relative(c.listPath())] = false
+
+	// Nothing records which agent or way of working init was for, so all are tried.
+	all := []starter{c.cursorStarter()}
+	for _, kind := range []string{"plan", "prd", "todo", "backlog"} {
+		list, _ := c.starters(kind)
+		all = append(all, list...)
+	}
+	sums := c.readInitSums()
+	for _, s := range all {
+		removable[s.path] = !s.edited(sums)
+	}
+
+	// The PRD stays, and so must the file that keeps it out of git.
+	if exists(".ralph/prd.json") {
+		removable[".ralph/.gitignore"] = false
+	}
+	return removable
+}
+
+// removeEmptyParents removes the folders above path, up to the first that holds something.
+func removeEmptyParents(path string) {
+	for dir := filepath.Dir(path); dir != "."; dir = filepath.Dir(dir) {
+		if err := syscall.Rmdir(dir); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package main
+
+// Paths, and what is at them.
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// ralph keeps its own files here, below the top of the project.
+const (
+	runDir      = ".ralph/run"
+	worktreeDir = ".ralph/worktrees"
+)
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// modTime gives the zero time for a file that is not there.
+func modTime(path string) time.Time {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
+// unlessAbsent drops the error of a file that is not there.
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func firstExisting(paths ...string) string {
+	for _, path := range paths {
+		if exists(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+func installed(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+// cwd has its links resolved, as git's paths do. It is first called after -C.
+var cwd = sync.OnceValue(func() string {
+	dir, _ := syscall.Getwd()
+	return dir
+})
+
+func expandHome(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return os.Getenv("HOME") + path[1:]
+	}
+	return path
+}
+
+// unusedName gives base, or the first of base-2, base-3 and so on that is free.
+func unusedName(base string) string {
+	name := base
+	for n := 2; exists(name); n++ {
+		name = base + "-" + strconv.Itoa(n)
+	}
+	return name
+}
+
+// pathFrom gives the absolute form of a path as seen from dir.
+func pathFrom(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+func absolute(path string) string { return pathFrom(cwd(), path) }
+
+// relative is the short way to show a path.
+func relative(path string) string {
+	rel, _ := within(cwd(), absolute(path))
+	return rel
+}
+
+// within gives path relative to dir if it lies there, and else as it is.
+func within(dir, path string) (string, bool) {
+	if rel, err := filepath.Rel(dir, path); err == nil && dir != "" && filepath.IsLocal(rel) {
+		return rel, true
+	}
+	return path, false
+}
+
+// anyAbove reports whether a relative path, or a folder that it is in, passes.
+func anyAbove(path string, passes func(string) bool) bool {
+	if path == "." {
+		return false
+	}
+	return passes(path) || anyAbove(filepath.Dir(path), passes)
+}

@@ -1,0 +1,94 @@
+package main
+
+// Task lists in Markdown, where a task is a line with a checkbox.
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+const (
+	// boxPadding allows for the selector that follows a tick which is an emoji.
+	boxPadding = `[\s\p{Zs}\x{fe0f}]*`
+
+	// boxLead is an indent or quote, then a bullet, heading or number, then any emphasis.
+	boxLead = `^[\s\p{Zs}>]*(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
+
+	// boxMark takes no digit and no letter but x, since [1] and [P] are labels.
+	boxMark = `([xX]|[^\]\d\s\p{Zs}\pL]?)`
+
+	// checkboxPattern gives the mark and the title. A ( after the box would make it a link.
+	checkboxPattern = boxLead + `\[` + boxPadding + boxMark + boxPadding + `\](?:[*_]+\s)?([^(].*)`
+
+	// codeOrCommentPattern matches code too, because a <!-- in code opens no comment.
+	codeOrCommentPattern = "`[^`]*`|<!--.*?-->|<!--.*"
+)
+
+// boxMarks has the marks that do not leave a task open.
+var boxMarks = map[string]taskState{
+	"x": taskDone,
+	"X": taskDone,
+	"✓": taskDone,
+	"✔": taskDone,
+	"✅": taskDone,
+	"!": taskBlocked,
+}
+
+// readMarkdown fails if a fence or comment that is never closed hides a task.
+func (l *taskList) readMarkdown(name string) error {
+	var code fence
+	inComment := false
+	hiddenLine := 0 // It is that of the first task in the fence or comment that is open.
+	for i, line := range strings.Split(printable(l.text), "\n") {
+		if inComment {
+			inComment = !strings.Contains(line, "-->")
+		} else if !code.holds(line) {
+			line, inComment = withoutComments(line)
+			l.addCheckbox(line)
+			continue
+		}
+		if !inComment && code == "" {
+			hiddenLine = 0
+		} else if hiddenLine == 0 && re(checkboxPattern).MatchString(line) {
+			hiddenLine = i + 1
+		}
+	}
+	if hiddenLine > 0 {
+		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it",
+			name, hiddenLine)
+	}
+	if len(l.tasks) == 0 {
+		return fmt.Errorf("%s: %w: it has no checkboxes\nhint: write each task as - [ ] something to do",
+			name, errNoList)
+	}
+	return nil
+}
+
+// addCheckbox adds the task on a line, if there is one.
+func (l *taskList) addCheckbox(line string) {
+	match := re(checkboxPattern).FindStringSubmatch(line)
+	if match == nil {
+		return
+	}
+	title := oneLine(match[2])
+	if title == "" {
+		return
+	}
+	l.tasks = append(l.tasks, task{State: cmp.Or(boxMarks[match[1]], taskOpen), Title: title})
+}
+
+// withoutComments drops a line's HTML comments, and reports whether the last is left open.
+func withoutComments(line string) (rest string, leftOpen bool) {
+	if !strings.Contains(line, "<!--") {
+		return line, false
+	}
+	rest = re(codeOrCommentPattern).ReplaceAllStringFunc(line, func(part string) string {
+		if strings.HasPrefix(part, "`") {
+			return part
+		}
+		leftOpen = !strings.HasSuffix(part, "-->")
+		return ""
+	})
+	return rest, leftOpen
+}
