@@ -3,7 +3,6 @@ package main
 // ralph init writes the starter files for one way of working.
 
 import (
-	"bytes"
 	"cmp"
 	"os"
 	"path/filepath"
@@ -85,7 +84,7 @@ func (s starter) edited(sums initSums) bool {
 	if err != nil {
 		return true
 	}
-	return string(data) != s.text && digest(bytes.NewReader(data)) != sums[absolute(s.path)]
+	return string(data) != s.text && !matchesDigest(data, sums[absolute(s.path)])
 }
 
 // starters gives the files of one way of working, and what to type next.
