@@ -18,6 +18,7 @@ func (c *cli) ideas() error {
 		return err
 	}
 	source := cmp.Or(c.opts.file, "stdin")
+	warnUnlessUTF8(source, data)
 	ideas, passedOver, err := parseIdeas(source, decodeText(data))
 	if err != nil {
 		return err
