@@ -38,13 +38,14 @@ func TestFlagsReadTheSameInAnyFormAndOrder(t *testing.T) {
 	flags := documentedFlags(t)
 	rng := rand.New(rand.NewPCG(5, 5))
 	pick := func(list ...string) string { return list[rng.IntN(len(list))] }
+	pieces := []string{"a", "word", " ", "\n", "\t", `"`, "'", `\`, "é", "日本", "\x01", "<", "#", "=", "]", "{", ","}
 	for range 500 {
 		var args, wantWords []string
 		var want []setting
 		for range rng.IntN(8) {
 			value := pick("", "-")
 			for range rng.IntN(4) {
-				value += pick("a", "word", " ", "\n", "\t", `"`, "'", `\`, "é", "日本", "\x01", "<", "#", "=", "]", "{", ",")
+				value += pick(pieces...)
 			}
 			f := flags[rng.IntN(len(flags))]
 			name := pick("-", "--") + pick(f.names...)
