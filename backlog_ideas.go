@@ -13,7 +13,7 @@ func (c *cli) ideas() error {
 	if c.opts.file == "" && !stdinIsPiped() {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
-	data, err := c.readInput(cmp.Or(c.opts.file, "-"))
+	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -13,82 +12,83 @@ import (
 )
 
 type phase struct {
-	needs, reaches itemState // reaches is empty if the phase sets the state itself
-	run            func(*itemRun, phaseName) error
-	missing        func(*itemRun, *turn) string // for a phase that may not change code
+	needs   itemState
+	reaches itemState // empty if the phase sets the state itself
+	run     func(*itemRun) error
 }
 
 func phases() map[phaseName]phase {
 	return map[phaseName]phase{
-		phaseResearch:  {raw, researched, (*itemRun).loop, (*itemRun).researchMissing},
-		phasePlan:      {researched, planned, (*itemRun).loop, (*itemRun).planMissing},
-		phaseImplement: {planned, implementing, (*itemRun).implement, nil},
-		phaseCritique:  {implementing, implementing, (*itemRun).critique, (*itemRun).verdictMissing},
-		phasePR:        {implementing, inPR, (*itemRun).propose, nil},
-		phaseComplete:  {implementing, "", (*itemRun).complete, nil},
+		phaseResearch:  {raw, researched, research},
+		phasePlan:      {researched, planned, plan},
+		phaseImplement: {planned, implementing, implement},
+		phaseCritique:  {implementing, implementing, critique},
+		phasePR:        {implementing, inPR, propose},
+		phaseComplete:  {implementing, "", complete},
 	}
 }
 
 // An itemRun is the work on one item, in its own worktree.
 type itemRun struct {
-	*item
-	*crew
-	w        *workspace
-	opts     *options
-	branch   string
-	memo     memo
-	force    bool
-	verified string // the proof, as of the last time that the check passed
-	verdict  review
+	worker *worker
+	item   *item
+	branch string
+	tree   string // the worktree
+	ws     *workspace
+
+	opts     *options // of the current phase
+	force    bool     // The phase must be done again, even if its files are there.
+	verified string   // the proof, as of the last time that the check passed
 }
 
-// A review is a critic's answer, in wreckit's form, and the commit that it is about.
-type review struct {
-	Status   reviewStatus `json:"status"`
-	Reason   string       `json:"reason"`
-	Critique string       `json:"critique"`
-	Commit   string       `json:"commit"`
-}
+// An unfinished error is the end of a phase's loop, which has told the user of it.
+type unfinished struct{ end outcome }
 
-type reviewStatus string
-
-const (
-	approved reviewStatus = "approved"
-	rejected reviewStatus = "rejected"
-)
+func (u unfinished) Error() string { return halt(u).Error() }
 
 // due is the phase that comes next, going by the files.
 func (r *itemRun) due() phaseName {
-	list, err := r.stories()
+	it := r.item
+	list, err := it.stories()
 	switch {
-	case !r.State.before(inPR):
+	case !it.State.before(inPR):
 		return ""
-	case r.State == raw:
+	case it.State == raw:
 		return phaseResearch
-	case r.State == researched || err != nil || len(list.tasks) == 0:
+	case it.State == researched || err != nil || len(list.tasks) == 0:
 		return phasePlan
 	case r.verified == "" || !list.progress().finished():
 		return phaseImplement
-	case r.Review.Commit != r.w.seen.Head:
+	case it.Review.Commit != r.head():
 		return phaseCritique
 	}
 	return phasePR
 }
 
+// head is the worktree's commit at the last look.
+func (r *itemRun) head() string { return r.ws.baseline.Seen.Head }
+
+// proof is what a passing check vouches for.
+func (r *itemRun) proof() string { return quote(r.head(), r.opts.check, r.opts.until) }
+
 // advance runs one phase by hand or, given none, all that are due.
 func (r *itemRun) advance(only phaseName) error {
-	r.load()
-	if err := cmp.Or(r.broken, r.c.repo.checkBranch(r.branch)); err != nil {
+	it := r.item
+	it.load()
+	if it.broken != nil {
+		return it.broken
+	}
+	if err := r.worker.repo.checkBranch(r.branch); err != nil {
 		return err
 	}
-	if only != "" && r.State.before(phases()[only].needs) {
-		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", r.id, r.State, only, r.due())
+	if only != "" && it.State.before(phases()[only].needs) {
+		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", it.id, it.State, only, r.due())
 	}
-	r.force = r.c.opts.force
+	r.force = r.worker.opts.force
 	if only != "" {
 		return r.take(only)
 	}
-	if r.force { // the other phases follow from a new plan
+	if r.force { // The other phases follow from a new plan.
 		for _, name := range []phaseName{phaseResearch, phasePlan} {
 			if err := r.take(name); err != nil {
 				return err
@@ -105,231 +105,243 @@ func (r *itemRun) advance(only phaseName) error {
 }
 
 // take runs one phase.
-func (r *itemRun) take(name phaseName) error {
-	if err := r.enter(name); err != nil {
+func (r *itemRun) take(name phaseName) (err error) {
+	if r.opts, err = r.worker.optionsFor(r.worker.order.scopes(name)...); err != nil {
+		r.opts = r.worker.opts
 		return err
 	}
-	if err := phases()[name].run(r, name); err != nil {
+	if name != phaseComplete {
+		if err := r.enter(); err != nil {
+			return err
+		}
+	}
+	if err := phases()[name].run(r); err != nil {
 		return err
 	}
 	return r.reach(phases()[name].reaches)
 }
 
-func (r *itemRun) dryRun(only phaseName) (err error) {
-	name := cmp.Or(only, r.due())
-	err = printData(fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.id, cmp.Or(name, "nothing to do"), r.branch, r.baseName))
-	if err != nil || len(r.c.words) == 0 || builtIn("backlog/"+string(name)) == "" {
+// enter makes sure of the claim and the worktree.
+func (r *itemRun) enter() (err error) {
+	w := r.worker
+	w.show(r.item)
+	if err := r.claim(r.item.State); err != nil || r.ws.repo != nil {
 		return err
 	}
-	if r.opts, err = r.options(name); err != nil {
+	if len(r.item.DependsOn) > 0 && !exists(r.tree) { // What it depends on may have just been merged.
+		if err := w.remote.fetch(); err != nil {
+			return err
+		}
+	}
+	if err := addWorktree(w.ctx, w.repo, w.remote, r.tree, r.branch); err != nil {
 		return err
 	}
-	r.w.repo = r.c.repo
-	return r.w.newLoop(r.opts, r.goal(name)).dryRun()
+	if r.ws.repo, err = openWorktree(r.tree); err != nil {
+		return err
+	}
+	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {
+		return err
+	}
+	if r.force {
+		r.ws.baseline.Frozen = nil
+	}
+	return r.item.set(field("branch", r.branch))
+}
+
+func (r *itemRun) claim(state itemState) error {
+	it := r.item
+	return r.worker.remote.claim(it.name(), ticket{State: state, URL: it.URL, Number: it.Number}, r.force && it.State == inPR)
 }
 
 // reach moves the state forward, never back.
 func (r *itemRun) reach(state itemState) error {
-	defer r.show(r.item)
-	if r.State.before(state) {
-		return r.set(r.b.spell(state), noError)
+	defer r.worker.show(r.item)
+	if r.item.State.before(state) {
+		return r.item.set(r.worker.backlog.spell(state), noError)
 	}
 	return nil
 }
 
-// options are a phase's settings. The pull request answers for the implement phase's check.
-func (r *itemRun) options(name phaseName) (*options, error) {
-	return r.c.options("run", when(r.c.name == "next", "next"), when(name == phasePR, string(phaseImplement)), string(name))
-}
-
-// enter takes up a phase's settings, and makes sure of the claim and the worktree.
-func (r *itemRun) enter(name phaseName) (err error) {
-	if r.opts, err = r.options(name); err != nil || name == phaseComplete {
-		return err
+// fail reports an error, unless a loop has, and keeps it with the item. It returns the exit status.
+func (r *itemRun) fail(phase phaseName, err error) int {
+	var u unfinished
+	if !errors.As(err, &u) {
+		u.end = outcomeOf(r.worker.ctx, err)
+		r.ws.announce(phase, r.opts, u.end)
 	}
-	r.show(r.item)
-	r.opts.branch, r.opts.commit, r.opts.push = r.branch, name == phaseImplement || name == phasePR, r.opts.push && name == phaseImplement
-	r.opts.protect = append(r.opts.protect, strings.TrimPrefix(r.b.dir, r.c.repo.top+"/")) // a copy in the pull request would block git pull
-	if err := r.claim(r.State); err != nil || r.w.repo != nil {
-		return err
+	isLasting := err != errUnmerged && !errors.Is(err, errTaken)
+	if text := firstLine(u); isLasting && text != r.item.LastError {
+		r.item.set(field("last_error", text))
 	}
-	if err := r.addWorktree(r.w.dir, r.branch, len(r.DependsOn) > 0); err != nil {
-		return err
-	}
-	if r.w.repo, r.memo, err = openWorktree(r.w.dir); err != nil {
-		return err
-	}
-	if r.force {
-		r.memo.Baseline = nil
-	}
-	r.w.found, r.w.ignored = r.memo.Found, r.memo.Ignored
-	r.w.remember = func() error {
-		r.memo.Ignored = r.w.ignored
-		return writeFile(r.w.repo.gitDir+memoFile, encode(r.memo, ""), 0o600)
-	}
-	return r.set(field("branch", r.branch))
-}
-
-func (r *itemRun) lacks(name string) string {
-	return when(blank(r.text(name)), r.w.box.path(r.path(name))+" has not been written")
-}
-
-func (r *itemRun) researchMissing(*turn) string { return r.lacks("research.md") }
-
-func (r *itemRun) planMissing(*turn) string {
-	_, key, _ := r.storyList()
-	return join("; ", r.lacks("plan.md"),
-		cmp.Or(r.lacks("prd.json"), validPRD(r.path("prd.json")), when(key == "", `prd.json must have its stories under "user_stories"`)))
-}
-
-// storyList finds the list in prd.json that a review can add to.
-func (r *itemRun) storyList() (prd object, key string, stories []json.RawMessage) {
-	prd, _ = readObject(r.path("prd.json"))
-	for _, name := range listKeys {
-		for _, m := range prd {
-			if fold(m.key) == name && re(`^\[\s*\{`).Match(m.value) && json.Unmarshal(m.value, &stories) == nil {
-				return prd, m.key, stories
-			}
-		}
-	}
-	return nil, "", nil
-}
-
-// goal is a phase as the loop sees it.
-func (r *itemRun) goal(name phaseName) goal {
-	file := filepath.Join(r.b.dir, "prompts", string(name)+".md")
-	g := goal{phase: name, name: either(exists(file), relative(file), "built-in"),
-		watch: []string{r.path("research.md"), r.path("plan.md"), r.path("prd.json")}}
-	g.prompt = func() (string, error) {
-		template, err := readText(file)
-		if !exists(file) {
-			template, err = builtIn("backlog/"+string(name)), nil
-		}
-		return fill(strings.TrimRight(template, "\n")+embedded("phases.txt"), r.variables(name)), err
-	}
-	missing := phases()[name].missing
-	if missing == nil {
-		g.list = tracker{places: []string{r.path("prd.json")}, required: true}
-		return g
-	}
-	g.ungated, g.test = true, func(t *turn) string {
-		now := r.w.seen
-		r.memo.Baseline = cmp.Or(r.memo.Baseline, &now)
-		touched, err := r.touched()
-		return join("; ", missing(r, t), when(r.force && !t.worked(), "it has not been done again"),
-			when(len(touched) > 0 || err != nil, "this step may not change code, so undo the changes to "+some(touched)))
-	}
-	return g
-}
-
-// variables are wreckit's, and a few for assets/phases.txt.
-func (r *itemRun) variables(name phaseName) map[string]string {
-	box := cmp.Or(r.w.box, sandbox(&host{})) // the prompt is first read before there is one
-	start, _ := r.c.repo.git("merge-base", r.base, "refs/heads/"+r.branch)
-	return map[string]string{
-		"id": r.id, "title": r.Title, "overview": r.Overview, "section": cmp.Or(r.Section, "items"), "item_path": box.path(r.dir),
-		"branch_name": r.branch, "base_branch": r.baseName, "completion_signal": chooseSignals(r.opts.signal, "").complete[0],
-		"research": r.text("research.md"), "plan": r.text("plan.md"), "prd": r.text("prd.json"),
-		"progress": lastBytes(r.text("progress.log"), 64<<10), "sdk_mode": "", "skill_context": "", "scope_limits": "",
-		"is_" + string(name): "true", "json_id": jsonString(r.id), "json_branch": jsonString(r.branch), "start": cmp.Or(start, r.baseName),
-	}
+	r.worker.show(r.item)
+	return cmp.Or(u.end.exit, exitStuck) // Going idle is no way to end a phase.
 }
 
 // pursue runs a loop. The agent can write item.json, but its word there is no evidence.
 func (r *itemRun) pursue(g goal) error {
-	before, err := readObject(r.path("item.json"))
+	before, err := readObject(r.item.path("item.json"))
 	if err != nil {
 		return err
 	}
-	stop := r.w.pursue(r.c.ctx, r.opts, g, false)
-	if touched, err := r.touched(); stop.reason != broke && len(touched) == 0 && err == nil {
-		r.memo.Baseline = nil // what changes before the next run is the user's doing
-	}
-	if err := errors.Join(r.restore(before, r.w.out), r.w.remember()); err != nil || stop.reason == done {
+	end := r.ws.pursue(r.worker.ctx, r.opts, g, false)
+	if err := r.item.restore(before, r.ws.out); err != nil {
 		return err
 	}
-	return reportedHalt{stop}
-}
-
-// touched lists the code that the agent has changed in a phase that may change none.
-func (r *itemRun) touched() ([]string, error) {
-	if r.memo.Baseline == nil {
-		return nil, nil
+	if end.reason != reasonDone {
+		return unfinished{end}
 	}
-	paths, err := r.w.repo.changes(*r.memo.Baseline, r.w.seen)
-	return slices.DeleteFunc(paths, func(path string) bool {
-		excused := r.w.found[path] != "" && r.w.found[path] == r.w.seen.Files[path]
-		return excused || filepath.IsAbs(path) || slices.Contains(r.w.byHand, path)
-	}), err
+	return nil
 }
 
-// A reportedHalt is a loop's ending, which the loop has told the user of.
-type reportedHalt struct{ halt }
+func (r *itemRun) dryRun(only phaseName) (err error) {
+	w := r.worker
+	name := cmp.Or(only, r.due())
+	line := fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.item.id, cmp.Or(name, "nothing to do"), r.branch, w.remote.baseName)
+	if err := printData(line); err != nil || w.order.id == "" || builtIn("backlog/"+string(name)) == "" {
+		return err
+	}
+	if r.opts, err = w.optionsFor(w.order.scopes(name)...); err != nil {
+		return err
+	}
+	r.ws.repo = w.repo
+	r.ws.baseline = &baseline{}
+	return newLoop(r.ws, r.opts, r.goal(name)).dryRun()
+}
 
-func (r *itemRun) loop(name phaseName) error { return r.pursue(r.goal(name)) }
+// goal is a phase as the loop sees it. own are the gates of a phase that may change no code.
+func (r *itemRun) goal(name phaseName, own ...gate) goal {
+	it := r.item
+	g := stepGoal(r.opts, name, r.prompt(name), append(own, noCodeGate)...)
+	g.commit = false
+	g.push = false
+	if name == phaseImplement {
+		g = codeGoal(r.opts, r.prompt(name))
+		g.phase = name
+		g.list = listPlace{paths: []string{it.path("prd.json")}, required: true}
+		g.commit = true
+	}
+	g.branch = r.branch
+	g.watch = []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")}
 
-func (r *itemRun) implement(name phaseName) error {
+	// A copy of the backlog's files in the pull request would block git pull.
+	backlogDir, _ := within(r.worker.repo.top, r.worker.backlog.dir)
+	g.protect = append(slices.Clone(g.protect), backlogDir)
+	return g
+}
+
+// prompt is the backlog's own template for a phase, or else the built-in one.
+func (r *itemRun) prompt(name phaseName) prompt {
+	file := filepath.Join(r.worker.backlog.dir, "prompts", string(name)+".md")
+	p := prompt{name: "built-in"}
+	if exists(file) {
+		p.name = relative(file)
+	}
+	p.read = func() (template string, err error) {
+		template = builtIn("backlog/" + string(name))
+		if exists(file) {
+			template, err = readText(file)
+		}
+		return fill(strings.TrimRight(template, "\n")+embedded("phases.txt"), r.variables(name)), err
+	}
+	return p
+}
+
+// variables are wreckit's, and a few for assets/phases.txt.
+func (r *itemRun) variables(name phaseName) map[string]string {
+	const longestProgress = 64 << 10
+	it := r.item
+	m := r.worker.remote
+	start, _ := r.worker.repo.git("merge-base", m.base, "refs/heads/"+r.branch)
+	return map[string]string{
+		"id":                 it.id,
+		"title":              it.Title,
+		"overview":           it.Overview,
+		"section":            cmp.Or(it.Section, "items"),
+		"item_path":          r.ws.seenAs(it.dir),
+		"branch_name":        r.branch,
+		"base_branch":        m.baseName,
+		"completion_signal":  chooseSignals(r.opts.signal, "").complete[0],
+		"research":           it.text("research.md"),
+		"plan":               it.text("plan.md"),
+		"prd":                it.text("prd.json"),
+		"progress":           lastBytes(it.text("progress.log"), longestProgress),
+		"sdk_mode":           "",
+		"skill_context":      "",
+		"scope_limits":       "",
+		"is_" + string(name): "true",
+		"json_id":            jsonString(it.id),
+		"json_branch":        jsonString(r.branch),
+		"start":              cmp.Or(start, m.baseName),
+	}
+}
+
+// writes makes the gate of a phase that ends when some files are written.
+func (r *itemRun) writes(made string, missing func() string) gate {
+	return resultGate(made, func(t *turn) string {
+		if r.force && !t.worked() {
+			return join("; ", missing(), "it has not been done again")
+		}
+		return missing()
+	})
+}
+
+// lacks says that one of the item's files is missing, if it is.
+func (r *itemRun) lacks(name string) string {
+	if blank(r.item.text(name)) {
+		return r.ws.seenAs(r.item.path(name)) + " has not been written"
+	}
+	return ""
+}
+
+func research(r *itemRun) error {
+	missing := func() string { return r.lacks("research.md") }
+	return r.pursue(r.goal(phaseResearch, r.writes("research.md is written", missing)))
+}
+
+func plan(r *itemRun) error {
+	missing := func() string {
+		prd := cmp.Or(r.lacks("prd.json"), prdProblems(r.item.path("prd.json")))
+		if prd == "" && readStories(r.item).key == "" {
+			prd = `prd.json must have its stories under "user_stories"`
+		}
+		return join("; ", r.lacks("plan.md"), prd)
+	}
+	return r.pursue(r.goal(phasePlan, r.writes("plan.md and prd.json are written", missing)))
+}
+
+func implement(r *itemRun) error {
 	if err := r.reach(implementing); err != nil {
 		return err
 	}
-	r.memo.Baseline = nil
-	err := r.loop(name)
-	r.verified = when(err == nil, r.proof())
-	return err
-}
-
-// proof is what a passing check vouches for.
-func (r *itemRun) proof() string { return quote(r.w.seen.Head, r.opts.check, r.opts.until) }
-
-// verdictMissing looks for the last review in the final message, not counting what is inside one.
-func (r *itemRun) verdictMissing(t *turn) string {
-	text := when(t.worked(), lastBytes(t.message, 32<<10))
-	r.verdict = review{}
-	for i := strings.Index(text, "{"); i >= 0; i = strings.Index(text, "{") {
-		var v struct{ Status, Reason, Critique any }
-		dec, used := json.NewDecoder(strings.NewReader(text[i:])), 1
-		dec.Decode(&v)
-		if status := reviewStatus(fold(scalar(v.Status))); status == approved || status == rejected {
-			points, _ := texts(v.Critique)
-			r.verdict, used = review{status, scalar(v.Reason), strings.Join(points, "\n"), r.w.seen.Head}, int(dec.InputOffset())
-		}
-		text = text[i+used:]
+	r.ws.baseline.Frozen = nil
+	r.verified = ""
+	if err := r.pursue(r.goal(phaseImplement)); err != nil {
+		return err
 	}
-	return when(r.verdict.Status == "", `the final message has no JSON object whose "status" is "approved" or "rejected"`)
+	r.verified = r.proof()
+	return nil
 }
-
-const reviewStory = "Address the review: "
 
 // critique turns a rejection into a story, twice at most.
-func (r *itemRun) critique(name phaseName) error {
-	if !r.force && r.Review.Commit != "" && r.Review.Commit == r.c.repo.resolve("refs/heads/"+r.branch) {
-		r.w.out.say("this commit has been reviewed; -force does it again")
+func critique(r *itemRun) error {
+	const reviewStory = "Address the review: "
+	it := r.item
+	if !r.force && it.Review.Commit != "" && it.Review.Commit == r.worker.repo.resolve("refs/heads/"+r.branch) {
+		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
-	if err := r.loop(name); err != nil {
+	var v review
+	if err := r.pursue(r.goal(phaseCritique, verdictGate(&v))); err != nil {
 		return err
 	}
-	v := r.verdict
-	r.w.out.say("the review: %s", join(": ", string(v.Status), v.Reason))
-	prd, key, stories := r.storyList()
-	text, n := r.text("prd.json"), len(stories)+1
-	if v.Status != rejected || key == "" || strings.Count(text, `"`+reviewStory) >= 2 {
-		return r.set(field("review", v))
+	v.Commit = r.head()
+	r.ws.out.say("the review: %s", join(": ", string(v.Status), v.Reason))
+	stories := readStories(it)
+	if v.Status != rejected || stories.key == "" || strings.Count(it.text("prd.json"), `"`+reviewStory) >= 2 {
+		return it.set(field("review", v))
 	}
-	for strings.Contains(text, fmt.Sprintf(`"US-%03d"`, n)) {
-		n++
-	}
-	story := object{field("id", fmt.Sprintf("US-%03d", n)), field("title", reviewStory+v.Reason),
-		field("acceptance_criteria", []string{cmp.Or(v.Critique, v.Reason), "The check passes"}),
-		field("priority", 1), field("status", "pending"), field("notes", "")}
-	if err := r.set(field("review", nullable(""))); err != nil { // an earlier approval no longer stands
+	if err := it.set(field("review", nullable(""))); err != nil { // An earlier approval no longer stands.
 		return err
 	}
-	return writeFile(r.path("prd.json"), encode(prd.with(field(key, append(stories, encode(story, "")))), "  "), 0o644)
-}
-
-// announce reports on a phase that is no loop just as a loop would.
-func (r *itemRun) announce(name phaseName, stop halt) {
-	r.w.store.result = result{}
-	r.w.newLoop(r.opts, goal{phase: name}).finish(stop)
+	return stories.add(reviewStory+v.Reason, cmp.Or(v.Critique, v.Reason), "The check passes")
 }

@@ -406,3 +406,6 @@ func (r *repo) send(ctx context.Context, verify, remote, refspec string) error {
 	_, err := r.host(ctx, "", "push", "-q", verify, "--no-recurse-submodules", "--no-follow-tags", "--", remote, refspec)
 	return err
 }
+
+// own is the path of one of ralph's own files, or of their folder.
+func (r *repo) own(name string) string { return filepath.Join(r.top, runDir, name) }

@@ -1,13 +1,15 @@
 package main
 
-// The one loop, and its reasons to stop:
+// The one loop:
 //
 //	while :; do cat PROMPT.md | agent; done
+//
+// Read it from the top. A signal is a claim, the gates give evidence, and decide
+// gives the reason to stop.
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -15,123 +17,301 @@ import (
 	"time"
 )
 
-// run is the loop. It always returns the reason that it stopped.
-func (l *loop) run(ctx context.Context) error {
-	found, err := l.begin(ctx)
-	for err == nil {
-		if stop := decide(l.limits, l.tally, found); stop != nil {
-			return stop
-		}
-		if stop := l.pause(ctx); stop != nil {
-			return stop
-		}
-		turn, stop := l.ask(ctx, l.note(found))
-		if stop != nil {
-			l.look(ctx) // at what it did before it met its limit
-			return stop
-		}
-		found, err = l.review(ctx, turn)
-	}
-	return err
+// A loop pursues one goal in a workspace.
+type loop struct {
+	ws     *workspace
+	goal   goal
+	opts   *options
+	agents []*agent // the first choice, then the fallback
+	list   *tracker
+	limits limits
+	tally  tally
+	began  time.Time
+
+	prompt     string // as last read
+	typed      string // what the user added at a -step pause
+	spent      spending
+	checkError string // the end of the check's output, while it fails
+	delivery   delivery
 }
 
-// decide gives the reason to stop, or nil to go on.
-func decide(lim limits, t tally, e evidence) error {
-	claimed, against := e.claim == claimComplete, e.against()
-	idle := lim.idle > 0 && t.idle >= lim.idle
+// evidence is all that is known after a turn. Before the first, the turn is empty.
+type evidence struct {
+	turn     *turn
+	change   change
+	task     task // the one that the turn was given
+	findings findings
+}
+
+// run returns how the loop ended, or the error or halt that cut it short.
+func (l *loop) run(ctx context.Context) (outcome, error) {
+	if err := l.begin(ctx); err != nil {
+		return outcome{}, err
+	}
+	e := evidence{turn: &turn{}}
+	if err := l.judge(ctx, &e); err != nil {
+		return outcome{}, err
+	}
+	for {
+		if err := l.push(ctx, &e); err != nil {
+			return outcome{}, err
+		}
+		if end := decide(l.limits, l.tally, e); end.isEnd() {
+			return end, nil
+		}
+		if err := l.pause(ctx); err != nil {
+			return outcome{}, err
+		}
+		var err error
+		if e, err = l.iterate(ctx, l.note(e)); err != nil {
+			return outcome{}, err
+		}
+	}
+}
+
+// iterate gets one turn from the agent, gathers the evidence and puts it on record.
+func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
+	e := evidence{task: l.list.current}
+	known := len(l.ws.commits)
+	var askErr, err error
+	e.turn, askErr = l.ask(ctx, note)
+
+	// Even an agent that was cut short may have changed the tree.
+	e.change, err = l.ws.scan(ctx, byAgent)
+	if askErr != nil {
+		return e, askErr
+	}
+	if e.turn.cutShort != nil {
+		err = e.turn.cutShort
+	}
+	if err == nil {
+		err = l.judge(ctx, &e)
+	}
+	l.tally.add(e, l.ws.budget.total().exceeds(l.opts))
+	if unsaved := l.recordIteration(e, l.ws.commits[known:]); err == nil {
+		err = unsaved
+	}
+	return e, err
+}
+
+// judge asks each gate how the work stands, and commits it if none finds fault.
+func (l *loop) judge(ctx context.Context, e *evidence) error {
+	if err := l.pass(ctx, l.goal.gates, e); err != nil {
+		return err
+	}
+	return l.commit(ctx, e)
+}
+
+// pass adds the findings of some gates to the evidence.
+func (l *loop) pass(ctx context.Context, gates []gate, e *evidence) error {
+	for _, gate := range gates {
+		found, err := gate(ctx, l, *e)
+		e.findings = append(e.findings, found...)
+		if err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// limits are where a run gives up. Zero turns idle or failures off.
+type limits struct {
+	iterations int // negative for any number
+	idle       int
+	failures   int
+	idleIsDone bool
+}
+
+// A tally is the loop so far.
+type tally struct {
+	iterations int
+	idle       int // in a row
+	failures   int // in a row
+	changed    bool
+	overspent  outcome
+}
+
+func (t *tally) add(e evidence, overspent outcome) {
+	t.iterations++
+	t.overspent = overspent
 	switch {
-	case against == "" && (claimed || e.finished != ""):
-		return because(done, "%s", join(", ", when(claimed, "the agent signalled"), e.finished, when(e.check == checkPass, "the check passes")))
-	case e.claim == claimBlocked:
-		return because(blocked, "the agent needs a person:\n%s", lastLines(e.message, 6))
-	case e.stuck != "":
-		return because(blocked, "%s", e.stuck)
-	case e.ending == hopeless:
-		return because(agentFailed, "%s", e.why)
-	case lim.failures > 0 && t.failures >= lim.failures:
-		return because(agentFailed, "%s in a row: %s", count(t.failures, "failure"), e.why)
-	case idle && against == "" && (lim.planning || t.changed && !e.asked):
-		return because(idled, "%s changed nothing more", count(t.idle, "iteration"))
-	case idle:
-		why := cmp.Or(against, either(e.asked, "the agent has not signalled", "no work was done"))
-		return because(stalled, "%s changed nothing, and %s", count(t.idle, "iteration"), why)
-	case lim.cost > 0 && t.spent >= lim.cost:
-		return because(maxCost, "%s", join("; ", dollars(&t.spent)+" is spent", against))
-	case lim.left >= 0 && t.iterations >= lim.left:
-		return because(maxIterations, "%s", cmp.Or(against, e.why, "the agent has not signalled"))
+	case len(e.change.paths) > 0:
+		t.changed = true
+		t.idle = 0
+		t.failures = 0
+	case e.turn.ending == succeeded:
+		t.idle++
+		t.failures = 0
+	default:
+		t.failures++
 	}
-	return nil
 }
 
-// pause comes between iterations, for cancel -after and -step.
-func (l *loop) pause(ctx context.Context) (err error) {
-	if stop := l.budget.over(l.limits.cost); stop != nil || !l.opts.step || l.iterations() == 0 {
-		return stop
+// decide gives the reason to stop, or the zero outcome to go on.
+func decide(lim limits, t tally, e evidence) outcome {
+	against := e.findings.against()
+	if against == "" && (e.turn.claim == claimComplete || e.findings.any(levelProof)) {
+		return because(reasonDone, "%s", grounds(e))
+	}
+	if e.turn.claim == claimBlocked {
+		return because(reasonBlocked, "the agent needs a person:\n%s", lastLines(e.turn.message, 6))
+	}
+	if stuck := e.findings.at(levelStuck); len(stuck) > 0 {
+		return because(reasonBlocked, "%s", stuck[0].Text)
+	}
+	if e.turn.ending == hopeless {
+		return because(reasonAgentFailed, "%s", e.turn.why)
+	}
+	if lim.failures > 0 && t.failures >= lim.failures {
+		return because(reasonAgentFailed, "%s in a row: %s", count(t.failures, "failure"), e.turn.why)
+	}
+	if lim.idle > 0 && t.idle >= lim.idle {
+		return decideIdle(lim, t, e)
+	}
+	if over := t.overspent; over.isEnd() {
+		return because(over.reason, "%s", join("; ", over.detail, against))
+	}
+	if lim.iterations >= 0 && t.iterations >= lim.iterations {
+		return because(reasonMaxIterations, "%s", cmp.Or(against, e.turn.why, "the agent has not signalled"))
+	}
+	return outcome{}
+}
+
+// decideIdle tells an agent that has run out of work from one that is stuck.
+func decideIdle(lim limits, t tally, e evidence) outcome {
+	idle := count(t.idle, "iteration")
+	switch against := e.findings.against(); {
+	case against != "":
+		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
+	case lim.idleIsDone, t.changed && !e.turn.asked:
+		return because(reasonIdle, "%s changed nothing more", idle)
+	case e.turn.asked:
+		return because(reasonStalled, "%s changed nothing, and the agent has not signalled", idle)
+	}
+	return because(reasonStalled, "%s changed nothing, and no work was done", idle)
+}
+
+// grounds says why the work counts as done.
+func grounds(e evidence) string {
+	var parts []string
+	if e.turn.claim == claimComplete {
+		parts = append(parts, "the agent signalled")
+	}
+	parts = append(parts, first(e.findings.at(levelProof).texts()))
+	parts = append(parts, e.findings.at(levelSupport).texts()...)
+	return join(", ", parts...)
+}
+
+// pause runs between iterations. It returns a halt if the budget is spent or
+// the run was cancelled. With -step it then waits for the user.
+func (l *loop) pause(ctx context.Context) error {
+	if err := l.ws.budget.over(l.opts); err != nil {
+		return err
+	}
+	if !l.opts.step || l.ws.iterations == 0 {
+		return nil
 	}
 	console.write(os.Stderr, []byte("ralph: Enter goes on, q stops, other text joins the next prompt: "))
-	l.typed, err = console.readLine(l.budget.resting)
-	if stop := l.budget.over(l.limits.cost); stop != nil || err != nil || l.typed == "q" {
-		return cmp.Or(stop, because(cancelled, "at the pause"))
+	line, readErr := console.readLine(l.ws.budget.resting)
+
+	// ralph cancel and -max-time also end the read. Report those, not its EOF.
+	if err := l.ws.budget.over(l.opts); err != nil {
+		return err
 	}
-	return l.resume(ctx)
+	if readErr != nil || line == "q" {
+		return halt{because(reasonCancelled, "at the pause")}
+	}
+	l.typed = line
+	_, err := l.ws.scan(ctx, byUser)
+	return err
 }
 
 // note is all that ralph ever adds to a prompt.
 func (l *loop) note(e evidence) string {
-	claimed := e.claim == claimComplete
-	carried := e.checkOutput == "" && !l.ungated && l.store.Unanswered != ""
-	note := join("\n\n",
-		l.list.note(l.box.path),
-		when(claimed, "The last iteration claimed completion. That was refused: "+e.against()+"."),
-		when(e.passedOver, "The last iteration's signal was passed over. "+
-			"It counts only alone on a line of the final message, and not quoted or in a code fence."),
-		when(e.timedOut, "The last iteration timed out ("+e.why+"). Take a smaller step, and run nothing that waits for ever."),
-		when(e.faults != "" && !claimed, "Still to be put right: "+e.faults+"."),
-		when(e.checkOutput != "", "The check failed. The end of its output:\n"+fenced(e.checkOutput)),
-		when(carried, "The check failed when the last run ended. The end of its output:\n"+fenced(l.store.Unanswered)),
-		when(l.typed != "", "The user adds: "+l.typed))
-	return when(note != "", "\n\n---\nNote from ralph, the loop that runs you:\n\n"+note+"\n")
+	parts := []string{l.list.note(l.ws.seenAs)}
+	if e.turn.claim == claimComplete {
+		parts = append(parts, "The last iteration claimed completion. That was refused: "+e.findings.against()+".")
+	} else if faults := e.findings.unexplained(); faults != "" {
+		parts = append(parts, "Still to be put right: "+faults+".")
+	}
+	for _, f := range e.findings {
+		parts = append(parts, f.advice)
+	}
+	if l.typed != "" {
+		parts = append(parts, "The user adds: "+l.typed)
+	}
+	note := join("\n\n", parts...)
+	if note == "" {
+		return ""
+	}
+	return "\n\n---\nNote from ralph, the loop that runs you:\n\n" + note + "\n"
 }
 
-// ask gets one turn from an agent, waiting out usage limits.
+const (
+	firstWait      = 2 * time.Second
+	longestWait    = 15 * time.Minute
+	limitPatience  = 12 * time.Hour
+	outagePatience = 30 * time.Minute
+)
+
+// ask gets one turn from an agent, waiting out usage limits and outages.
+// Such a try is no iteration, but what it cost is added to the turn.
 func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
-	const firstWait, longestWait, patience = 2 * time.Second, 15 * time.Minute, 12 * time.Hour
-	var cost *float64 // of the tries so far
-	var waited time.Duration
-	for wait := firstWait; ; wait = min(2*wait, longestWait) {
+	var tries spending
+	waited := map[ending]time.Duration{}
+	for backOff := firstWait; ; backOff = min(2*backOff, longestWait) {
 		a := l.nextAgent()
 		t, err := l.call(ctx, a, note)
 		if err != nil {
 			return nil, err
 		}
-		l.cost, l.tally.spent, cost = plus(l.cost, t.cost), l.budget.spend(t.cost), plus(cost, t.cost)
-		if t.ending == outage && waited > 30*time.Minute {
-			t.ending = failed
+		tries.add(spending{t.cost, t.tokens})
+		if t.ending == outage && waited[outage] >= outagePatience {
+			t.ending = hopeless
+			t.why = "still failing after 30 minutes: " + t.why
 		}
 		if t.ending != limited && t.ending != outage {
-			t.cost = cost
+			t.cost = tries.cost
+			t.tokens = tries.tokens
 			return t, nil
 		}
-		a.resumes = t.resets.Add(time.Second).Round(0)
-		if t.resets.Before(wallClock(wait)) {
-			a.resumes, waited = wallClock(wait), waited+wait
+		if waited[limited] >= limitPatience {
+			return nil, halt{because(reasonAgentFailed, "still limited after 12 hours: %s", t.why)}
 		}
-		switch next := l.nextAgent(); {
-		case waited > patience:
-			return nil, because(agentFailed, "still limited after 12 hours: %s", t.why)
-		case l.budget.over(l.limits.cost) != nil: // no use waiting
-		case next.resumes.Before(time.Now()):
-			l.out.say("%s is at its limit (%s); using %s meanwhile", a.name, t.why, next.name)
-		case l.budget.outlasts(next.resumes):
-			return nil, because(maxTime, "the limit lasts until %s, past -max-time: %s", next.resumes.Format(time.DateTime), t.why)
-		default:
-			l.waiting(next.resumes, t.why)
-			sleepUntil(l.budget.resting, next.resumes)
+
+		wait := backOff
+		if t.ending == outage {
+			wait = min(wait, outagePatience-waited[outage])
 		}
-		if stop := l.budget.over(l.limits.cost); stop != nil {
-			return nil, stop
+		// A stated reset is believed. Only what is shorter than the back-off's
+		// longest wait counts against our patience, so a weekly limit does not.
+		wait = max(wait, time.Until(t.resets)+time.Second)
+		waited[t.ending] += min(wait, longestWait)
+		a.resumes = wallClock(wait)
+		if err := l.await(a, t); err != nil {
+			return nil, err
 		}
 	}
+}
+
+// await waits until some agent is free again, after t has found that a is not.
+func (l *loop) await(a *agent, t *turn) error {
+	budget := l.ws.budget
+	if err := budget.over(l.opts); err != nil {
+		return err
+	}
+	next := l.nextAgent()
+	if next.resumes.Before(time.Now()) {
+		l.ws.out.say("%s is not available (%s); using %s meanwhile", a.name, t.why, next.name)
+		return nil
+	}
+	if budget.endsBefore(next.resumes) {
+		until := next.resumes.Format(time.DateTime)
+		return halt{because(reasonMaxTime, "the wait lasts until %s, past -max-time: %s", until, t.why)}
+	}
+	l.recordWait(next.resumes, t.why)
+	sleepUntil(budget.resting, next.resumes)
+	return budget.over(l.opts)
 }
 
 // nextAgent is the first choice if it is free, or else the one that will be soonest.
@@ -142,170 +322,102 @@ func (l *loop) nextAgent() *agent {
 	return slices.MinFunc(l.agents, func(a, b *agent) int { return a.resumes.Compare(b.resumes) })
 }
 
-// review gathers the evidence on a turn, and puts the iteration on record.
-func (l *loop) review(ctx context.Context, t *turn) (evidence, error) {
-	e, branch, known := evidence{turn: t, check: checkNone}, l.seen.Branch, len(l.commits)
-	changes, err := l.look(ctx)
-	if t.cutShort == nil && err == nil {
-		e, err = l.weigh(ctx, t)
-	}
-	if l.seen.Head != "" && l.seen.Branch != branch {
-		l.out.say("the agent moved from %s to %s", branch, l.seen.Branch)
-	}
-	e.changed = len(changes) > 0
-	l.tally.add(e)
-	unsaved := l.record(e, l.commits[known:])
-	return e, cmp.Or(t.cutShort, err, unsaved)
-}
-
-type loop struct {
-	*workspace
-	goal
-	opts   *options
-	agents []*agent // the first choice, then the fallback
-	began  time.Time
-	limits limits
-	tally  tally
-
-	text             string            // the prompt as last read
-	typed            string            // what the user added at a -step pause
-	from             string            // the commit that it began on
-	protected        map[string]string // the sums of the -protect files, as found
-	commits          []string
-	pushed, unpushed string // the last commit pushed; why the last push failed
-	cost             *float64
-}
-
-// iterations counts those of earlier loops in the workspace too.
-func (l *loop) iterations() int { return l.earlier + l.tally.iterations }
-
-// A goal makes the loop a build, a plan, a review or a backlog phase.
-type goal struct {
-	phase    phaseName
-	name     string                 // the prompt's
-	prompt   func() (string, error) // read again for each iteration
-	list     tracker
-	watch    []string           // files that count as change even if git ignores them
-	ungated  bool               // it writes lists, not code: no list or check has a say
-	planning bool               // going idle is success
-	noAgent  bool               // only weigh the evidence
-	test     func(*turn) string // what is missing; nothing means finished
-}
-
-// limits are where a run gives up. Zero turns one off, except left.
-type limits struct {
-	left, idle, failures int // left is the iterations allowed, or negative for any number
-	cost                 float64
-	planning             bool
-}
-
-// A tally is the run so far.
-type tally struct {
-	iterations, idle, failures int
-	changed                    bool
-	spent                      float64
-}
-
-func (t *tally) add(e evidence) {
-	t.iterations++
-	switch {
-	case e.changed:
-		t.idle, t.failures, t.changed = 0, 0, true
-	case e.ending == succeeded:
-		t.idle, t.failures = t.idle+1, 0
-	default:
-		t.failures++
-	}
-}
-
-// evidence is what ralph found after a turn.
-type evidence struct {
-	*turn
-	standing
-	changed     bool
-	check       checkResult
-	checkOutput string
-}
-
-// A standing says in words how the work stands. What does not hold is empty.
-type standing struct {
-	finished string // what, apart from a claim, shows that the work is done
-	open     string // the tasks that are left
-	stuck    string // the same, if none of them can be worked on
-	faults   string // things that are wrong, and the agent's to mend
-}
-
-// against is whatever says that the work is not done.
-func (e evidence) against() string {
-	return join("; ", when(e.check == checkFail, "the check fails"), e.open, e.faults)
-}
-
-// A reason is why a run stopped.
-type reason string
-
-const (
-	done          reason = "done"
-	idled         reason = "idle"
-	broke         reason = "error"
-	maxIterations reason = "max-iterations"
-	maxTime       reason = "max-time"
-	maxCost       reason = "max-cost"
-	stalled       reason = "stalled"
-	blocked       reason = "blocked"
-	agentFailed   reason = "agent-failed"
-	interrupted   reason = "interrupted"
-	cancelled     reason = "cancelled"
-	killed        reason = "killed" // only ever seen from outside
-)
-
-var exitCodes = map[reason]int{broke: 1, maxIterations: 3, maxTime: 3, maxCost: 3, stalled: 4, blocked: 4, agentFailed: 5, cancelled: 130}
-
-// A halt is the end of a run, good or bad.
-type halt struct {
-	reason reason
-	exit   int
-	detail string
-}
-
-func (h halt) Error() string { return join(": ", when(h.reason != broke, string(h.reason)), h.detail) }
-
-func because(r reason, format string, args ...any) error {
-	return halt{r, exitCodes[r], fmt.Sprintf(format, args...)}
-}
-
-// asHalt is the ending that err amounts to. An error that follows an interruption is put down to that.
-func asHalt(ctx context.Context, err error) halt {
-	stop := halt{broke, 1, err.Error()}
-	if !errors.As(err, &stop) {
-		errors.As(context.Cause(ctx), &stop)
-	}
-	return stop
-}
-
+// call is cat PROMPT.md | agent.
 func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
-	if text, err := l.prompt(); err != nil {
-		l.out.warn("using the prompt as it last was: %s", firstLine(err))
+	out := l.ws.out
+	if text, err := l.goal.prompt.read(); err != nil {
+		out.warn("using the prompt as it last was: %s", firstLine(err))
 	} else {
-		l.text = text
+		l.prompt = text
 	}
-	raw, err := l.store.newCall(l.text + note)
+	raw, err := l.ws.journal.newCall(l.prompt + note)
 	if err != nil {
 		return nil, err
 	}
 	defer raw.close()
-	l.live(a.name + " is working")
-	l.out.detail(quote(a.argv...))
+
+	l.doing(a.name + " is working")
+	out.detail(quote(a.argv...))
 	t := a.call(ctx, request{
-		prompt: l.text + note, signals: chooseSignals(l.opts.signal, l.text),
-		run: l.inSandbox, zone: l.box.zone(), timeout: l.opts.timeout, silence: l.opts.silence,
-		raw: raw, words: l.out.words, doing: func(tool string) { l.live(tool); l.out.detail(tool) },
+		prompt:  l.prompt + note,
+		signals: chooseSignals(l.opts.signal, l.prompt),
+		run:     l.inSandbox,
+		zone:    l.ws.box.zone(),
+		timeout: l.opts.timeout,
+		silence: l.opts.silence,
+		raw: sink(func(p []byte) {
+			raw.Write(p)
+			l.ws.journal.heard()
+		}),
+		words: out.words,
+		doing: func(tool string) {
+			l.doing(tool)
+			out.detail(tool)
+		},
 	})
-	l.out.endLine()
+	out.endLine()
 	for _, notice := range t.notices {
-		l.list.warn(notice)
+		out.warnOnce(notice)
 	}
 	if t.stderr != "" {
-		l.out.print(l.opts.verbose || t.showStderr, dim, "  | "+strings.ReplaceAll(t.stderr, "\n", "\n  | "))
+		out.quoted(t.showStderr, t.stderr)
 	}
+	l.spent.add(spending{t.cost, t.tokens})
+	l.ws.budget.spend(spending{t.cost, t.tokens})
 	return t, nil
+}
+
+// inSandbox runs a job where the agent works, with ralph's variables.
+func (l *loop) inSandbox(ctx context.Context, j job) (int, error) {
+	j.dir = l.ws.dir
+	j.env = append(j.env, l.variables(l.ws.seenAs)...)
+	return l.ws.box.run(ctx, j)
+}
+
+// variables tell a job where the loop stands. seenAs gives a path as that job sees it.
+func (l *loop) variables(seenAs func(string) string) (env []string) {
+	for name, value := range map[string]string{
+		"RALPH_ITERATION": fmt.Sprint(l.ws.iterations + 1),
+		"RALPH_PHASE":     string(l.goal.phase),
+		"RALPH_TASKS":     seenAs(l.list.path),
+		"RALPH_TASK":      l.list.current.name(),
+		"RALPH_ITEM":      l.ws.item,
+		"RALPH_ITEM_DIR":  seenAs(l.ws.itemDir),
+	} {
+		// An empty value is set only to hide that of an outer run.
+		if value != "" || os.Getenv(name) != "" {
+			env = append(env, name+"="+clip(value, 4000))
+		}
+	}
+	return env
+}
+
+// A scriptResult is how one of the user's commands went.
+type scriptResult struct {
+	status  int
+	failure string // the end of its output, if it failed
+}
+
+// script runs one of the user's commands in the sandbox. With stay, what it starts lives on.
+func (l *loop) script(ctx context.Context, command string, stay bool) (scriptResult, error) {
+	l.doing("running " + oneLine(command))
+	l.ws.out.detail(command)
+	said := &tail{max: 6 << 10}
+	j := job{argv: shell(command), stay: stay}
+	j.stdout = sink(func(p []byte) {
+		said.Write(p)
+		l.ws.journal.heard()
+	})
+	if stay {
+		j.argv = detached(j.argv)
+	}
+	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout, nil)
+	if err != nil || status == 0 && overdue == nil {
+		return scriptResult{}, err
+	}
+	ending := fmt.Sprintf("(%s: exit status %d)", command, status)
+	if overdue != nil {
+		ending = fmt.Sprintf("(%s: %v)", command, overdue)
+	}
+	return scriptResult{status, strings.TrimSpace(lastLines(said.String(), 100) + "\n" + ending)}, nil
 }

@@ -1,84 +1,56 @@
 package main
 
+// Following a task list through a run.
+
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
-	"strings"
 )
 
-// mentioned lists the places of the lists that a prompt names, in its order.
-func mentioned(prompt, promptDir string) (paths []string) {
-	names := strings.ReplaceAll(strings.Join(listNames, "|"), ".", `\.`)
-	for line := range strings.Lines(prompt) {
-		if !slices.ContainsFunc(listNames, func(name string) bool { return strings.Contains(line, name) }) {
-			continue
-		}
-		for _, m := range re(`(?:^|[^\pL\pM\w./-])((?:[\pL\pM\w./-]*/)?(`+names+`))\b`).FindAllStringSubmatch(line, -1) {
-			for _, path := range []string{m[1], filepath.Join(promptDir, m[2]), ".ralph/" + m[2], ".agent/" + m[2]} {
-				if path = absolute(path); !slices.Contains(paths, path) && len(paths) < 100 {
-					paths = append(paths, path)
-				}
-			}
-		}
-	}
-	return paths
+// A listPlace says where a loop's task list is. The zero listPlace means that it has none.
+type listPlace struct {
+	paths    []string          // where it may be, or appear
+	required bool              // It was named outright.
+	onChange func(text string) // If set, this gets each new version.
 }
 
-// findList is the first of paths that holds a list, or else the first that exists. A
-// finished list gives way to a newer one of another kind, unless that is a mere TODO.md.
-func findList(paths []string) string {
-	var finished, prose string
-	for _, path := range keepIf(paths, exists) {
-		switch list, err := readTasks(path); {
-		case errors.Is(err, errNoList):
-			prose = cmp.Or(prose, path)
-		case err == nil && list.progress().finished():
-			finished = cmp.Or(finished, path)
-		case finished == "", !oneOf(filepath.Base(path), "TODO.md "+filepath.Base(finished)) && !modTime(path).Before(modTime(finished)):
-			return path
-		}
-	}
-	return cmp.Or(finished, prose)
-}
-
-// A tracker follows a list through a run. The zero tracker follows none.
 type tracker struct {
-	places   []string // where the list may be, or appear
-	required bool     // it was named outright
-	out      *printer
-	trusted  func(path string) error
-	keep     func(text string) // if set, gets each new version
+	place   listPlace
+	out     *printer
+	trusted func(path string) error
 
 	path    string
-	list    *taskList // as last read well
-	lost    []task    // open tasks that vanished
-	aside   map[string]bool
-	tries   int
+	list    *taskList       // as last read well
+	lost    []task          // open tasks that have vanished
+	aside   map[string]bool // by key
 	current task
-	warned  map[string]bool
+	tries   int // iterations since a task was last finished
+}
+
+func newTracker(place listPlace, out *printer, trusted func(string) error) *tracker {
+	return &tracker{place: place, out: out, trusted: trusted, aside: map[string]bool{}}
 }
 
 // begin finds the list. Unless lenient, it must be readable.
 func (t *tracker) begin(lenient bool) error {
-	t.aside, t.warned = map[string]bool{}, map[string]bool{}
-	t.path = first(t.places)
-	if !t.required {
-		t.path = findList(t.places)
+	if t.place.required {
+		t.path = first(t.place.paths)
+	} else {
+		t.path = findList(t.place.paths)
 	}
 	if t.path == "" || lenient {
 		return nil
 	}
-	switch _, err := t.read(); {
-	case errors.Is(err, fs.ErrNotExist):
+	_, err := t.read()
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("no task list %s\nhint: ralph prd or ralph plan writes one", relative(t.path))
-	case t.required || !errors.Is(err, errNoList):
-		return err
 	}
-	return nil
+	if errors.Is(err, errNoList) && !t.place.required {
+		return nil
+	}
+	return err
 }
 
 func (t *tracker) read() (*taskList, error) {
@@ -88,85 +60,110 @@ func (t *tracker) read() (*taskList, error) {
 	return readTasks(t.path)
 }
 
-func (t *tracker) warn(text string) {
-	if !t.warned[text] {
-		t.warned[text] = true
-		t.out.warn("%s", text)
-	}
-}
-
-// update reads the list again, after an iteration if ran.
-func (t *tracker) update(ran bool, attempts int) standing {
-	if t.list == nil && !t.required {
-		t.path = findList(t.places)
+// update reads the list again, after an iteration if ran, and says how it stands.
+func (t *tracker) update(ran bool, attempts int) findings {
+	if t.list == nil && !t.place.required {
+		t.path = findList(t.place.paths)
 	}
 	if t.path == "" {
-		return standing{}
+		return nil
 	}
 	list, err := t.read()
 	switch {
 	case errors.Is(err, errNoList) && (t.list == nil || t.list.markdown):
-		t.warn(firstLine(err) + ", so it gates nothing")
-		t.list, t.current = nil, task{}
-		return standing{}
+		t.out.warnOnce(firstLine(err) + ", so it gates nothing")
+		t.list = nil
+		t.current = task{}
+		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return standing{faults: "the task list " + relative(t.path) + " has been deleted, and must be restored"}
+		return found(levelFault, kindList, "the task list "+relative(t.path)+" has been deleted, and must be restored")
 	case err != nil:
-		return standing{faults: "the task list cannot be read: " + firstLine(err)}
-	case len(list.warnings) > 0:
-		t.warn(relative(t.path) + ": " + some(list.warnings))
+		return found(levelFault, kindList, "the task list cannot be read: "+firstLine(err))
 	}
-	if t.keep != nil && (t.list == nil || t.list.text != list.text) {
-		t.keep(list.text)
+	if len(list.warnings) > 0 {
+		t.out.warnOnce(relative(t.path) + ": " + some(list.warnings))
 	}
-	if t.list != nil && t.advance(list) {
+	if t.place.onChange != nil && (t.list == nil || t.list.text != list.text) {
+		t.place.onChange(list.text)
+	}
+
+	if t.list != nil && t.compare(list) {
 		t.tries = 0
 	} else if ran && t.current.State != "" {
 		t.tries++
 	}
 	if attempts > 0 && t.tries == attempts {
-		t.aside[t.current.key], t.tries = true, 0
+		t.aside[t.current.key] = true
+		t.tries = 0
 		t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
 	}
-	t.list, t.current = list, list.next(t.aside)
-	p := t.progress()
-	s := standing{
-		finished: when(p.finished(), "all of "+relative(t.path)+" is finished"),
-		open:     when(p.Done < p.Total, fmt.Sprintf("%d of %s not finished", p.Total-p.Done, count(p.Total, "task"))),
-	}
-	if len(t.lost) > 0 {
-		s.faults = "open tasks were removed from the list, and must be put back: " + labels(t.lost)
-	} else if s.open != "" && t.current.State == "" {
-		s.stuck = "no task can be worked on: " + t.remaining()
-	}
-	return s
+	t.list = list
+	t.current = list.next(t.aside)
+	return t.standing()
 }
 
-// advance compares the list with its last reading, and reports whether a task
-// was finished or pruned.
-func (t *tracker) advance(list *taskList) bool {
-	open, present, fresh := map[string]bool{}, map[string]bool{}, 0
+func (t *tracker) standing() findings {
+	p := t.progress()
+	if p.finished() {
+		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")
+	}
+	if p.Total == 0 {
+		return nil
+	}
+	text := fmt.Sprintf("%d of %d tasks not finished", p.Total-p.Done, p.Total)
+	if p.Total == 1 {
+		text = "the one task is not finished"
+	}
+	all := found(levelOpen, kindList, text)
+	if len(t.lost) > 0 {
+		text := "open tasks were removed from the list, and must be put back: " + labels(t.lost)
+		return append(all, found(levelFault, kindList, text)...)
+	}
+	if t.current.State == "" {
+		return append(all, found(levelStuck, kindList, "no task can be worked on: "+t.remaining())...)
+	}
+	return all
+}
+
+// compare sets the list beside its last reading, and notes the open tasks that have
+// vanished. It reports whether a task was finished or pruned.
+func (t *tracker) compare(list *taskList) bool {
 	before := keepIf(slices.Concat(t.lost, t.list.tasks), task.unfinished)
-	for _, x := range before {
-		open[x.key] = true
-	}
+	wasOpen := keysOf(before)
 	finished := list.progress().Done > t.list.progress().Done
+	added := 0
 	for _, x := range list.tasks {
-		present[x.key] = true
-		if x.State != taskDone && !open[x.key] {
-			fresh++
+		if x.unfinished() && !wasOpen[x.key] {
+			added++
 		}
-		finished = finished || x.State == taskDone && open[x.key]
+		if !x.unfinished() && wasOpen[x.key] {
+			finished = true
+		}
 	}
+
+	// As many new tasks as vanished ones is a task that has been split or renamed.
+	present := keysOf(list.tasks)
 	gone := slices.DeleteFunc(before, func(x task) bool { return present[x.key] })
-	pruned := len(gone) > fresh
 	t.lost = nil
-	if pruned && !list.markdown {
+	if len(gone) <= added {
+		return finished
+	}
+	if !list.markdown {
 		t.lost = gone
-	} else if pruned && len(list.tasks) < len(t.list.tasks) {
+		return finished
+	}
+	if len(list.tasks) < len(t.list.tasks) {
 		t.out.say("pruned from the plan: %s", labels(gone))
 	}
-	return finished || pruned && list.markdown
+	return true
+}
+
+func keysOf(tasks []task) map[string]bool {
+	keys := make(map[string]bool, len(tasks))
+	for _, t := range tasks {
+		keys[t.key] = true
+	}
+	return keys
 }
 
 func (t *tracker) progress() *progress {
@@ -180,23 +177,73 @@ func (t *tracker) progress() *progress {
 
 // remaining names the unfinished tasks, and what holds each up.
 func (t *tracker) remaining() string {
+	if t.list == nil {
+		return ""
+	}
 	var names []string
-	for _, x := range keepIf(slices.Concat(cmp.Or(t.list, &taskList{}).tasks, t.lost), task.unfinished) {
+	for _, x := range keepIf(slices.Concat(t.list.tasks, t.lost), task.unfinished) {
 		why := string(x.State)
-		if x.State == taskOpen {
-			why = cmp.Or(when(t.aside[x.key], "set aside"), when(len(x.needs) > 0, "needs "+some(x.needs)), why)
+		if x.State == taskOpen && t.aside[x.key] {
+			why = "set aside"
+		} else if x.State == taskOpen && len(x.needs) > 0 {
+			why = "needs " + some(x.needs)
 		}
 		names = append(names, fmt.Sprintf("%s (%s)", clip(x.label(), 60), why))
 	}
 	return some(names)
 }
 
+// note tells the agent where the list is, and what comes next.
 func (t *tracker) note(seenAs func(string) string) string {
 	p := t.progress()
 	if p == nil {
 		return ""
 	}
-	aside := labels(keepIf(t.list.tasks, func(x task) bool { return t.aside[x.key] && x.unfinished() }))
-	return join("\n", fmt.Sprintf("The task list is %s, with %d of %d done.", seenAs(t.path), p.Done, p.Total),
-		when(t.current.State != "", "Next task: "+t.current.label()), when(aside != "", "Set aside, so leave alone: "+aside))
+	note := fmt.Sprintf("The task list is %s, with %d of %d done.", seenAs(t.path), p.Done, p.Total)
+	if t.current.State != "" {
+		note += "\nNext task: " + t.current.label()
+	}
+	aside := keepIf(t.list.tasks, func(x task) bool { return t.aside[x.key] && x.unfinished() })
+	if len(aside) > 0 {
+		note += "\nSet aside, so leave alone: " + labels(aside)
+	}
+	return note
+}
+
+// prdProblems says what is wrong with a PRD that an agent wrote, if anything.
+func prdProblems(path string) string {
+	const plainBranch = `^\w[\w.-]*(/\w[\w.-]*)*$`
+	list, err := readTasks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return relative(path) + " has not been written"
+	}
+	if err != nil {
+		return oneLine(err.Error())
+	}
+	names := map[string]bool{}
+	for _, t := range list.tasks {
+		names[t.ID] = true
+		names[t.Title] = true
+	}
+	problems := list.warnings
+	for i, t := range list.tasks {
+		if t.Title == "" || t.ID == "" && t.Title == fmt.Sprint("task ", i+1) {
+			problems = append(problems, t.name()+" has no title")
+		}
+		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
+			problems = append(problems, t.name()+" depends on "+some(unknown)+", which is not in the list")
+		}
+	}
+	if len(list.tasks) == 0 {
+		problems = append(problems, "it has no stories")
+	} else if len(problems) == 0 && list.next(nil).State == "" && !list.progress().finished() {
+		problems = append(problems, "no story can be started")
+	}
+	if list.branch != "" && !re(plainBranch).MatchString(list.branch) {
+		problems = append(problems, "branchName must look like ralph/my-feature")
+	}
+	if len(problems) == 0 {
+		return ""
+	}
+	return relative(path) + ": " + some(problems)
 }

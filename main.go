@@ -8,316 +8,256 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
-	"time"
 )
 
 var version string // set by the release build
 
 func main() { os.Exit(run(os.Args[1:])) }
 
-// A cli is one invocation.
+type command struct {
+	name   string
+	args   string
+	run    func(*cli) error
+	traits traits
+	about  string
+}
+
+type traits int
+
+const (
+	looping    traits = 1 << iota // With -json, it ends in a stop event.
+	lenient                       // It works even if the config is broken.
+	noWarnings                    // It keeps quiet about the config, since it is called often.
+	asBuild                       // It shows what a build would do, so the [build] table applies.
+	replaced                      // It becomes another program, which handles its own signals.
+)
+
+func commands() []command {
+	return []command{
+		{"loop", "[plan|build]", loopCommand, looping,
+			"the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
+		{"plan", "[ID]", planCommand, looping, "loop plan; with an id, that item's plan phase"},
+		{"build", "", buildCommand, looping, "loop build"},
+		{"critic", "", criticCommand, looping, "one review pass, which adds what it finds to the task list"},
+		{"prd", "[FILE]", prdCommand, looping, "turn requirements into a prd.json"},
+		{"init", "[plan|prd|todo|backlog]", (*cli).init, lenient, "write starter files"},
+		{"prompt", "[NAME]", promptCommand, lenient, "print a built-in prompt, or their names"},
+		{"tasks", "[FILE]", tasksCommand, asBuild, "print the task list as ralph reads it"},
+		{"status", "", statusCommand, lenient | noWarnings | asBuild, "the run, the list and the backlog"},
+		{"cancel", "", cancelCommand, lenient | noWarnings, "stop the run"},
+		{"revert", "", (*cli).revert, 0, "undo ralph's last commits with new ones"},
+		{"clean", "", (*cli).clean, lenient, "remove ralph's own files"},
+		{"doctor", "", doctorCommand, lenient | asBuild, "find problems, each with its remedy"},
+		{"ideas", "", (*cli).ideas, 0, "add the ideas on stdin to the backlog"},
+		{"run", "[ID]", runCommand, looping, "take every ready item, or one, to a pull request"},
+		{"next", "", nextCommand, looping, "take the next ready item"},
+		{"research", "ID", phaseCommand(phaseResearch), looping, "one phase: write research.md"},
+		{"implement", "ID", phaseCommand(phaseImplement), looping, "one phase: build the stories"},
+		{"critique", "ID", phaseCommand(phaseCritique), looping, "one phase: review the diff"},
+		{"pr", "ID", phaseCommand(phasePR), looping, "one phase: open the pull request"},
+		{"complete", "ID", phaseCommand(phaseComplete), looping, "one phase: mark it done once merged, and tidy up"},
+		{"image", "", (*cli).image, 0, "build the Docker image"},
+		{"sprite", "VERB...", (*cli).sprite, lenient | replaced,
+			"list, start, exec, pull, kill or attach to a lasting Sprite"},
+		{"help", "[WORD]", helpCommand, 0, "all commands, flags and exit codes"},
+	}
+}
+
+func commandNames() (names []string) {
+	for _, cmd := range commands() {
+		names = append(names, cmd.name)
+	}
+	return names
+}
+
+func (cmd command) is(trait traits) bool { return cmd.traits&trait != 0 }
+
+// A cli is one invocation: what a command is given to work with.
 type cli struct {
-	command
 	ctx      context.Context
 	stop     context.CancelCauseFunc
 	words    []string
-	settings []setting
-	config   config
+	settings []setting // from the config files, and then the command line
+	config   *config
 	opts     *options
 	out      *printer
 	repo     *repo
 }
 
-type command struct {
-	name, args string
-	run        func(*cli) error
-	kind       commandKind
-	about      string
-}
-
-type commandKind int
-
-const (
-	ordinary commandKind = iota
-	looping              // with -json, it ends in a stop event
-	lenient              // a broken config must not keep people from looking at a run, or stopping it
-)
-
-func commands() []command {
-	return []command{
-		{"loop", "[plan|build]", (*cli).loop, looping, "the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
-		{"plan", "[ID]", (*cli).plan, looping, "loop plan; with an id, that item's plan phase"},
-		{"build", "", (*cli).loop, looping, "loop build"},
-		{"critic", "", (*cli).critic, looping, "one review pass, which adds what it finds to the task list"},
-		{"prd", "[FILE]", (*cli).prd, looping, "turn requirements into a prd.json"},
-		{"init", "[plan|prd|todo|backlog]", (*cli).init, lenient, "write starter files"},
-		{"prompt", "[NAME]", (*cli).prompt, lenient, "print a built-in prompt, or their names"},
-		{"tasks", "[FILE]", (*cli).tasks, ordinary, "print the task list as ralph reads it"},
-		{"status", "", (*cli).status, lenient, "the run, the list and the backlog"},
-		{"cancel", "", (*cli).cancel, lenient, "stop the run"},
-		{"revert", "", (*cli).revert, ordinary, "undo ralph's last commits with new ones"},
-		{"clean", "", (*cli).clean, lenient, "remove ralph's own files"},
-		{"doctor", "", (*cli).doctor, lenient, "find problems, each with its remedy"},
-		{"ideas", "", (*cli).ideas, ordinary, "add the ideas on stdin to the backlog"},
-		{"run", "[ID]", (*cli).runBacklog, looping, "take every ready item, or one, to a pull request"},
-		{"next", "", (*cli).runBacklog, looping, "take the next ready item"},
-		{"research", "ID", (*cli).runBacklog, looping, "one phase: write research.md"},
-		{"implement", "ID", (*cli).runBacklog, looping, "one phase: build the stories"},
-		{"critique", "ID", (*cli).runBacklog, looping, "one phase: review the diff"},
-		{"pr", "ID", (*cli).runBacklog, looping, "one phase: open the pull request"},
-		{"complete", "ID", (*cli).runBacklog, looping, "one phase: mark it done once merged, and tidy up"},
-		{"image", "", (*cli).image, ordinary, "build the Docker image"},
-		{"sprite", "VERB...", (*cli).sprite, lenient, "list, start, exec, pull, kill or attach to a lasting Sprite"},
-		{"help", "[WORD]", (*cli).help, ordinary, "all commands, flags and exit codes"},
-	}
-}
-
-func commandNames() (names []string) {
-	for _, c := range commands() {
-		names = append(names, c.name)
-	}
-	return names
-}
-
-// reported is an exit status whose cause the user has been told.
+// reported is an exit status, other than 0, whose cause the user has been told.
 type reported int
 
 func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
 
+func exitWith(status int) error {
+	if status == 0 {
+		return nil
+	}
+	return reported(status)
+}
+
+// run is the only way out, so that cleaning up always happens.
 func run(args []string) int {
-	switch first(args) { // ralph starts itself again in these two roles
+	switch first(args) { // ralph starts itself again in these two roles.
 	case "__keep":
 		return keep()
 	case "__relay":
 		return relay()
 	}
-	c := &cli{opts: defaults()}
-	c.out = &printer{opts: c.opts}
+	c := &cli{config: &config{}, opts: defaults(), out: &printer{}}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
-	console.stop = c.stop
-	err := c.dispatch(args)
-	console.show("status", nil)
-	closeKeepers()
-	if c.out.log != nil {
-		defer c.out.log.close()
+	console.start(c.ctx, c.stop)
+	warnOfFile = func(text string) { c.out.warn("%s", text) }
+	defer closeKeepers()
+
+	cmd, err := c.parse(args)
+	if err == nil {
+		err = c.dispatch(cmd)
 	}
+	console.hide(statusView)
 	var status reported
 	if err == nil || errors.As(err, &status) {
 		return int(status)
 	}
-	stop := asHalt(c.ctx, err)
-	c.out.fail(stop)
+	end := outcomeOf(c.ctx, err)
+	c.out.fail(halt{end})
 	if errors.As(err, &usageError{}) {
-		return 2
+		return exitUsage
 	}
-	if c.opts.json && c.kind == looping {
-		event := stopEvent{header{Event: eventStop, Time: stamp(time.Now())}, result{Reason: stop.reason, Exit: &stop.exit, Detail: stop.detail}}
-		console.stream(encode(event, ""))
+	if cmd.is(looping) && c.opts.json {
+		console.stream(encode(failureToStart(end), ""))
 	}
-	return stop.exit
+	return end.exit
 }
 
-func (c *cli) dispatch(args []string) (err error) {
+// parse finds the command, and resolves the options as far as the command line gives them.
+func (c *cli) parse(args []string) (cmd command, err error) {
 	if c.settings, c.words, err = parseArgs(args); err != nil {
-		return err
+		return cmd, err
 	}
-	given, err := resolve(c.settings)
-	switch {
-	case err != nil:
-		return err
-	case given.version:
-		info, _ := debug.ReadBuildInfo()
-		return printData("ralph " + cmp.Or(version, info.Main.Version) + "\n")
-	case given.help:
-		return printData(embedded("usage.txt"))
+	opts, err := resolve(c.settings)
+	if err != nil {
+		return cmd, err
 	}
-	*c.opts = *given
-	warnOfFile = func(text string) { c.out.warn("%s", text) }
-	if err := c.choose(); err != nil {
-		return err
+	c.opts = opts
+	c.out = newPrinter(opts)
+	if opts.version {
+		return command{name: "help", run: printVersion}, nil
 	}
-	if c.name == "help" {
-		return c.help()
+	if opts.help {
+		return command{name: "help", run: printUsage}, nil
 	}
-	if c.name == "init" && c.opts.dir != "" && !c.opts.dryRun {
+
+	if i := slices.Index(commandNames(), first(c.words)); i >= 0 {
+		cmd = commands()[i]
+		c.words = c.words[1:]
+	} else {
+		cmd = commands()[0]
+		more, err := bareWords(c.words, opts)
+		if err != nil {
+			return cmd, err
+		}
+		c.settings = append(c.settings, more...)
+		c.words = nil
+	}
+	return cmd, checkUsage(cmd, c.words, c.settings)
+}
+
+func printVersion(*cli) error {
+	info, _ := debug.ReadBuildInfo()
+	return printData("ralph " + cmp.Or(version, info.Main.Version) + "\n")
+}
+
+// dispatch goes to the project, reads its config and runs the command.
+func (c *cli) dispatch(cmd command) (err error) {
+	if cmd.name == "help" {
+		return cmd.run(c)
+	}
+	if cmd.name == "init" && c.opts.dir != "" && !c.opts.dryRun {
 		os.MkdirAll(c.opts.dir, 0o755)
 	}
 	if err := os.Chdir(cmp.Or(c.opts.dir, ".")); err != nil {
 		return hinted(err, "-C takes a folder that exists")
 	}
-	if c.name != "sprite" { // which becomes another program
+	if !cmd.is(replaced) {
 		watchSignals(c.stop)
 	}
 	if c.repo, err = findRepo(cwd()); err != nil {
 		return err
 	}
-	if err := c.load(); err != nil && c.kind != lenient {
+	if err := c.readConfig(); err != nil && !cmd.is(lenient) {
 		return err
 	}
-	console.open(c.opts)
-	return c.run(c)
-}
-
-// choose finds the command, and checks that the words and flags suit it.
-func (c *cli) choose() (err error) {
-	if i := slices.Index(commandNames(), first(c.words)); i >= 0 {
-		c.command, c.words = commands()[i], c.words[1:]
-	} else {
-		c.command, err = commands()[0], c.bareWords()
+	scopes := []string{cmd.name}
+	if cmd.is(asBuild) {
+		scopes = append(scopes, "build")
 	}
-	if err != nil {
+	if err := c.settle(scopes...); err != nil {
 		return err
 	}
-	if !c.takes(c.words) {
-		return usagef("%s %s\nhint: ralph %[1]s %[3]s", c.name, either(len(c.words) == 0, "needs an id", "cannot take "+quote(c.words...)), c.args)
-	}
-	flags := c.opts.flags()
-	for _, s := range c.settings {
-		if f, _ := findFlag(flags, s.name); f.only != "" && f.only != "config" && !oneOf(c.name, f.only) {
-			return usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.ReplaceAll(f.only, " ", ", "))
-		}
-	}
-	return nil
-}
-
-// takes reports whether words fit the command's args.
-func (cmd command) takes(words []string) bool {
-	choices := strings.Split(strings.Trim(cmd.args, "[]"), "|")
-	switch {
-	case len(words) == 0:
-		return cmd.args != "ID"
-	case len(words) > 1:
-		return strings.HasSuffix(cmd.args, "...")
-	}
-	return len(choices) == 1 && cmd.args != "" || len(choices) > 1 && slices.Contains(choices, words[0])
-}
-
-// bareWords reads words without a command: a number is -n, and one other is the prompt.
-func (c *cli) bareWords() error {
-	named := c.opts.prompt != ""
-	for _, word := range c.words {
-		switch near := nearest(word, commandNames()); {
-		case re(`^\d+$`).MatchString(word):
-			c.settings = append(c.settings, setting{name: "n", value: word})
-		case named:
-			return usagef("unexpected word %q\nhint: ralph takes one prompt file; quote a flag's value if it has spaces", word)
-		case word != "-" && !strings.ContainsAny(word, "./") && !exists(filepath.Join(c.opts.dir, word)):
-			return usagef("%q is no command and no file\nhint: %s", word,
-				either(near != "", "did you mean ralph "+near+"?", "ralph -h lists the commands; a prompt goes in a file, or on stdin"))
-		default:
-			named, c.settings = true, append(c.settings, setting{name: "prompt", value: word})
-		}
-	}
-	c.words = nil
-	return nil
-}
-
-// parseArgs separates settings from words.
-func parseArgs(args []string) (settings []setting, words []string, err error) {
-	flags := slices.DeleteFunc(defaults().flags(), func(f flag) bool { return f.only == "config" })
-	for len(args) > 0 {
-		arg := args[0]
-		args = args[1:]
-		switch {
-		case arg == "--":
-			for _, word := range args {
-				settings = append(settings, setting{name: "args", value: word})
-			}
-			return settings, words, nil
-		case arg == "sprite" && len(words) == 0: // the rest is for its CLI
-			return settings, append([]string{arg}, args...), nil
-		case arg == "-" || !strings.HasPrefix(arg, "-"):
-			words = append(words, arg)
-			continue
-		}
-		name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
-		if m := re(`^([nj])(\d+)$`).FindStringSubmatch(name); m != nil { // as in make -j4
-			name, value, joined = m[1], m[2], true
-		}
-		f, known := findFlag(flags, name)
-		switch {
-		case !known:
-			var names []string
-			for _, f := range flags {
-				names = append(names, strings.Fields(f.names)...)
-			}
-			near := nearest(name, names)
-			return nil, nil, usagef("unknown flag -%s\nhint: %s", name,
-				either(near != "", "did you mean -"+near+"?", "ralph help lists them; flags for the agent go after --"))
-		case joined:
-		case f.arg == "" || name == "sandbox" && !oneOf(first(args), "docker sprite"):
-			value = "true"
-		case len(args) == 0:
-			return nil, nil, usagef("-%s needs a value\nhint: -%[1]s %s", name, f.arg)
-		default:
-			value, args = args[0], args[1:]
-		}
-		settings = append(settings, setting{name: f.name(), value: value})
-	}
-	return settings, words, nil
-}
-
-// validate refuses settings that no loop can run with, and else gives their agents.
-func (o *options) validate() ([]*agent, error) {
-	for _, name := range []string{"network", "memory", "cpus", "mount"} {
-		if o.flagged(name) != "" && o.sandbox == noSandbox && o.flagged("no-sandbox") == "" {
-			return nil, usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
-		}
-	}
-	return o.agents()
-}
-
-// load puts the config files' settings below the command line's.
-func (c *cli) load() error {
-	cfg, err := loadConfig(c.repo.top)
-	if err != nil {
-		return errors.Join(err, c.configure())
-	}
-	for i, s := range c.settings {
-		if s.name == "sandbox" && s.value == "true" {
-			c.settings[i].value = string(cfg.kind)
-		}
-	}
-	c.config = *cfg
-	c.settings = slices.Concat(cfg.settings, c.settings)
-	err = c.configure(c.name, when(oneOf(c.name, "status tasks doctor"), "build"))
-	if !oneOf(c.name, "status cancel") {
-		for _, warning := range cfg.warnings {
+	if !cmd.is(noWarnings) {
+		for _, warning := range c.config.warnings {
 			c.out.warn("%s", warning)
 		}
 	}
-	return err
+	console.decorate(c.opts)
+	return cmd.run(c)
 }
 
-// options gives the settings for some commands or phases, and for their agent.
-func (c *cli) options(scopes ...string) (*options, error) {
-	o, err := resolve(c.settings, scopes...)
+// readConfig puts the config files' settings below the command line's.
+func (c *cli) readConfig() error {
+	config, err := loadConfig(c.repo.top)
+	if err != nil {
+		return err
+	}
+	for i, s := range c.settings {
+		if s.name == "sandbox" && s.value == "true" {
+			c.settings[i].value = string(config.kind)
+		}
+	}
+	c.config = config
+	c.settings = slices.Concat(config.settings, c.settings)
+	return nil
+}
+
+// optionsFor resolves the settings for some commands or phases, and for their agent.
+func (c *cli) optionsFor(scopes ...string) (*options, error) {
+	opts, err := resolve(c.settings, scopes...)
 	if err != nil {
 		return nil, err
 	}
-	agent := o.agent
+	agent := opts.agent
 	if agent == "" {
-		agent = cmp.Or(firstInstalled(), when(o.sandbox != noSandbox, presets[0].name))
+		agent = firstInstalled()
 	}
+	if agent == "" && opts.sandbox != noSandbox {
+		agent = presetNames()[0]
+	}
+
+	// Only now is it known which agent's own table applies.
 	p, _ := presetFor(agent)
-	if o, err = resolve(c.settings, append(scopes, "agent "+p.name)...); err == nil {
-		o.agent = agent
-		o.agentEnv = c.config.agentEnv
-		o.spriteToken = c.config.spriteToken
+	opts, err = resolve(c.settings, append(scopes, "agent "+p.name)...)
+	if err != nil {
+		return nil, err
 	}
-	return o, err
+	opts.agent = agent
+	opts.agentEnv = c.config.agentEnv
+	opts.spriteToken = c.config.spriteToken
+	return opts, nil
 }
 
-// configure makes those the settings in force.
-func (c *cli) configure(scopes ...string) error {
-	o, err := c.options(scopes...)
-	if err == nil {
-		*c.opts = *o
-		c.repo.guarded = c.repo.guarded || o.sandbox != noSandbox
+// settle makes the options for these scopes the command's own.
+func (c *cli) settle(scopes ...string) error {
+	opts, err := c.optionsFor(scopes...)
+	if err != nil {
+		return err
 	}
-	return err
+	c.opts = opts
+	c.out = newPrinter(opts)
+	if opts.sandbox != noSandbox {
+		c.repo.guarded = true
+	}
+	return nil
 }

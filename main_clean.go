@@ -47,7 +47,7 @@ func (c *cli) removablePaths() map[string]bool {
 	if !c.opts.all {
 		return removable
 	}
-	removable[relative(c.listPath())] = false
+	removable[relative(listPath(c.opts))] = false
 
 	// Nothing records which agent or way of working init was for, so all are tried.
 	all := []starter{c.cursorStarter()}

@@ -1,5 +1,7 @@
 package main
 
+// ralph doctor.
+
 import (
 	"cmp"
 	"errors"
@@ -10,40 +12,52 @@ import (
 
 // A diagnosis is one line of doctor's report: good news, or a problem and its remedy.
 type diagnosis struct {
-	topic, good string
-	problem     error
-	fix         func() error
+	topic   string
+	good    string
+	problem error
+	fix     func() error
 }
 
-func (c *cli) examine() []diagnosis {
+func doctorCommand(c *cli) error {
+	status := 0
+	for _, d := range examine(c) {
+		verdict := "ok"
+		text := d.good
+		if d.problem != nil && d.fix != nil && c.opts.fix && !c.opts.dryRun {
+			verdict = "fixed"
+			text = firstLine(d.problem)
+			d.problem = d.fix()
+		}
+		if d.problem != nil {
+			status = exitFailure
+			verdict = "problem"
+			text = d.problem.Error()
+			if d.fix != nil && !c.opts.fix {
+				text += "\nhint: ralph doctor -fix mends this"
+			}
+		} else if c.opts.quiet {
+			continue
+		}
+		if err := printData(rows(verdict, d.topic+": "+text)); err != nil {
+			return err
+		}
+	}
+	return exitWith(status)
+}
+
+func examine(c *cli) []diagnosis {
 	_, badConfig := loadConfig(c.repo.top)
-	path, listPath := cmp.Or(c.opts.prompt, c.usualPrompt()), c.listPath()
-	prompt, tasks := diagnosis{topic: "prompt", good: cmp.Or(path, "built-in")}, diagnosis{topic: "list", good: "none"}
-	if path != "" {
-		_, prompt.problem = c.fromFile(path).prompt()
-	} else if listPath == "" && c.backlogDir() == "" {
-		prompt.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
-	}
-	if list, err := readTasks(listPath); err == nil {
-		tasks.good = join(" ", relative(listPath), list.progress().bar())
-	} else if listPath != "" && !errors.Is(err, errNoList) {
-		tasks.problem = err
-	}
-	state, file := diagnosis{topic: "state", good: runDir}, c.repo.own("state.json")
-	if _, err := readState(c.repo.own("")); errors.Is(err, errNewer) {
-		state.problem = err
-	} else if err != nil {
-		state.problem, state.fix = errors.New(firstLine(err)), func() error { return os.Rename(file, unusedName(file+".bak")) }
-	}
 	return slices.Concat([]diagnosis{
 		{topic: "config", good: "read", problem: badConfig},
-		{topic: "agent", good: c.opts.agent, problem: c.examineAgents()},
-		{topic: "git", good: relative(c.repo.top), problem: c.examineGit()},
-		prompt, tasks, state,
+		{topic: "agent", good: c.opts.agent, problem: examineAgents(c)},
+		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
+		examinePrompt(c),
+		examineList(c.opts),
+		examineState(c.repo),
 	}, c.examineSandbox(), c.examineBacklog())
 }
 
-func (c *cli) examineAgents() error {
+func examineAgents(c *cli) error {
 	agents, err := c.opts.agents()
 	if err != nil || c.opts.sandbox != noSandbox {
 		return err
@@ -59,34 +73,54 @@ func (c *cli) examineAgents() error {
 	return nil
 }
 
-func (c *cli) examineGit() error {
-	switch lock, astray := c.repo.gitDir+"/index.lock", c.repo.astray(snapshot{}, ""); {
-	case !c.repo.isGit():
+func examineGit(r *repo) error {
+	if !r.isGit() {
 		return errors.New("this is no repository, so the agent's work cannot be reviewed or undone\nhint: git init")
-	case exists(lock) && holder(c.repo.top) == 0:
+	}
+	if lock := r.gitDir + "/index.lock"; exists(lock) && holder(r.top) == 0 {
 		return fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
-	case astray != "":
-		return errors.New(astray + "\nhint: git status says how")
-	case !c.repo.ok("var", "GIT_COMMITTER_IDENT"):
+	}
+	if problem := r.astray(snapshot{}, ""); problem != "" {
+		return errors.New(problem + "\nhint: git status says how")
+	}
+	if !r.ok("var", "GIT_COMMITTER_IDENT") {
 		return errors.New("git does not know who commits\nhint: git config --global user.name NAME, and user.email likewise")
 	}
 	return nil
 }
 
-func (c *cli) doctor() error {
-	status := 0
-	for _, f := range c.examine() {
-		verdict, text := "ok", f.good
-		if f.problem != nil && f.fix != nil && c.opts.fix && !c.opts.dryRun {
-			verdict, text = "fixed", firstLine(f.problem)
-			f.problem = f.fix()
-		}
-		if f.problem != nil {
-			verdict, text, status = "problem", f.problem.Error()+when(f.fix != nil && !c.opts.fix, "\nhint: ralph doctor -fix mends this"), 1
-		}
-		if err := printData(when(!c.opts.quiet || f.problem != nil, rows(verdict, f.topic+": "+text))); err != nil {
-			return err
-		}
+func examinePrompt(c *cli) diagnosis {
+	path := cmp.Or(c.opts.prompt, usualPrompt(c.opts))
+	d := diagnosis{topic: "prompt", good: cmp.Or(path, "built-in")}
+	if path != "" {
+		_, d.problem = filePrompt(c.ctx, path, c.repo.top, c.opts, c.out).read()
+	} else if listPath(c.opts) == "" && c.backlogDir() == "" {
+		d.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
 	}
-	return reported(status)
+	return d
+}
+
+func examineList(opts *options) diagnosis {
+	path := listPath(opts)
+	d := diagnosis{topic: "list", good: "none"}
+	list, err := readTasks(path)
+	if err == nil {
+		d.good = join(" ", relative(path), list.progress().bar())
+	} else if path != "" && !errors.Is(err, errNoList) {
+		d.problem = err
+	}
+	return d
+}
+
+func examineState(r *repo) diagnosis {
+	d := diagnosis{topic: "state", good: runDir}
+	_, err := readState(r.own(""))
+	if errors.Is(err, errNewer) {
+		d.problem = err
+	} else if err != nil {
+		file := r.own("state.json")
+		d.problem = errors.New(firstLine(err))
+		d.fix = func() error { return os.Rename(file, unusedName(file+".bak")) }
+	}
+	return d
 }

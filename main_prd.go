@@ -4,113 +4,120 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 )
 
-func (c *cli) prd() error {
-	source := cmp.Or(first(c.words), when(stdinIsPiped(), "-"))
-	if source == "" {
-		return usagef("prd needs requirements\nhint: ralph prd FILE, or pipe them in")
+func prdCommand(c *cli) error {
+	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	if err != nil {
+		return err
 	}
-	data, err := c.readInput(source)
-	wants := decodeText(data)
-	if err != nil || blank(wants) {
-		return fmt.Errorf("no requirements: %v\nhint: write down what you want built, and name that file", cmp.Or(err, errors.New(source+" is empty")))
+	defer budget.close()
+	requirements, err := readRequirements(c)
+	if err != nil {
+		return err
 	}
 	if strings.EqualFold(filepath.Ext(c.opts.tasks), ".md") {
-		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan", c.opts.tasks)
+		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan",
+			c.opts.tasks)
 	}
-	path := absolute(cmp.Or(when(c.opts.tasks != "none", c.opts.tasks),
-		firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"),
-		when(exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt"), ".ralph/prd.json"),
-		when(exists("scripts/ralph/ralph.sh"), "scripts/ralph/prd.json"),
-		"prd.json"))
+	path := absolute(prdPath(c.opts))
 	if exists(path) && !c.opts.force {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
-	script := when(detect().test == "", relative(filepath.Dir(path)+"/init.sh")) // only a new project needs one
-	g := fixed("built-in prd", fill(builtIn("prd"), map[string]string{"prd": relative(path), "requirements": wants, "new": script}))
-	g.phase, g.ungated, g.watch = phasePRD, true, []string{path}
-	g.list = tracker{places: g.watch, required: true}
-	g.test = func(*turn) string { return validPRD(path) }
-	err = c.runHere(g, func() error {
-		if err := c.retire(path); err != nil {
+	var script string
+	if detect().test == "" { // Only a new project needs one.
+		script = relative(filepath.Dir(path) + "/init.sh")
+	}
+
+	text := fill(builtIn("prd"), map[string]string{"prd": relative(path), "requirements": requirements, "new": script})
+	written := resultGate(relative(path)+" is written", func(*turn) string { return prdProblems(path) })
+	g := stepGoal(c.opts, phasePRD, fixedPrompt("built-in prd", text), written)
+	g.branch = ""
+	g.watch = []string{path}
+	g.list = listPlace{paths: g.watch, required: true}
+	err = runHere(c, budget, g, func() error {
+		if err := retirePRD(c, path); err != nil {
 			return err
 		}
 		return startDiary(filepath.Dir(path))
 	})
-	if err == reported(0) {
-		c.out.say("read %s%s, then type: ralph", relative(path), when(script != "" && !exists(script), " (the agent wrote no init.sh beside it)"))
+	if err != nil || c.opts.dryRun {
+		return err
 	}
-	return err
+	if script != "" && !exists(script) {
+		c.out.say("read %s (the agent wrote no init.sh beside it), then type: ralph", relative(path))
+	} else {
+		c.out.say("read %s, then type: ralph", relative(path))
+	}
+	return nil
 }
 
-// validPRD says what is wrong with a PRD that an agent wrote, if anything.
-func validPRD(path string) string {
-	list, err := readTasks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return relative(path) + " has not been written"
+func readRequirements(c *cli) (string, error) {
+	const hint = "write down what you want built, and name that file"
+	source := first(c.words)
+	if source == "" && !stdinIsPiped() {
+		return "", usagef("prd needs requirements\nhint: ralph prd FILE, or pipe them in")
 	}
+	source = cmp.Or(source, "-")
+	data, err := readInput(c.ctx, source, c.out)
 	if err != nil {
-		return oneLine(err.Error())
+		return "", hinted(fmt.Errorf("no requirements: %w", err), hint)
 	}
-	faults, names := list.warnings, map[string]bool{}
-	for _, t := range list.tasks {
-		names[t.ID], names[t.Title] = true, true
+	warnUnlessUTF8(source, data)
+	text := decodeText(data)
+	if blank(text) {
+		return "", hinted(fmt.Errorf("no requirements: %s is empty", source), hint)
 	}
-	for i, t := range list.tasks {
-		if t.Title == "" || t.ID == "" && t.Title == fmt.Sprint("task ", i+1) {
-			faults = append(faults, t.name()+" has no title")
-		}
-		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
-			faults = append(faults, t.name()+" depends on "+some(unknown)+", which is not in the list")
-		}
+	return text, nil
+}
+
+// prdPath is where this project keeps its PRD, or would.
+func prdPath(opts *options) string {
+	if opts.tasks != "" && opts.tasks != "none" {
+		return opts.tasks
 	}
-	if len(list.tasks) == 0 {
-		faults = append(faults, "it has no stories")
-	} else if len(faults) == 0 && list.next(nil).State == "" && !list.progress().finished() {
-		faults = append(faults, "no story can be started")
+	if path := firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"); path != "" {
+		return path
 	}
-	if list.branch != "" && !re(`^\w[\w.-]*(/\w[\w.-]*)*$`).MatchString(list.branch) {
-		faults = append(faults, "branchName must look like ralph/my-feature")
+	if exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt") {
+		return ".ralph/prd.json"
 	}
-	return when(len(faults) > 0, relative(path)+": "+some(faults))
+	if exists("scripts/ralph/ralph.sh") {
+		return "scripts/ralph/prd.json"
+	}
+	return "prd.json"
 }
 
 // leftBehind fails if going to the branch would lose open tasks that were added to the list here.
-func (c *cli) leftBehind(list *taskList) error {
-	if c.opts.branch == "" {
+func leftBehind(r *repo, list *taskList, branch string) error {
+	if branch == "" {
 		return nil
 	}
-	tip := c.repo.tip("origin", c.opts.branch)
-	if tip == "" || c.repo.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
+	tip := r.tip(r.remote(branch), branch)
+	if tip == "" || r.ok("diff", "--quiet", "--no-ext-diff", tip+"...HEAD", "--", list.path) {
 		return nil
 	}
-	theirs, err := parseTasks(list.path, decodeText([]byte(c.repo.committed(tip, list.path))))
+	theirs, err := parseTasks(list.path, decodeText([]byte(r.committed(tip, list.path))))
 	if err != nil {
-		return nil // the loop reports a list that it cannot read
+		return nil // The loop reports a list that it cannot read.
 	}
-	there := map[string]bool{}
-	for _, t := range theirs.tasks {
-		there[t.key] = true
-	}
+	there := keysOf(theirs.tasks)
 	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
-		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\nhint: merge them into that branch, or name a new one",
-			relative(list.path), c.opts.branch, labels(lost))
+		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\n"+
+			"hint: merge them into that branch, or name a new one", relative(list.path), branch, labels(lost))
 	}
 	return nil
 }
 
 // copyPath is where ralph keeps a PRD as it last saw it.
-func (c *cli) copyPath(prd string) string {
-	rel, _ := within(c.repo.top, absolute(prd))
-	return c.repo.own("lists/" + strings.ReplaceAll(rel, "/", "%"))
+func copyPath(r *repo, prd string) string {
+	rel, _ := within(r.top, absolute(prd))
+	return r.own("lists/" + strings.ReplaceAll(rel, "/", "%"))
 }
 
 // branchOf is the branch that a PRD names, if it can be read.
@@ -122,74 +129,92 @@ func branchOf(prd string) string {
 }
 
 // startFeature archives the last PRD and its progress if this one is for another branch.
-func (c *cli) startFeature(list *taskList) error {
-	dir := filepath.Dir(list.path)
-	marker, _ := readText(dir + "/.last-branch") // snarktank/ralph's
-	old, _ := readText(c.copyPath(list.path))
-	last := cmp.Or(oneLine(marker), branchOf(old))
-	switch {
-	case list.branch == "":
+func startFeature(c *cli, list *taskList) error {
+	if list.branch == "" {
 		return nil
-	case last == "" || last == list.branch:
+	}
+	dir := filepath.Dir(list.path)
+	marker, _ := readText(dir + "/.last-branch") // snarktank/ralph keeps this.
+	old, _ := readText(copyPath(c.repo, list.path))
+	last := cmp.Or(oneLine(marker), branchOf(old))
+	if last == "" || last == list.branch {
 		return startDiary(dir)
-	case branchOf(old) != last:
-		old = c.repo.committed("HEAD", list.path)
-		old = when(branchOf(old) == last, old+"\n")
 	}
-	var err error
-	// After a git switch, the diary here is not the last feature's, which is safe on its branch.
-	diary, _ := readFile(dir + "/progress.txt")
-	ours, theirs := c.repo.committed("HEAD", dir+"/progress.txt"), c.repo.committed("refs/heads/"+last, dir+"/progress.txt")
-	if switched := strings.TrimSuffix(string(diary), "\n") == ours && ours != "" && !strings.HasPrefix(ours, theirs); !switched {
-		err = c.archive(dir, last, old)
+
+	if branchOf(old) != last {
+		old = c.repo.committed("HEAD", list.path) + "\n"
 	}
-	if err == nil && marker != "" {
-		err = writeFile(dir+"/.last-branch", []byte(list.branch+"\n"), 0o644)
+	if branchOf(old) != last {
+		old = ""
 	}
-	if err != nil {
-		return err
+	if !diaryCameWithBranch(c.repo, dir+"/progress.txt", last) {
+		if err := archive(c, dir, last, old); err != nil {
+			return err
+		}
+	}
+	if marker != "" {
+		if err := writeFile(dir+"/.last-branch", []byte(list.branch+"\n"), 0o644); err != nil {
+			return err
+		}
 	}
 	return startDiary(dir)
 }
 
-// retire archives a PRD and its progress, to make way for a new one.
-func (c *cli) retire(path string) error {
+// diaryCameWithBranch reports whether git switch brought this diary. The last
+// feature's is then safe on its own branch.
+func diaryCameWithBranch(r *repo, path, lastBranch string) bool {
+	diary, _ := readFile(path)
+	here := r.committed("HEAD", path)
+	there := r.committed("refs/heads/"+lastBranch, path)
+	return here != "" && here == strings.TrimSuffix(string(diary), "\n") && !strings.HasPrefix(here, there)
+}
+
+// retirePRD archives a PRD and its progress, to make way for a new one.
+func retirePRD(c *cli, path string) error {
 	old, err := readFile(path)
 	if err != nil {
 		return unlessAbsent(err)
 	}
-	if err := c.archive(filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
+	if err := archive(c, filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
 		return err
 	}
-	os.Remove(c.copyPath(path))
+	os.Remove(copyPath(c.repo, path))
 	os.Remove(filepath.Dir(path) + "/.last-branch")
 	return os.Remove(path)
 }
 
 // archive moves the progress in dir to a new folder, beside the PRD that it was about.
-func (c *cli) archive(dir, branch, prd string) error {
+func archive(c *cli, dir, branch, prd string) error {
+	if err := trusted(c.opts, filepath.Join(dir, "archive"), c.repo.top); err != nil {
+		return err
+	}
 	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))
-	base := filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd"))
-	folder := unusedName(base)
-	err := trusted(c.opts, filepath.Dir(base), c.repo.top)
-	if err == nil {
-		err = os.MkdirAll(folder, 0o755)
+	folder := unusedName(filepath.Join(dir, "archive", time.Now().Format(time.DateOnly)+"-"+cmp.Or(name, "prd")))
+	if err := os.MkdirAll(folder, 0o755); err != nil {
+		return err
 	}
-	if err == nil && prd != "" {
-		err = writeFile(filepath.Join(folder, "prd.json"), []byte(prd), 0o644)
+	if prd != "" {
+		if err := writeFile(filepath.Join(folder, "prd.json"), []byte(prd), 0o644); err != nil {
+			return err
+		}
 	}
-	if diary := filepath.Join(dir, "progress.txt"); err == nil && exists(diary) {
-		err = os.Rename(diary, filepath.Join(folder, "progress.txt"))
+	moved := os.Rename(filepath.Join(dir, "progress.txt"), filepath.Join(folder, "progress.txt"))
+	if err := unlessAbsent(moved); err != nil {
+		return err
 	}
-	if err == nil {
-		c.out.say("archived the last feature in %s%s", relative(folder), when(prd == "", "; its PRD had already been replaced"))
+	if prd == "" {
+		c.out.say("archived the last feature in %s; its PRD had already been replaced", relative(folder))
+	} else {
+		c.out.say("archived the last feature in %s", relative(folder))
 	}
-	return err
+	return nil
 }
 
 func startDiary(dir string) error {
-	if path := filepath.Join(dir, "progress.txt"); !exists(path) {
-		return writeFile(path, fmt.Appendf(nil, "# Ralph Progress Log\nStarted: %s\n---\n", time.Now().Format(time.UnixDate)), 0o644)
+	path := filepath.Join(dir, "progress.txt")
+	if exists(path) {
+		return nil
 	}
-	return nil
+	text := "# Ralph Progress Log\nStarted: " + time.Now().Format(time.UnixDate) + "\n---\n"
+	return writeFile(path, []byte(text), 0o644)
 }

@@ -1,0 +1,43 @@
+package main
+
+// ralph tasks.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+)
+
+func tasksCommand(c *cli) error {
+	path := first(c.words)
+	if path == "" {
+		path = listPath(c.opts)
+	}
+	list, err := readTasks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("no task list %s\nhint: name a file, or write one with ralph prd or ralph plan",
+			cmp.Or(path, "here"))
+	}
+	if err != nil {
+		return err
+	}
+	if len(list.warnings) > 0 {
+		c.out.warn("%s: %s", relative(path), some(list.warnings))
+	}
+	if p := list.progress(); c.opts.json {
+		return printData(string(encode(object{
+			field("file", relative(path)),
+			field("total", p.Total),
+			field("done", p.Done),
+			field("next", nullable(list.next(nil).name())),
+			field("tasks", list.tasks),
+		}, "")))
+	}
+	var text strings.Builder
+	for _, t := range list.tasks {
+		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, t.Title)
+	}
+	return printData(text.String())
+}

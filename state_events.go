@@ -1,0 +1,151 @@
+package main
+
+// The events. Exported fields are the contract with users; the others serve the views.
+
+import (
+	"fmt"
+	"time"
+)
+
+type event interface{ head() *header }
+
+type eventKind string
+
+const (
+	eventStart     eventKind = "start"
+	eventIteration eventKind = "iteration"
+	eventWait      eventKind = "wait"
+	eventStop      eventKind = "stop"
+)
+
+// A phaseName is also a command, a table in ralph.toml and $RALPH_PHASE. Building has none.
+type phaseName string
+
+const (
+	phaseBuild     phaseName = ""
+	phaseCritic    phaseName = "critic"
+	phasePRD       phaseName = "prd"
+	phaseResearch  phaseName = "research"
+	phasePlan      phaseName = "plan"
+	phaseImplement phaseName = "implement"
+	phaseCritique  phaseName = "critique"
+	phasePR        phaseName = "pr"
+	phaseComplete  phaseName = "complete"
+)
+
+// A header opens every event.
+type header struct {
+	Event eventKind `json:"event"`
+	Time  string    `json:"time"`
+	Item  string    `json:"item,omitempty"`
+	Phase phaseName `json:"phase,omitempty"`
+
+	soFar      result   // how the run stands with this event
+	newCommits []string // the run's commits since its last event
+}
+
+func (h *header) head() *header { return h }
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// A result is how a run stands, or how it ended.
+type result struct {
+	Reason     reason    `json:"reason,omitempty"`
+	Exit       *int      `json:"exit,omitempty"`
+	Iterations int       `json:"iterations"`
+	Seconds    float64   `json:"seconds"`
+	Cost       *float64  `json:"cost_usd,omitempty"`
+	Tokens     tokens    `json:"tokens,omitzero"`
+	Tasks      *progress `json:"tasks,omitempty"`
+	Detail     string    `json:"detail,omitempty"`
+	CheckError string    `json:"check_error,omitempty"`
+}
+
+func (r result) String() string {
+	return join(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost), r.Tokens.String())
+}
+
+// endedBy is the result with its outcome.
+func (r result) endedBy(end outcome) result {
+	r.Reason = end.reason
+	r.Exit = &end.exit
+	r.Detail = end.detail
+	return r
+}
+
+type startEvent struct {
+	header
+	Run           string `json:"run"`
+	Agent         string `json:"agent"`
+	Prompt        string `json:"prompt"`
+	MaxIterations int    `json:"max_iterations"`
+
+	began     time.Time
+	sandboxed bool
+	settings  string
+}
+
+type checkResult string
+
+const (
+	checkNone checkResult = "none"
+	checkPass checkResult = "pass"
+	checkFail checkResult = "fail"
+)
+
+type iterationEvent struct {
+	header
+	N         int         `json:"n"`
+	Seconds   float64     `json:"seconds"`
+	AgentExit int         `json:"agent_exit"`
+	Signal    nullable    `json:"signal"`
+	Changed   bool        `json:"changed"`
+	Check     checkResult `json:"check"`
+	Commits   []string    `json:"commits"`
+	Message   string      `json:"message"`
+	Tasks     *progress   `json:"tasks,omitempty"`
+	Cost      *float64    `json:"cost_usd,omitempty"`
+	Tokens    tokens      `json:"tokens,omitzero"`
+	Error     string      `json:"error,omitempty"`
+
+	refusal    string // why the agent's claim was not believed
+	checkBroke bool   // The check has just started to fail.
+}
+
+type waitEvent struct {
+	header
+	Until string `json:"until"`
+	Why   string `json:"why"`
+
+	until time.Time
+}
+
+func (e *waitEvent) String() string {
+	return fmt.Sprintf("waiting until %s: %s", e.until.Format(time.DateTime), e.Why)
+}
+
+type stopEvent struct {
+	header
+	result
+
+	end     outcome
+	summary summary
+}
+
+// A summary is what the last lines of a run tell, beside its result.
+type summary struct {
+	remaining   string // the tasks that are left
+	inGit       bool
+	from        string // the commit that the run began on
+	commits     int
+	uncommitted bool
+	unpushed    string // why the last push failed
+	refused     string // the hosts that the sandbox kept the agent from
+	log         string
+	readStdin   bool
+}
+
+// failureToStart is the stop event of a run that ended before it had a journal.
+func failureToStart(end outcome) *stopEvent {
+	return &stopEvent{header: header{Event: eventStop, Time: stamp(time.Now())}, result: result{}.endedBy(end), end: end}
+}
