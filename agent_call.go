@@ -1,0 +1,183 @@
+package main
+
+// One call of an agent: cat PROMPT.md | agent.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A request is all that one call of an agent needs.
+type request struct {
+	prompt  string
+	signals signals
+
+	run     runner
+	zone    *time.Location // The agent states times in this zone.
+	timeout time.Duration
+	silence time.Duration
+
+	raw   io.Writer    // It gets all that the agent prints.
+	words func([]byte) // It gets what the agent says.
+	doing func(string) // It gets each tool call, and what the agent waits for.
+}
+
+// A turn is one run of an agent.
+type turn struct {
+	ran   bool
+	began time.Time
+	exit  int
+
+	ending   ending
+	why      string    // It is empty if the turn succeeded.
+	resets   time.Time // A limit ends then, if the agent said so.
+	timedOut bool
+	cutShort error // An interruption or a dead sandbox ends the run.
+
+	message    string // This is the final message.
+	claim      claim
+	asked      bool // The prompt holds the signal.
+	passedOver bool // The agent gave a signal that does not count.
+
+	cost    *float64
+	tokens  tokens
+	notices []string // The user is told each of these once in a run.
+
+	stderr     string // Only the last lines are kept.
+	showStderr bool   // They may explain a failure.
+}
+
+func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim != claimBlocked }
+
+// tokens counts what a model read and wrote. Input leaves out the cached ones.
+type tokens struct {
+	Input  int `json:"input"`
+	Output int `json:"output"`
+	Cached int `json:"cached"`
+}
+
+func (t tokens) plus(more tokens) tokens {
+	return tokens{Input: t.Input + more.Input, Output: t.Output + more.Output, Cached: t.Cached + more.Cached}
+}
+
+// plus adds costs, either of which may be unknown.
+func plus(a, b *float64) *float64 {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	sum := math.Round((*a+*b)*1e9) / 1e9
+	return &sum
+}
+
+// call runs the agent once, and tells what that came to.
+func (a *agent) call(ctx context.Context, r request) *turn {
+	l := newListener(a.preset, r)
+	stderr := &tail{max: 4 << 10}
+	logged := sink(func(p []byte) {
+		r.raw.Write(p)
+		l.watch.heard()
+	})
+	j := job{
+		argv:    a.argv,
+		stdin:   r.prompt,
+		secrets: a.secrets(),
+		stdout:  io.MultiWriter(logged, l),
+		stderr:  io.MultiWriter(logged, stderr),
+		rewind:  l.rewind,
+	}
+	if a.preset.spool {
+		j.argv = spooled(j.argv)
+	}
+
+	t := &turn{ran: true, began: time.Now(), asked: r.signals.asked}
+	// The watch keeps the time-out, since it alone knows whether the result came first.
+	exit, overdue, err := supervise(ctx, r.run, j, 0, l.watch.overdue)
+	l.close()
+	t.exit = exit
+	if overdue == errLingered {
+		t.exit = 0
+		overdue = nil
+	}
+
+	switch {
+	case err != nil && ctx.Err() == nil && a.failedToStart(err):
+		t.ending = outage
+		t.why = firstLine(err)
+	case err != nil:
+		t.ending = failed
+		t.why = err.Error()
+		t.cutShort = err
+	case overdue != nil:
+		t.ending = failed
+		t.why = overdue.Error()
+		t.timedOut = true
+	default:
+		found := a.judge(l.reply, t.exit, stderr.String(), time.Now().In(cmp.Or(r.zone, time.Local)))
+		t.ending = found.ending
+		t.why = found.why
+		t.resets = found.resets
+		a.hasRun = a.hasRun || !cannotRun(t.exit)
+	}
+
+	t.message = l.reply.message
+	if t.ending == succeeded {
+		t.claim, t.passedOver = findClaim(t.message, r.prompt, r.signals.complete)
+	}
+	t.cost = l.reply.cost
+	t.tokens = l.reply.tokens.plus(l.reply.unbilled)
+	if a.preset.inputHasCache {
+		t.tokens.Input = max(0, t.tokens.Input-t.tokens.Cached)
+	}
+	if t.cutShort == nil {
+		t.notices = a.notices(l.reply, t)
+		t.stderr = lastLines(stderr.String(), 8)
+		t.showStderr = t.ending == failed || t.ending == hopeless && !strings.Contains(t.why, t.stderr)
+	}
+	return t
+}
+
+// failedToStart reports whether err says that the program is gone, or is half
+// written, as it is while it updates itself. A sandbox tells that by exit status.
+func (a *agent) failedToStart(err error) bool {
+	if a.sandboxed {
+		return false
+	}
+	if !installed(a.argv[0]) {
+		return true
+	}
+	var errno syscall.Errno
+	halfWritten := []syscall.Errno{syscall.ETXTBSY, syscall.ENOEXEC, syscall.ENOENT, syscall.EACCES}
+	return a.hasRun && errors.As(err, &errno) && slices.Contains(halfWritten, errno)
+}
+
+// notices tells of spending that the user would not otherwise see.
+func (a *agent) notices(r reply, t *turn) []string {
+	var notices []string
+	add := func(format string) { notices = append(notices, fmt.Sprintf(format, a.name)) }
+	if r.extraUsage {
+		add("%s is past its plan's limit and goes on with paid extra usage")
+	}
+	if r.subagents {
+		add("%s does not report what its subagents spend, so the cost and tokens shown are too low")
+	}
+
+	free := t.cost == nil || *t.cost == 0
+	switch {
+	case a.preset.reportsCost && t.timedOut && (t.cost == nil || r.unbilled != tokens{}):
+		add("%s timed out without reporting its cost, so that cost is unknown and is not counted")
+	case a.capsCost && free && (t.ending == succeeded || t.tokens.Output > 0):
+		add("%s reported no cost for its work, which -max-cost therefore does not count")
+	}
+	if a.capsTokens && (t.tokens == tokens{}) && (t.ending == succeeded || t.timedOut) {
+		add("%s reported no tokens for its work, which -max-tokens therefore does not count")
+	}
+	return notices
+}

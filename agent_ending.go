@@ -1,0 +1,229 @@
+package main
+
+// How a turn ended: well, or in a failure, a limit, an outage or a refused login.
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// An ending is how one run of an agent ended.
+type ending int
+
+const (
+	succeeded ending = iota
+	failed
+	limited  // It met a usage limit or an overloaded service.
+	outage   // The service or the program is away for a while.
+	hopeless // Trying again cannot help.
+)
+
+// A judgement is an ending with its cause.
+type judgement struct {
+	ending ending
+	why    string
+	resets time.Time
+}
+
+// These are looked for in a preset's error, or else in the last lines of its stderr.
+const (
+	statusWords = `(?i)(?:^|\b(?:status|error|code|http))"?:? ?([45]\d\d)\b`
+
+	limitWords = `(?i)(rate|usage|spend\w*|weekly|daily|monthly|hour|session).limit|(hit|reached) your .*limit|` +
+		`too many requests|overloaded|at capacity|high demand|resource.exhausted|` +
+		`exhausted .*quota|exceeded your .*quota|(insufficient|have no).quota|(^|: )quota exceeded|` +
+		`out of (extra usage|usage|credits)|(credit|insufficient) balance|insufficient credits`
+
+	outageWords = `(?i)internal server error|bad gateway|service unavailable|gateway time-?out|` +
+		`connection (error|failed|refused|reset|closed|lost|dropped|timed out)|(unable to|cannot|could not) connect|` +
+		`socket (hang up|connection was closed)|stream (disconnected|ended|closed|idle)|premature close|` +
+		`fetch failed|network error|error sending request|request timed out|^\W*(api error: )?terminated\b|` +
+		`\b(econnreset|econnrefused|etimedout|enotfound|eai_again|enetunreach|ehostunreach)\b`
+
+	loginWords = `(?i)unauthori[sz]ed|unauthenticated|not (logged|signed) in|(log|sign) ?in again|run \W?/login|` +
+		`(authentication|login).(required|failed|error)|failed to authenticate|no auth(entication| type)|` +
+		`(invalid|incorrect|missing|no).(x-)?api.key|api.key (is )?(not valid|invalid|expired|missing)|` +
+		`(token|session|login|credentials?) (has |have |is |was )?(been )?(expired|revoked)|` +
+		`could not be refreshed|token refresh failed|invalid_grant`
+
+	// An agent logs errors of these services too, and works on without them.
+	sideServices = `(?i)mcp|telemetry|websocket`
+
+	// No wait mends this, though codex words it as a broken stream.
+	tooLongWords = `(?i)context (window|length)|prompt is too long`
+)
+
+// A plain command's output may be the project's, so only an agent's own notices count there.
+const (
+	limitNotice = `(?i)^\W*(error: )?(you.ve (hit|reached) your .*limit|you.re out of (extra )?usage|` +
+		`(claude (ai )?)?usage limit reached|api error: .*\b(429|529)\b)`
+	outageNotice = `(?i)^\W*(api error: (5\d\d\b|connection error|request timed out|unable to connect)|` +
+		`(error: )?(stream disconnected before completion|unexpected status 5\d\d\b))`
+	loginNotice = `(?i)· please run /login$`
+)
+
+const (
+	missingProgram = `(?i)^: ((command )?not found|no such file|permission denied|text file busy)`
+	missingModule  = `Cannot find module|MODULE_NOT_FOUND`
+	rootRefusal    = "cannot be used with root/sudo"
+	rootWayOut     = "hint: run ralph as a user who is not root, or with -sandbox docker"
+	exitTempFail   = 75
+	stderrLines    = 20
+)
+
+// oddities puts agents' own terms for a turn that stopped short into words.
+var oddities = map[string]string{
+	"hook_stopped":                  "a hook stopped it",
+	"stop_hook_prevented":           "a hook stopped it",
+	"max_tokens":                    "the model hit its cap on output tokens",
+	"length":                        "the model hit its cap on output tokens",
+	"model_context_window_exceeded": "the model's context window is full",
+	"refusal":                       "the model refused",
+	"content-filter":                "a content filter stopped it",
+}
+
+// judge tells how the agent ended. Its status comes first, then the words of its
+// error. What it said in the course of its work is never searched. now is in the agent's zone.
+func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement {
+	why := a.whyNotGood(r, exit)
+	if why == "" {
+		return judgement{ending: succeeded}
+	}
+	stderr = lastLines(stderr, stderrLines)
+	if last := lastLines(stderr, 1); strings.Contains(last, rootRefusal) {
+		return judgement{ending: hopeless, why: last + "\n" + rootWayOut}
+	}
+	if a.wasMissing(exit, stderr) {
+		return judgement{ending: outage, why: oneLine(cmp.Or(lastLines(stderr, 1), why))}
+	}
+
+	var kind ending
+	var said string
+	if a.isPlain() {
+		kind, said = readPlainError(r.message, stderr)
+	} else {
+		kind, said = readPresetError(cmp.Or(a.preset.statuses[exit], r.status), r.failure, r.prose+"\n"+stderr)
+	}
+	said = oneLine(cmp.Or(said, lastLines(stderr, 1), why))
+	switch {
+	case kind == hopeless:
+		why = fmt.Sprintf("the login was refused: %s\nhint: log in to %s, or set its key", said, a.name)
+		return judgement{ending: hopeless, why: why}
+	case r.resets.After(now):
+		return judgement{ending: limited, why: said, resets: r.resets}
+	case exit == exitTempFail:
+		kind = limited
+	case kind == failed:
+		return judgement{ending: failed, why: oneLine(why)}
+	}
+	// A notice of several lines may give the time on another of them.
+	resets := statedReset(said, now)
+	if resets.IsZero() && r.failure == "" {
+		resets = statedReset(stderr, now)
+	}
+	return judgement{ending: kind, why: said, resets: resets}
+}
+
+// whyNotGood is empty if the turn succeeded. A good result stands whatever the
+// exit status, because an agent that trips as it shuts down has still done its work.
+func (a *agent) whyNotGood(r reply, exit int) string {
+	var why string
+	switch {
+	case r.result == goodResult:
+		return ""
+	case r.failure != "":
+		return r.failure
+	case exit != 0:
+		why = fmt.Sprint("exit status ", exit)
+	case a.isPlain(), r.result == interimResult:
+		return ""
+	case r.result == badResult:
+		why = "it reported an error"
+	default:
+		why = "its output ended with no final message"
+	}
+	if r.oddity != "" {
+		why += ": " + cmp.Or(oddities[r.oddity], clip(r.oddity, 200))
+	}
+	return why
+}
+
+// cannotRun reports whether exit is a shell's status for a program that it could not start.
+func cannotRun(exit int) bool { return exit == 126 || exit == 127 }
+
+// wasMissing reports whether the agent's own program, or a part of it, was not there.
+func (a *agent) wasMissing(exit int, stderr string) bool {
+	if a.hasRun && !a.isPlain() && (cannotRun(exit) || exit != 0 && re(missingModule).MatchString(stderr)) {
+		return true
+	}
+	if !cannotRun(exit) || a.program == "" {
+		return false
+	}
+	// A script also exits so if one of its commands is missing, which is an ordinary failure.
+	last := lastLines(stderr, 1)
+	at := strings.LastIndex(last, " "+a.program+":")
+	return at >= 0 && re(missingProgram).MatchString(last[at+1+len(a.program):])
+}
+
+// readPresetError gives the kind of a preset's error, and the words that show it.
+// It reads stderr only if the stream gave no error, since agents log much there that is harmless.
+func readPresetError(status int, failure, stderr string) (ending, string) {
+	if failure != "" || status != 0 {
+		return errorKind(status, failure), failure
+	}
+	lines := keepIf(strings.Split(stderr, "\n"), func(line string) bool { return !re(sideServices).MatchString(line) })
+	kind := failed
+	var said string
+	for _, line := range lines {
+		// The last kind counts, in its first words, since later ones tend to be details.
+		if next := errorKind(0, line); next != failed && next != kind {
+			kind = next
+			said = line
+		}
+	}
+	return kind, said
+}
+
+// errorKind gives the kind of one error. If its HTTP status is 0, its text may hold one.
+func errorKind(status int, text string) ending {
+	if m := re(statusWords).FindStringSubmatch(text); status == 0 && m != nil {
+		status, _ = strconv.Atoi(m[1])
+	}
+	switch {
+	case status == 401:
+		return hopeless
+	case status == 402, status == 429, status == 529, re(limitWords).MatchString(text):
+		return limited
+	case re(tooLongWords).MatchString(text):
+		return failed
+	case status >= 500, status == 408, status == 0 && re(outageWords).MatchString(text):
+		return outage
+	case re(loginWords).MatchString(text):
+		return hopeless
+	}
+	return failed
+}
+
+// readPlainError does the same for a plain command. A limit's notice may take
+// several lines of stderr. Any other notice must be the last thing printed.
+func readPlainError(stdout, stderr string) (ending, string) {
+	for _, line := range []string{lastLines(stdout, 1), lastLines(stderr, 1)} {
+		switch {
+		case re(limitNotice).MatchString(line):
+			return limited, line
+		case re(outageNotice).MatchString(line) && !re(tooLongWords).MatchString(line):
+			return outage, line
+		case re(loginNotice).MatchString(line):
+			return hopeless, line
+		}
+	}
+	for _, line := range strings.Split(stderr, "\n") {
+		if re(limitNotice).MatchString(line) {
+			return limited, line
+		}
+	}
+	return failed, ""
+}
