@@ -3,9 +3,11 @@ package main
 // What has changed between two snapshots or two commits.
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // diaries are the files in which agents take notes. Writing one is no progress.
@@ -58,13 +60,31 @@ func (r *repo) committedChanges(from, to string) ([]blobChange, error) {
 		return nil, err
 	}
 	var changes []blobChange
-	for entry := range slices.Chunk(splitZ(out), 2) {
-		fields := strings.Fields(entry[0]) // two modes, two ids and a letter
-		if len(entry) == 2 && len(fields) == 5 {
-			changes = append(changes, blobChange{entry[1], objectID(fields[2]), objectID(fields[3])})
-		}
+	for _, entry := range parseRawDiff(out) {
+		changes = append(changes, blobChange{entry.path, objectID(entry.oldID), objectID(entry.newID)})
 	}
 	return changes, nil
+}
+
+// A diffEntry is one file in the output of git's --raw -z --no-renames.
+type diffEntry struct{ path, oldMode, newMode, oldID, newID string }
+
+func parseRawDiff(out string) (entries []diffEntry) {
+	for pair := range slices.Chunk(splitZ(out), 2) {
+		fields := strings.Fields(strings.TrimLeft(pair[0], "\n:"))
+		if len(pair) == 2 && len(fields) == 5 {
+			entries = append(entries, diffEntry{pair[1], fields[0], fields[1], fields[2], fields[3]})
+		}
+	}
+	return entries
+}
+
+// logChanges lists what each of the commits that these arguments of git log select has changed.
+func (r *repo) logChanges(selection ...string) ([]diffEntry, error) {
+	args := []string{"log", "--format=", "--raw", "-z", "-m", "--root", "--no-abbrev", "--no-renames",
+		"--no-show-signature", "--ignore-submodules=none"}
+	out, err := r.git(slices.Concat(args, selection, []string{"--"})...)
+	return parseRawDiff(out), err
 }
 
 // objectID turns the zeros that git prints for a missing object into nothing.
@@ -85,4 +105,39 @@ func emptyTree(id string) string {
 		return bySHA256
 	}
 	return bySHA1
+}
+
+// noteHistory marks the commits that exist now as not this run's.
+func (r *repo) noteHistory() {
+	if r.isGit() {
+		out, _ := r.git("for-each-ref", "--format=^%(objectname)", "refs/heads", "refs/remotes")
+		r.history = strings.Fields(out)
+	}
+}
+
+// clockSkew allows for a sandbox whose clock is behind, when commits are picked by their dates.
+const clockSkew = 10 * time.Minute
+
+// newCommits lists, oldest first, what was committed between two heads. Commits
+// that were only checked out or pulled are left out.
+func (r *repo) newCommits(from, to string) []string {
+	if from == to || to == "" {
+		return nil
+	}
+	revisions := append([]string{to}, r.history...)
+	if from != "" {
+		revisions = append(revisions, "^"+from)
+	}
+	since := fmt.Sprint("--max-age=", born.Add(-clockSkew).Unix())
+	out, _ := r.gitWith(strings.Join(revisions, "\n")+"\n",
+		"rev-list", "--reverse", "--first-parent", "--parents", "--ignore-missing", since, "--stdin")
+	var commits []string
+	for line := range strings.Lines(out) {
+		commits = append(commits, first(strings.Fields(line)))
+	}
+	// Coming back to a line of work that was left must not count its commits twice.
+	if len(commits) > 0 && from != "" && !strings.Contains(out, from) {
+		r.history = append(r.history, "^"+from)
+	}
+	return commits
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -11,34 +11,33 @@ import (
 // revert undoes the last commits that ralph recorded, all of them or none.
 func (c *cli) revert() error {
 	r := c.repo
-	lock, err := loopSlot.take(r.top)
-	if err != nil {
-		return err
+	if !c.opts.dryRun { // Taking the lock makes a file.
+		lock, err := loopSlot.take(r.top)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
 	}
-	defer lock.Close()
 	s, err := readState(r.own(""))
 	if err != nil {
 		return err
 	}
-	r.guarded = r.guarded || s.Sandboxed
+	if s.Sandboxed {
+		r.guarded = true
+	}
 	now, err := r.snapshot(c.ctx, nil)
-	if err != nil || len(now.modified()) > 0 || r.astray(now, "") != "" {
-		return cmp.Or(err, errors.New("the work tree has uncommitted changes\nhint: commit or stash them first"))
+	if err != nil {
+		return err
 	}
-	var commits []string
-	for _, hash := range slices.Backward(s.Commits) {
-		if len(commits) < c.opts.last && !slices.Contains(commits, hash) && r.isAncestor(hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
-			commits = append(commits, hash)
-		}
+	if len(now.modified()) > 0 || r.astray(now, "") != "" {
+		return errors.New("the work tree has uncommitted changes\nhint: commit or stash them first")
 	}
-	if len(commits) < c.opts.last {
-		return fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit",
-			count(len(commits), "commit"), c.opts.last)
+	commits, err := commitsToRevert(r, s.Commits, c.opts.last)
+	if err != nil {
+		return err
 	}
-	deleted, _ := r.git(append([]string{"show", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=D", "-m"}, commits...)...)
-	inTheWay := keepIf(splitZ(deleted), func(path string) bool { return exists(r.top+"/"+path) && r.ok("check-ignore", "-q", "./"+path) })
-	if len(inTheWay) > 0 {
-		return fmt.Errorf("reverting would overwrite %s, which git ignores\nhint: move that away first", some(inTheWay))
+	if paths := ignoredInTheWay(r, commits); len(paths) > 0 {
+		return fmt.Errorf("reverting would overwrite %s, which git ignores\nhint: move that away first", some(paths))
 	}
 	subjects, _ := r.git(append([]string{"show", "-s", "--format=%h %s"}, commits...)...)
 	if c.opts.dryRun {
@@ -49,10 +48,42 @@ func (c *cli) revert() error {
 		if !r.ok("revert", "--abort") {
 			r.git("reset", "-q", "--merge", now.Head)
 		}
-		return fmt.Errorf("cannot revert cleanly, so nothing was changed: %s\nhint: git revert %s lets you settle it by hand",
-			firstLine(err), strings.Join(commits, " "))
+		return fmt.Errorf("cannot revert cleanly, so nothing was changed: %s\n"+
+			"hint: git revert %s lets you settle it by hand", firstLine(err), strings.Join(commits, " "))
 	}
 	c.out.say("reverted\n%s", subjects)
 	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(commits, hash) })
 	return s.write(r.own(""))
+}
+
+// commitsToRevert picks, newest first, the last n recorded commits that are on
+// this branch and that change something.
+func commitsToRevert(r *repo, recorded []string, n int) ([]string, error) {
+	var commits []string
+	for _, hash := range slices.Backward(recorded) {
+		if len(commits) == n {
+			break
+		}
+		if !slices.Contains(commits, hash) && r.isAncestor(hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
+			commits = append(commits, hash)
+		}
+	}
+	if len(commits) < n {
+		return nil, fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit",
+			count(len(commits), "commit"), n)
+	}
+	return commits, nil
+}
+
+// ignoredInTheWay lists the ignored files that stand where the commits deleted one.
+// Git would overwrite them without a word.
+func ignoredInTheWay(r *repo, commits []string) (paths []string) {
+	show := []string{"show", "--format=", "--name-only", "-z", "--no-renames", "--diff-filter=D", "-m"}
+	deleted, _ := r.git(append(show, commits...)...)
+	for _, path := range splitZ(deleted) {
+		if exists(filepath.Join(r.top, path)) && r.ok("check-ignore", "-q", "./"+path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }

@@ -1,0 +1,189 @@
+package main
+
+// Branches: going to one, staying on it, and pushing it.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// tip is a branch's commit, here or else on the remote, or nothing.
+func (r *repo) tip(remote, branch string) string {
+	if hash := r.resolve("refs/heads/" + branch); hash != "" {
+		return hash
+	}
+	return r.resolve("refs/remotes/" + remote + "/" + branch)
+}
+
+// astray says what is wrong with where git stands, if anything.
+func (r *repo) astray(s snapshot, branch string) string {
+	for _, mark := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"} {
+		if r.isGit() && exists(filepath.Join(r.gitDir, mark)) {
+			return "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"
+		}
+	}
+	if branch != "" && s.Branch != branch {
+		return fmt.Sprintf("the work belongs on the branch %s, but HEAD is on %s", branch, s.Branch)
+	}
+	return ""
+}
+
+func (r *repo) checkBranch(name string) error {
+	if strings.HasPrefix(name, "-") || name == "HEAD" || name == "@" || !r.ok("check-ref-format", "refs/heads/"+name) {
+		return fmt.Errorf("%q cannot be a branch's name\nhint: use one like ralph/my-feature", name)
+	}
+	return nil
+}
+
+// switchTo checks a branch out, if one is named. A new one starts from the
+// remote's branch of that name, or else from HEAD.
+func (r *repo) switchTo(name string) error {
+	if name == "" {
+		return nil
+	}
+	if !r.isGit() {
+		return errors.New("-branch needs a git repository\nhint: git init")
+	}
+	if err := r.checkBranch(name); err != nil {
+		return err
+	}
+	if current, _ := r.git("branch", "--show-current"); current == name {
+		return nil
+	}
+	target := []string{name}
+	if r.resolve("refs/heads/"+name) == "" {
+		start, err := r.startingPoint(name)
+		if err != nil {
+			return err
+		}
+		target = append([]string{"-c", name}, start...)
+	}
+	if _, err := r.git(append([]string{"switch", "-q", "--no-overwrite-ignore"}, target...)...); err != nil {
+		return fmt.Errorf("cannot switch to %s: %w\nhint: commit or stash your changes, or name another with -branch",
+			name, err)
+	}
+	return nil
+}
+
+// startingPoint gives the arguments of git switch that say where a new branch begins.
+func (r *repo) startingPoint(branch string) ([]string, error) {
+	ref := func(remote string) string { return "refs/remotes/" + remote + "/" + branch }
+	holders := slices.DeleteFunc(r.remotes(), func(remote string) bool { return r.resolve(ref(remote)) == "" })
+	if len(holders) == 0 {
+		return nil, nil
+	}
+	pushedTo := r.remote(branch)
+	switch {
+	case slices.Contains(holders, pushedTo):
+		return []string{"--track", ref(pushedTo)}, nil
+	case len(holders) > 1:
+		return nil, fmt.Errorf("the branch %s is on several remotes: %s\nhint: choose one with git switch --track REMOTE/%[1]s",
+			branch, some(holders))
+	case pushedTo == "":
+		return []string{"--track", ref(holders[0])}, nil
+	}
+	return []string{"--no-track", ref(holders[0])}, nil // Tracking would change where it is pushed.
+}
+
+func (r *repo) remotes() []string {
+	out, _ := r.git("remote")
+	return strings.Fields(out)
+}
+
+// remote is where git would push a branch, or nothing if there is no such place.
+func (r *repo) remote(branch string) string {
+	remotes := r.remotes()
+	if len(remotes) == 0 {
+		return ""
+	}
+	for _, key := range []string{"branch." + branch + ".pushRemote", "remote.pushDefault", "branch." + branch + ".remote"} {
+		if name, _ := r.git("config", key); name != "" && name != "." { // The dot is this repository.
+			return name
+		}
+	}
+	if len(remotes) == 1 {
+		return remotes[0]
+	}
+	if slices.Contains(remotes, "origin") {
+		return "origin"
+	}
+	return ""
+}
+
+var errProtected = errors.New("is protected")
+
+// push names both ends in full, so that no setting can make it force or go elsewhere.
+func (r *repo) push(ctx context.Context, branch string, protected []string) error {
+	if slices.Contains(protected, branch) {
+		return fmt.Errorf("%s %w; work on another with -branch", branch, errProtected)
+	}
+	if branch == detachedHead {
+		return errors.New("HEAD is on no branch")
+	}
+	remote := r.remote(branch)
+	if remote == "" && len(r.remotes()) > 0 {
+		return errors.New("there are several remotes, and none is origin\nhint: git config remote.pushDefault NAME")
+	}
+	if remote == "" {
+		return errors.New("the repository has no remote")
+	}
+	ref := "refs/heads/" + branch
+	if !r.guarded {
+		return r.runPush(ctx, "--verify", "--", remote, ref+":"+ref)
+	}
+	// On the host, git must not enter a submodule whose config a sandboxed agent could write.
+	if r.pushEntersSubmodules(remote, ref) {
+		return errors.New("it moves a submodule, which push.recurseSubmodules would have git enter outside the sandbox\n" +
+			"hint: look at the submodule, then git push")
+	}
+	return r.send(ctx, "--verify", remote, ref+":"+ref)
+}
+
+// pushEntersSubmodules reports whether the user's settings give a push of ref work to do in a submodule.
+func (r *repo) pushEntersSubmodules(remote, ref string) bool {
+	setting, err := r.git("config", "--type=bool-or-str", "push.recurseSubmodules")
+	if err != nil {
+		setting, err = r.git("config", "--type=bool", "submodule.recurse")
+	}
+	if err != nil || setting == "false" {
+		return false
+	}
+	entries, err := r.logChanges(ref, "--not", "--remotes="+remote)
+	return err != nil || slices.ContainsFunc(entries, func(e diffEntry) bool { return e.newMode == gitlinkMode })
+}
+
+// send pushes one refspec and nothing else. verify says whether the user's hook runs.
+func (r *repo) send(ctx context.Context, verify, remote, refspec string) error {
+	return r.runPush(ctx, verify, "--no-recurse-submodules", "--", remote, refspec)
+}
+
+// runPush fails with git's reason on the first line, where git itself puts the address.
+func (r *repo) runPush(ctx context.Context, args ...string) error {
+	said := &tail{max: 4000}
+	j := r.hostCommand("", append([]string{"push", "-q", "--no-follow-tags"}, args...)...)
+	_, err := j.output(ctx, func(ctx context.Context, j job) (int, error) {
+		j.stderr = said // The reason may come before the few lines that output would quote.
+		return execute(ctx, j)
+	})
+	if !errors.As(err, new(exitError)) {
+		return err
+	}
+	var refusals, rest []string
+	for line := range strings.Lines(said.String()) {
+		line = oneLine(line)
+		if refusal, ok := strings.CutPrefix(line, "! "); ok {
+			refusals = append(refusals, refusal)
+		} else if line != "" && !strings.HasPrefix(line, "To ") && !strings.HasPrefix(line, "hint:") {
+			rest = append(rest, line)
+		}
+	}
+	lines := slices.Concat(refusals, rest)
+	if len(lines) == 0 {
+		return err
+	}
+	return exitError{errors.New("git: " + strings.Join(lines[:min(len(lines), 8)], "\n"))}
+}
