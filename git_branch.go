@@ -81,8 +81,8 @@ func (r *repo) startingPoint(branch string) ([]string, error) {
 	case slices.Contains(holders, pushedTo):
 		return []string{"--track", ref(pushedTo)}, nil
 	case len(holders) > 1:
-		return nil, fmt.Errorf("the branch %s is on several remotes: %s\nhint: choose one with git switch --track REMOTE/%[1]s",
-			branch, some(holders))
+		return nil, fmt.Errorf("the branch %s is on several remotes: %s\n"+
+			"hint: choose one with git switch --track REMOTE/%[1]s", branch, some(holders))
 	case pushedTo == "":
 		return []string{"--track", ref(holders[0])}, nil
 	}
@@ -100,7 +100,8 @@ func (r *repo) remote(branch string) string {
 	if len(remotes) == 0 {
 		return ""
 	}
-	for _, key := range []string{"branch." + branch + ".pushRemote", "remote.pushDefault", "branch." + branch + ".remote"} {
+	section := "branch." + branch
+	for _, key := range []string{section + ".pushRemote", "remote.pushDefault", section + ".remote"} {
 		if name, _ := r.git("config", key); name != "" && name != "." { // The dot is this repository.
 			return name
 		}
@@ -137,7 +138,7 @@ func (r *repo) push(ctx context.Context, branch string, protected []string) erro
 	}
 	// On the host, git must not enter a submodule whose config a sandboxed agent could write.
 	if r.pushEntersSubmodules(remote, ref) {
-		return errors.New("it moves a submodule, which push.recurseSubmodules would have git enter outside the sandbox\n" +
+		return errors.New("it moves a submodule, which git would enter outside the sandbox\n" +
 			"hint: look at the submodule, then git push")
 	}
 	return r.send(ctx, "--verify", remote, ref+":"+ref)

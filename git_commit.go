@@ -44,9 +44,28 @@ func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message s
 	}
 	if len(nested) > 0 {
 		return fmt.Errorf("a nested repository holds work that cannot be committed from here: %s\n"+
-			"hint: commit it inside its submodule, or remove the nested .git, or have git ignore the folder", some(nested))
+			"hint: commit it inside its submodule, or remove the nested .git, or have git ignore the folder",
+			some(nested))
 	}
 	return nil
+}
+
+// changedByHooks lists, after a commit of s, the files that are no longer as s has
+// them. If there are any, what was checked before the commit is not what is there.
+func (r *repo) changedByHooks(ctx context.Context, s snapshot) ([]string, error) {
+	committed, err := r.committedChanges(s.Head, r.resolve("HEAD"))
+	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	for _, change := range committed {
+		// A submodule's sum is its commit.
+		sum := s.Files[change.path]
+		if sum == "" || sum != change.new && sum != r.sum(ctx, filepath.Join(r.top, change.path)) {
+			paths = append(paths, change.path)
+		}
+	}
+	return paths, context.Cause(ctx)
 }
 
 // isSubmodule reports whether path is a nested repository that this one keeps track

@@ -42,7 +42,8 @@ type lossSearch struct {
 // findLost gives the files of the copy in dir that hold lost edits.
 func findLost(ctx context.Context, r *repo, dir string, files []savedFile) (map[savedFile]bool, error) {
 	suspects := slices.DeleteFunc(slices.Clone(files), func(f savedFile) bool {
-		return f.part == savedFiles && r.sum(ctx, filepath.Join(dir, f.name())) == r.sum(ctx, filepath.Join(r.top, f.path))
+		saved := filepath.Join(dir, f.name())
+		return f.part == savedFiles && r.sum(ctx, saved) == r.sum(ctx, filepath.Join(r.top, f.path))
 	})
 	if len(suspects) == 0 {
 		return nil, context.Cause(ctx)

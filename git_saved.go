@@ -76,10 +76,10 @@ func (r *repo) saveWork(ctx context.Context, s snapshot, paths []string) (*saved
 	if len(files) == 0 {
 		return w, nil
 	}
-	slices.SortFunc(files, func(a, b savedFile) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.path, b.path)) })
+	slices.SortStableFunc(files, func(a, b savedFile) int { return cmp.Compare(a.size, b.size) })
 	if err := w.copyAll(ctx, s.Head, files); err != nil {
-		return w, fmt.Errorf("cannot keep a copy of your uncommitted work: %w\nhint: make room in %s, or commit the work",
-			err, relative(r.savedDir()))
+		return w, fmt.Errorf("cannot keep a copy of your uncommitted work: %w\n"+
+			"hint: make room in %s, or commit the work", err, relative(r.savedDir()))
 	}
 	return w, nil
 }

@@ -31,7 +31,8 @@ func newSnapshot() snapshot { return snapshot{Files: map[string]string{}, codes:
 
 // modified lists the files that git tracks and that have changed.
 func (s snapshot) modified() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.codes)), func(path string) bool { return s.codes[path] == "??" })
+	paths := slices.Sorted(maps.Keys(s.codes))
+	return slices.DeleteFunc(paths, func(path string) bool { return s.codes[path] == "??" })
 }
 
 // uncommitted lists the files that are dirty, and not as they were found.

@@ -69,8 +69,8 @@ func commitsToRevert(r *repo, recorded []string, n int) ([]string, error) {
 		}
 	}
 	if len(commits) < n {
-		return nil, fmt.Errorf("ralph knows of %s of its own on this branch, not %d\nhint: git revert undoes any commit",
-			count(len(commits), "commit"), n)
+		return nil, fmt.Errorf("ralph knows of %s of its own on this branch, not %d\n"+
+			"hint: git revert undoes any commit", count(len(commits), "commit"), n)
 	}
 	return commits, nil
 }

@@ -314,7 +314,8 @@ func startOwn(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	ownChildren = slices.DeleteFunc(ownChildren, func(p *os.Process) bool { return p.Signal(syscall.Signal(0)) != nil })
+	hasEnded := func(p *os.Process) bool { return p.Signal(syscall.Signal(0)) != nil }
+	ownChildren = slices.DeleteFunc(ownChildren, hasEnded)
 	ownChildren = append(ownChildren, cmd.Process)
 	return nil
 }

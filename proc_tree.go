@@ -32,7 +32,9 @@ type process struct {
 	ignoresInterrupt     bool
 }
 
-func (p process) is(other process) bool { return p.pid == other.pid && p.started == other.started }
+func (p process) isIn(list []process) bool {
+	return slices.ContainsFunc(list, func(q process) bool { return p.pid == q.pid && p.started == q.started })
+}
 
 // withDescendants gives the roots among all and their descendants, parents first.
 func withDescendants(all []process, isRoot func(process) bool) []process {
@@ -92,13 +94,13 @@ func (t *processTree) interrupt() {
 	t.interrupted.Do(func() {
 		var gits []process
 		listGits := func() []process {
-			gits = withDescendants(t.list(), func(p process) bool { return p.isGit || slices.ContainsFunc(gits, p.is) })
+			gits = withDescendants(t.list(), func(p process) bool { return p.isGit || p.isIn(gits) })
 			return gits
 		}
 		rest := freeze(func() []process {
 			all := t.list()
 			gits = withDescendants(all, func(p process) bool { return p.isGit })
-			return slices.DeleteFunc(all, func(p process) bool { return slices.ContainsFunc(gits, p.is) })
+			return slices.DeleteFunc(all, func(p process) bool { return p.isIn(gits) })
 		})
 		gitsAreGone := func() bool { return len(listGits()) == 0 }
 		signalAll(gits, syscall.SIGCONT) // One may have become git just as it was frozen.
@@ -106,7 +108,7 @@ func (t *processTree) interrupt() {
 			interruptFrozen(freeze(listGits))
 			waitUntil(hookGrace, gitsAreGone)
 		}
-		interruptFrozen(slices.DeleteFunc(rest, func(p process) bool { return slices.ContainsFunc(gits, p.is) }))
+		interruptFrozen(slices.DeleteFunc(rest, func(p process) bool { return p.isIn(gits) }))
 	})
 }
 
@@ -115,7 +117,7 @@ func (t *processTree) interrupt() {
 func freeze(list func() []process) []process {
 	var frozen []process
 	for range 10 { // One that we may not stop can go on forking.
-		fresh := slices.DeleteFunc(slices.Clone(list()), func(p process) bool { return slices.ContainsFunc(frozen, p.is) })
+		fresh := slices.DeleteFunc(slices.Clone(list()), func(p process) bool { return p.isIn(frozen) })
 		if len(fresh) == 0 {
 			break
 		}
