@@ -45,7 +45,8 @@ const (
 
 	loginWords = `(?i)unauthori[sz]ed|unauthenticated|not (logged|signed) in|(log|sign) ?in again|run \W?/login|` +
 		`(authentication|login).(required|failed|error)|failed to authenticate|no auth(entication| type)|` +
-		`(invalid|incorrect|missing|no).(x-)?api.key|api.key (is )?(not valid|invalid|expired|missing)|` +
+		`(invalid|incorrect|missing|no).(x-)?api.key|` +
+		`api.key (environment variable )?(is )?(not (valid|found|set)|invalid|expired|missing)|` +
 		`(token|session|login|credentials?) (has |have |is |was )?(been )?(expired|revoked)|` +
 		`could not be refreshed|token refresh failed|invalid_grant`
 
