@@ -19,14 +19,6 @@ var (
 // awake is a clock that stands still during Ctrl-Z.
 func awake() time.Duration { return time.Since(born) - time.Duration(paused.Load()) }
 
-// A moment is a time by that clock, which one goroutine sets and another reads.
-type moment struct{ at atomic.Int64 }
-
-func (m *moment) mark()              { m.at.Store(int64(awake())) }
-func (m *moment) clear()             { m.at.Store(0) }
-func (m *moment) isSet() bool        { return m.at.Load() != 0 }
-func (m *moment) age() time.Duration { return awake() - time.Duration(m.at.Load()) }
-
 // wallClock is a time from now, by the clock that runs on while a machine sleeps.
 func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
 
