@@ -1,5 +1,7 @@
 package main
 
+// The commands that are about sandboxes: image, sprite, and doctor's part.
+
 import (
 	"cmp"
 	"errors"
@@ -13,92 +15,152 @@ import (
 	"syscall"
 )
 
+// spriteRecordPattern matches the record of a VM. Its groups are the name, the run's process id and a snapshot.
+const spriteRecordPattern = `(ralph-(\d+)-\w+)/last (\w+)`
+
 func (c *cli) image() error {
-	var packages []string
-	for _, name := range []string{cmp.Or(c.opts.agent, presets[0].name), c.opts.fallback} {
-		if p, known := presetFor(name); p.npm != "" {
-			packages = append(packages, p.npm)
-		} else if known && !c.opts.print && c.opts.file == "" {
-			return fmt.Errorf("%s has no npm package\nhint: ralph image -print > Dockerfile, add its installer, then ralph image -file Dockerfile", p.name)
-		}
+	dockerfile, err := c.dockerfile()
+	if err != nil {
+		return err
 	}
-	dockerfile := strings.TrimSpace(fill(embedded("Dockerfile"), map[string]string{"packages": strings.Join(packages, " ")})) + "\n"
-	argv := []string{"docker", "build", "--tag=" + c.opts.image, "-"}
+	if c.opts.print {
+		return printData(dockerfile)
+	}
+	source := []string{"-"}
 	if c.opts.file != "" {
-		argv = append(argv[:3], "--file="+absolute(c.opts.file), filepath.Dir(absolute(c.opts.file)))
+		file := absolute(c.opts.file)
+		source = []string{"--file=" + file, filepath.Dir(file)}
 	}
-	if c.opts.print || c.opts.dryRun {
-		return printData(either(c.opts.print, dockerfile, quote(argv...)+"\n"))
+	argv := append([]string{"docker", "build", "--tag=" + c.opts.image}, source...)
+	if c.opts.dryRun {
+		return printData(quote(argv...) + "\n")
 	}
+
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
 	status, err := execute(c.ctx, job{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
-	if err == nil && status != 0 {
-		return errors.New("docker build failed\nhint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
+	if err != nil {
+		return err
 	}
-	return err
+	if status != 0 {
+		return errors.New("docker build failed\n" +
+			"hint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
+	}
+	return nil
 }
 
-// sprite becomes the sprite CLI, for handling a lasting VM by hand.
-func (c *cli) sprite() error {
-	form := map[string]string{"list": "list", "start": "create --skip-console NAME", "exec": "exec -s NAME --",
-		"pull": "file pull -s NAME", "kill": "destroy --force NAME", "attach": "console -s NAME"}[first(c.words)]
-	argv, rest := strings.Fields("sprite "+form), c.words[min(1, len(c.words)):]
-	i := slices.Index(argv, "NAME")
-	if form == "" || i >= 0 && (len(rest) == 0 || strings.HasPrefix(rest[0], "-")) {
-		return usagef("sprite needs a verb and a name\n" +
-			"hint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
+// dockerfile is the built-in one, with the chosen agents in it.
+func (c *cli) dockerfile() (string, error) {
+	var packages []string
+	for _, name := range []string{cmp.Or(c.opts.agent, presets[0].name), c.opts.fallback} {
+		p, known := presetFor(name)
+		if p.npm != "" {
+			packages = append(packages, p.npm)
+		} else if known && !c.opts.print && c.opts.file == "" {
+			return "", fmt.Errorf("%s has no npm package\n"+
+				"hint: ralph image -print > Dockerfile, add its installer, then ralph image -file Dockerfile", p.name)
+		}
 	}
-	if i >= 0 {
-		argv[i], rest = rest[0], rest[1:]
+	text := fill(embedded("Dockerfile"), map[string]string{"packages": strings.Join(packages, " ")})
+	return strings.TrimSpace(text) + "\n", nil
+}
+
+// spriteVerbs gives each verb's form in the sprite CLI, and how many words must follow the verb.
+var spriteVerbs = map[string]struct {
+	form  string
+	words int
+}{
+	"list":   {"list", 0},
+	"start":  {"create --skip-console NAME", 1},
+	"exec":   {"exec -s NAME --", 2},
+	"pull":   {"file pull -s NAME", 3},
+	"kill":   {"destroy --force NAME", 1},
+	"attach": {"console -s NAME", 1},
+}
+
+// spriteArgv translates the words after ralph sprite.
+func spriteArgv(words []string) ([]string, error) {
+	usage := usagef("sprite needs a verb, and the words that go with it\n" +
+		"hint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
+	verb, known := spriteVerbs[first(words)]
+	if !known {
+		return nil, usage
+	}
+	argv := strings.Fields("sprite " + verb.form)
+	rest := words[1:]
+	missing := verb.words
+	if i := slices.Index(argv, "NAME"); i >= 0 {
+		if len(rest) == 0 || strings.HasPrefix(rest[0], "-") {
+			return nil, usage
+		}
+		argv[i] = rest[0]
+		rest = rest[1:]
+		missing--
 	}
 	if first(rest) == "--" {
 		rest = rest[1:]
 	}
-	argv = append(argv, rest...)
+	if len(rest) < missing {
+		return nil, usage
+	}
+	return append(argv, rest...), nil
+}
+
+// sprite becomes the sprite CLI, for handling a lasting VM by hand.
+func (c *cli) sprite() error {
+	argv, err := spriteArgv(c.words)
+	if err != nil {
+		return err
+	}
 	if c.opts.dryRun {
 		return printData(quote(argv...) + "\n")
 	}
 	path, err := exec.LookPath("sprite")
-	if err == nil {
-		err = syscall.Exec(path, argv, os.Environ())
+	if err != nil {
+		return hinted(err, spriteLogin)
 	}
-	return hinted(err, spriteLogin)
+	if c.opts.spriteToken != "" {
+		os.Setenv("SPRITE_TOKEN", c.opts.spriteToken) // ralph starts nothing else from here on.
+	}
+	return hinted(syscall.Exec(path, argv, os.Environ()), spriteLogin)
 }
 
-// examineSandbox is doctor's look at Docker, and at Sprites that runs have left.
+// examineSandbox is doctor's look at the chosen sandbox, and at Sprites that runs have left.
 func (c *cli) examineSandbox() []diagnosis {
-	found := c.leftSprites()
-	if c.opts.sandbox == dockerSandbox {
-		_, _, err := engine(c.ctx, c.opts)
+	sprites := newSpriteCLI(c.ctx, c.opts)
+	found := c.leftSprites(sprites)
+	switch c.opts.sandbox {
+	case dockerSandbox:
+		err := requireSandboxCommand(dockerSandbox)
+		if err == nil {
+			_, err = checkEngine(newDockerCLI(c.ctx), c.opts)
+		}
 		found = append(found, diagnosis{topic: "sandbox", good: "docker, " + c.opts.image, problem: err})
-	} else if c.opts.sandbox == spriteSandbox {
-		_, err := capture(c.ctx, "sprite", "list")
+	case spriteSandbox:
+		_, err := sprites.call("list")
 		found = append(found, diagnosis{topic: "sandbox", good: "sprite", problem: hinted(err, spriteLogin)})
 	}
 	return found
 }
 
 // leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.
-func (c *cli) leftSprites() (found []diagnosis) {
-	refs, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
+func (c *cli) leftSprites(command *sandboxCLI) (found []diagnosis) {
+	records, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
 	trees, _ := c.repo.git("worktree", "list", "--porcelain")
-	inUse := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {
+	running := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {
 		top, ok := strings.CutPrefix(line, "worktree ")
 		return ok && holder(top) != 0
 	})
-	for _, m := range re(`(ralph-(\d+)-\w+)/last (\w+)`).FindAllStringSubmatch(refs, -1) {
-		name, last := m[1], m[3]
-		if pid, _ := strconv.Atoi(m[2]); inUse && syscall.Kill(pid, 0) != syscall.ESRCH {
+	for _, match := range re(spriteRecordPattern).FindAllStringSubmatch(records, -1) {
+		pid, _ := strconv.Atoi(match[2])
+		if running && syscall.Kill(pid, 0) != syscall.ESRCH {
 			continue
 		}
-		found = append(found, diagnosis{topic: "sprite", problem: fmt.Errorf("%s was left by a run", name), fix: func() error {
-			if spriteExists(name) {
-				if err := synced(name, last, true); err != nil {
-					return err
-				}
-			}
-			return destroySprite(c.repo, name)
-		}})
+		vm := spriteVM{command: command, name: match[1]}
+		found = append(found, diagnosis{
+			topic:   "sprite",
+			problem: fmt.Errorf("%s was left by a run", vm.name),
+			fix:     func() error { return vm.destroyIfSynced(c.repo, match[3]) },
+		})
 	}
 	return found
 }

@@ -7,384 +7,308 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 )
 
-const agentHome = "/home/agent"
+const (
+	containerHome   = "/home/agent"
+	containerOwnDir = "/.ralph" // holds git's ignores and attributes
+	relayPath       = "/.ralph-relay"
+	containerRoot   = "0:0"
+
+	loopbackPattern = `\b(localhost|127\.0\.0\.1)\b`
+)
 
 type docker struct {
-	*confinement
-	user             string
-	limits           []string
-	container, relay *client
-	setup            *job // to run again in a new container
-	proxy            *proxy
-	guarded          map[string]fs.FileInfo // files that the agent must not change, or make
-	sums             map[string]string
-	gitlinks         []string
+	policy   policy
+	access   *access
+	command  *sandboxCLI
+	limits   []string
+	user     string   // uid:gid
+	gitlinks []string // the nested repositories that were there at the start
+	setup    *job     // to run again in a new container
+
+	// These are made anew with each container.
+	name      string
+	container *dockerClient
+	relay     *dockerClient
+	proxy     *proxy
+	guard     *fileGuard
+	location  *time.Location
 }
 
-// A client is a docker command that lives as long as ralph holds its stdin. It
-// has no keeper, because it must outlive a killed ralph to remove the container.
-type client struct {
-	cmd    *exec.Cmd
-	stdin  io.WriteCloser
-	stdout io.Reader
-}
-
-// startClient returns once the command has written its first byte.
-func startClient(ctx context.Context, greeting string, args ...string) (*client, error) {
-	c, stderr := &client{cmd: exec.Command("docker", args...)}, &tail{max: 2000}
-	c.cmd.SysProcAttr, c.cmd.Stderr, c.cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, stderr, time.Second
-	c.stdin, _ = c.cmd.StdinPipe()
-	c.stdout, _ = c.cmd.StdoutPipe()
-	if err := c.cmd.Start(); err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { c.stdin.Close(); time.AfterFunc(2*stopGrace, func() { c.cmd.Process.Kill() }) })()
-	io.WriteString(c.stdin, greeting)
-	first := make([]byte, 1)
-	if _, err := c.stdout.Read(first); err != nil || first[0] != '\n' {
-		c.close()
-		return nil, errors.New(cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once"))
-	}
-	return c, nil
-}
-
-func (c *client) close() {
-	if c != nil {
-		c.stdin.Close()
-		defer time.AfterFunc(2*stopGrace, func() { c.cmd.Process.Kill() }).Stop()
-		c.cmd.Wait()
-	}
-}
-
-// engine checks that Docker can do what is asked, and gives the flags for the limits.
-func engine(ctx context.Context, o *options) (limits []string, rootless bool, err error) {
-	info, err := capture(ctx, "docker", "info", "--format", "{{.NCPU}} {{.MemoryLimit}} {{.CPUCfsQuota}} {{.SecurityOptions}}")
-	var cores float64
-	var canMemory, canCPU bool
-	fmt.Sscan(info, &cores, &canMemory, &canCPU)
-	if err != nil || cores == 0 {
-		return nil, false, fmt.Errorf("cannot reach Docker: %v\nhint: start it; -no-sandbox runs the agent unconfined",
-			cmp.Or(err, errors.New("no engine answers")))
-	}
-	if _, err := capture(ctx, "docker", "image", "inspect", "--format", "{{.Id}}", "--", o.image); err != nil {
-		return nil, false, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
-	}
-	cpus, err := strconv.ParseFloat(cmp.Or(o.cpus, "4"), 64)
-	if err != nil || !(cpus > 0) {
-		return nil, false, fmt.Errorf("cpus cannot be %q\nhint: it takes a number, such as 2 or 0.5", o.cpus)
-	}
-	if o.memory != "" && !canMemory || o.cpus != "" && !canCPU {
-		return nil, false, errors.New("this Docker engine cannot limit memory or CPUs\nhint: docker info says why; mend that, or drop -memory and -cpus")
-	}
-	limits = []string{"--pids-limit=4096", "--memory=" + cmp.Or(o.memory, "8g"), "--memory-swap=" + cmp.Or(o.memory, "8g")}
-	if canCPU {
-		limits = append(limits, fmt.Sprint("--cpus=", min(cpus, cores)))
-	}
-	return limits, strings.Contains(info, "rootless"), nil
-}
-
-func openDocker(ctx context.Context, c *confinement) (sandbox, error) {
-	limits, rootless, err := engine(ctx, c.opts)
+func openDocker(ctx context.Context, p policy) (sandbox, error) {
+	a, err := newAccess(p, containerHome)
 	if err != nil {
 		return nil, err
 	}
-	d := &docker{confinement: c, limits: limits, gitlinks: c.repo.gitlinks()}
-	d.user = either(rootless, "0:0", fmt.Sprint(os.Getuid(), ":", os.Getgid()))
+	git, err := newSandboxGit(p, containerOwnDir)
+	if err != nil {
+		return nil, err
+	}
+	a.env = append(a.env, git.env()...)
+	a.files = append(a.files, git.files...)
+
+	command := newDockerCLI(ctx)
+	engine, err := checkEngine(command, p.opts)
+	if err != nil {
+		return nil, err
+	}
+	d := &docker{policy: p, access: a, command: command, limits: engine.limits, gitlinks: p.repo.gitlinks()}
+	d.user = fmt.Sprint(os.Getuid(), ":", os.Getgid())
+	if engine.rootless {
+		d.user = containerRoot // Such an engine maps root to the user.
+	}
 	if err := d.start(ctx); err != nil {
 		d.stop()
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 	}
-	d.repo.inside = d.run
+	p.repo.inside = d.run
 	return d, nil
 }
 
-func (d *docker) path(onHost string) string {
-	if rel, ok := within(d.repo.top, onHost); ok {
-		return filepath.Join("/workspace", rel)
-	}
-	return onHost
-}
+func (d *docker) path(onHost string) string { return containerPath(d.policy.repo, onHost) }
 
-// keptFiles lists what decides what the host will run: ralph's files, and git's.
-func (d *docker) keptFiles() []string {
-	r := d.repo
-	paths := []string{filepath.Join(d.dir, "ralph.toml")}
-	for _, name := range []string{"ralph.toml", runDir, ".wreckit/config.json", ".wreckit/config.local.json"} {
-		paths = append(paths, filepath.Join(r.top, name))
-	}
-	if !r.isGit() {
-		return paths
-	}
-	if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
-		paths = append(paths, dir)
-	}
-	os.Mkdir(r.common+"/hooks", 0o755)
-	dirs := []string{r.common, r.gitDir}
-	filepath.WalkDir(r.common+"/modules", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Name() == "objects" {
-			dirs = append(dirs, filepath.Dir(path))
-			return filepath.SkipDir
-		}
-		return nil
-	})
-	for _, dir := range dirs {
-		paths = append(paths, dir+"/config", dir+"/config.worktree", dir+"/commondir", dir+"/gitdir", dir+"/hooks")
-	}
-	if r.gitDir != r.top+"/.git" {
-		paths = append(paths, r.top+"/.git")
-	}
-	named, _ := r.command("", "config", "-z", "--path", "--get-regexp", `^(core\.hookspath|include.*\.path)$`).output(context.Background(), execute)
-	for _, entry := range splitZ(named) {
-		key, path, _ := strings.Cut(entry, "\n")
-		path = pathFrom(either(key == "core.hookspath", r.top, r.common), path)
-		if _, ok := within(r.top, path); ok && path != r.top {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
+func (d *docker) zone() *time.Location { return d.location }
 
-// mounts gives docker run's flags for everything that the container may see.
-func (d *docker) mounts() (flags []string, err error) {
-	r, binds, homes := d.repo, map[string]string{}, map[string]bool{agentHome: true}
-	bind := func(source, target string, writable bool) {
-		csv := strings.NewReplacer(`"`, `""`).Replace
-		binds[target] = fmt.Sprintf(`--mount=type=bind,"source=%s","target=%s",readonly=%v`, csv(source), csv(target), !writable)
-	}
-	for _, dir := range []string{r.top, r.common, r.gitDir, d.itemDir} {
-		if dir != "" {
-			bind(dir, d.path(dir), true)
-		}
-	}
-	if exists(r.common+"/worktrees") && r.isGit() { // or git worktree prune would forget the host's
-		bind(r.common+"/worktrees", d.path(r.common+"/worktrees"), false)
-	}
-	if r.gitDir != r.common {
-		bind(r.top+"/.git", r.top+"/.git", false) // and this one too
-	}
-	d.guarded = map[string]fs.FileInfo{}
-	for _, path := range d.keptFiles() {
-		info, err := os.Lstat(path)
-		d.guarded[path] = info
-		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
-			continue
-		}
-		bind(path, d.path(path), false)
-		for dir := filepath.Dir(path); binds[d.path(dir)] == ""; dir = filepath.Dir(dir) { // a mount cannot be renamed away
-			bind(dir, d.path(dir), true)
-		}
-	}
-	d.sums = d.fingerprints()
-	if binary, err := os.Executable(); err == nil && d.hosts != nil && runtime.GOOS == "linux" {
-		bind(binary, "/.ralph-relay", false)
-	}
-	for _, spec := range d.opts.mounts {
-		m := re(`^(.+?):(~?/.*?)(:r[ow])?$`).FindStringSubmatch(spec)
-		if m == nil || !exists(expandHome(m[1])) {
-			return nil, fmt.Errorf("cannot mount %s\nhint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
-		}
-		target := filepath.Clean(re(`^(~|/root)(/|$)`).ReplaceAllString(m[2], agentHome+"/"))
-		bind(absolute(expandHome(m[1])), target, m[3] == ":rw")
-		for dir := filepath.Dir(target); strings.HasPrefix(dir, agentHome); dir = filepath.Dir(dir) {
-			homes[dir] = true // or root would own it
-		}
-	}
-	for _, target := range slices.Sorted(maps.Keys(binds)) {
-		flags = append(flags, binds[target])
-	}
-	for dir := range homes {
-		if binds[dir] == "" {
-			flags = append(flags, "--tmpfs="+dir+":exec,mode=700,uid="+strings.Replace(d.user, ":", ",gid=", 1))
-		}
-	}
-	return flags, nil
-}
-
+// start makes a container, and readies it for jobs.
 func (d *docker) start(ctx context.Context) error {
-	mounts, err := d.mounts()
+	d.name = newSandboxName()
+	d.guard = newFileGuard(d.policy)
+	d.proxy = &proxy{hosts: d.access.hosts, refused: d.policy.refused}
+	args, err := d.runArgs()
 	if err != nil {
 		return err
 	}
-	// The container is a cat of our pipe, run by a user whom the agent cannot signal.
-	args := slices.Concat([]string{
-		"run", "--rm", "-i", "--init", "--pull=never", "--log-driver=none", "--cap-drop=ALL", "--security-opt=no-new-privileges",
-		"--name", d.name, "--hostname", d.name, "--label", "ralph.run=" + d.name,
-		"--entrypoint=cat", "-w", "/", "-u", either(os.Getuid() == 65534, "65533:65533", "65534:65534"),
-	}, d.limits, mounts, strings.Fields(when(d.opts.network != "all", "--network=none")), []string{"--", d.opts.image})
-	if d.container, err = startClient(ctx, "\n", args...); err != nil {
+	if d.container, err = startClient(ctx, d.command, "\n", args...); err != nil {
 		return hinted(err, "check -image, -memory and -mount; the image needs sh, cat and git")
 	}
-	d.proxy = &proxy{hosts: d.hosts, refused: d.refused}
-	if err := d.furnish(ctx); err != nil || d.hosts == nil {
+	if err := d.probe(ctx); err != nil {
+		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), "+
+			"as the project's owner")
+	}
+	if err := d.copyFiles(ctx); err != nil {
 		return err
 	}
-	for _, argv := range [][]string{{"/.ralph-relay", "__relay"}, {"node", "-e", embedded("relay.js")}} {
-		if d.relay, err = startClient(ctx, "", append([]string{"exec", "-i", d.name}, argv...)...); err == nil {
-			go d.proxy.serve(d.relay.stdout, d.relay.stdin)
-			return nil
-		}
+	if d.access.hosts == nil {
+		return nil
 	}
-	return errors.New("nothing in the image can relay for the network list\nhint: add node to it, or run ralph on Linux of the same architecture")
+	return d.startRelay(ctx)
 }
 
-// furnish makes sure that the agent can work in the container, and copies its logins in.
-func (d *docker) furnish(ctx context.Context) error {
-	const probe = `[ -e "$0" ] || { echo "the engine is on another machine, and cannot see this folder"; exit 1; }
-[ -w . ] || { echo "the project is not writable by this user without privileges"; exit 1; }
-[ "$1" = false ] || git rev-parse --git-dir`
-	script := func(stdin string, args ...string) error {
-		_, err := job{argv: append([]string{"sh", "-c"}, args...), dir: d.dir, stdin: stdin}.output(ctx, d.run)
-		return err
+// runArgs describes the container: a cat of ralph's pipe, run by a user whom the agent cannot signal.
+func (d *docker) runArgs() ([]string, error) {
+	opts := d.policy.opts
+	mounts := mountTable{}
+	mounts.addProject(d.policy, d.guard.mountable())
+	if d.access.hosts != nil {
+		mounts.addRelay()
 	}
-	marker := filepath.Join(cmp.Or(d.repo.gitDir, d.scratch), d.name)
+	for _, spec := range opts.mounts {
+		if err := mounts.addFlag(spec); err != nil {
+			return nil, err
+		}
+	}
+
+	stranger := "65534:65534"
+	if os.Getuid() == 65534 {
+		stranger = "65533:65533"
+	}
+	args := []string{
+		"run", "--rm", "-i", "--init", "--pull=never", "--log-driver=none",
+		"--cap-drop=ALL", "--security-opt=no-new-privileges",
+		"--name", d.name, "--hostname", d.name, "--label", "ralph.run=" + d.name,
+		"--entrypoint=cat", "-w", "/", "-u", stranger,
+	}
+	if opts.network != "all" {
+		args = append(args, "--network=none")
+	}
+	return slices.Concat(args, d.limits, mounts.flags(d.user), []string{"--", opts.image}), nil
+}
+
+// probe makes sure that the agent can work in the container, and learns its time zone.
+func (d *docker) probe(ctx context.Context) error {
+	// Before 2.38, git reads safe.directory from no variable, so it goes in a file as well.
+	const script = `
+[ -e "$0" ] || { echo "the engine is on another machine, and cannot see this folder" >&2; exit 1; }
+[ -w . ] || { echo "the project is not writable by this user without privileges" >&2; exit 1; }
+[ -e ~/.gitconfig ] || printf '[safe]\n\tdirectory = *\n' >~/.gitconfig
+[ "$1" = false ] || git rev-parse --git-dir >/dev/null || exit
+date +%z`
+	marker := filepath.Join(cmp.Or(d.policy.repo.gitDir, d.policy.scratch), d.name)
 	if err := os.WriteFile(marker, nil, 0o644); err != nil {
 		return err
 	}
 	defer os.Remove(marker)
-	if err := script("", probe, d.path(marker), fmt.Sprint(d.repo.isGit())); err != nil {
-		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), as the project's owner")
+
+	probe := job{argv: []string{"sh", "-c", script, d.path(marker), fmt.Sprint(d.policy.repo.isGit())}, dir: d.policy.dir}
+	offset, err := probe.output(ctx, d.run)
+	if err != nil {
+		return err
 	}
-	for _, file := range d.files {
-		data, _ := readFile(expandHome("~/" + file))
-		if err := script(string(data), `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`, agentHome+"/"+file); err != nil {
+	d.location, err = parseZone(offset)
+	return err
+}
+
+// copyFiles leaves alone a file that is there already, because it is the host's own, mounted.
+func (d *docker) copyFiles(ctx context.Context) error {
+	const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
+	for _, file := range d.access.files {
+		write := job{argv: []string{"sh", "-c", script, file.path}, dir: d.policy.dir, stdin: string(file.data)}
+		if _, err := write.output(ctx, d.run); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// exec is the argv that runs argv inside. Secrets travel by name, in the client's environment.
-func (d *docker) exec(dir string, env, argv []string) []string {
-	args := []string{"docker", "exec", "-i", "-u", d.user, "-w", d.path(dir)}
-	for _, pair := range d.env {
-		args = append(args, "-e", strings.Split(pair, "=")[0])
-	}
-	env = append(env, "HOME="+agentHome, "PWD="+d.path(dir))
-	if d.user == "0:0" {
-		env = append(env, "IS_SANDBOX=1") // or claude refuses to run as root
-	}
-	if d.hosts != nil {
-		// The container's own servers are reached directly, unless the host's are listed.
-		direct := when(!re(`\b(localhost|127\.0\.0\.1)\b`).MatchString(strings.Join(d.hosts, " ")), "localhost,127.0.0.1,::1")
-		for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"} {
-			env = append(env, name+"=http://"+relayAddress)
+// startRelay tries ralph itself, which an image may lack the libraries for, and then node.
+func (d *docker) startRelay(ctx context.Context) error {
+	for _, argv := range [][]string{{relayPath, "__relay"}, {"node", "-e", embedded("relay.js")}} {
+		relay, err := startClient(ctx, d.command, "", append([]string{"exec", "-i", d.name}, argv...)...)
+		if err == nil {
+			d.relay = relay
+			go d.proxy.serve(relay.stdout, relay.stdin)
+			return nil
 		}
-		env = append(env, "NO_PROXY="+direct, "no_proxy="+direct)
+		if ctx.Err() != nil || d.command.frozen.Err() != nil {
+			return err
+		}
 	}
-	for _, pair := range env {
-		args = append(args, "-e", pair)
-	}
-	return slices.Concat(args, []string{d.name}, argv)
+	return errors.New("nothing in the image can relay for the network list\n" +
+		"hint: add node to it, or build ralph with CGO_ENABLED=0 and run it on Linux of the same architecture")
 }
 
-func (d *docker) run(ctx context.Context, j job) (status int, err error) {
-	if err := d.inspect(ctx); err != nil {
+// jobEnv is what a job needs to know of the container. None of it is secret.
+func (d *docker) jobEnv(j job) []string {
+	env := append(slices.Clone(j.env), "HOME="+containerHome, "PWD="+d.path(j.dir))
+	if d.user == containerRoot {
+		env = append(env, "IS_SANDBOX=1") // Without it, claude refuses to run as root.
+	}
+	if d.access.hosts == nil {
+		return env
+	}
+	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"} {
+		env = append(env, name+"=http://"+relayAddress)
+	}
+	// The container's own servers are reached directly, unless the host's are listed.
+	direct := "localhost,127.0.0.1,::1"
+	if slices.ContainsFunc(d.access.hosts, re(loopbackPattern).MatchString) {
+		direct = ""
+	}
+	return append(env, "NO_PROXY="+direct, "no_proxy="+direct)
+}
+
+func (d *docker) run(ctx context.Context, j job) (int, error) {
+	if err := d.restartIfUnguarded(ctx); err != nil {
 		return 0, err
 	}
-	if j.stay {
-		d.setup = &j
-	}
-	send := func(mode string) error {
-		_, err := capture(context.Background(), d.exec("/", nil, d.inside(d.name, mode))...)
-		return err
-	}
-	mode := cmp.Or(when(j.stay, "stay"), when(d.setup == nil, "alone"), "run")
-	stderr := d.verdict(j.stderr, &status)
-	_, err = execute(ctx, job{argv: d.exec(j.dir, j.env, d.inside(d.name, mode, j.argv...)), env: d.env,
-		stdin: j.stdin, stdout: d.hide(j.stdout), stderr: stderr, signal: func(sig syscall.Signal) { send(signalNames[sig]) }})
-	stderr.flush()
-	if err == nil && status < 0 { // the job was killed along with its wrapper, or the container is gone
-		status, err = 128+int(syscall.SIGKILL), send("sweep")
+	status, err := d.exec(ctx, j)
+	if err := d.guard.check(); err != nil {
+		return status, err
 	}
 	if err == nil && d.proxy.dead.Load() {
 		err = errors.New("its network relay has ended")
 	}
 	if err != nil {
-		err = fmt.Errorf("the sandbox died: %w\nhint: see whether Docker is well, then run ralph again; the work so far is in place", err)
+		return status, fmt.Errorf("the sandbox died: %w\n"+
+			"hint: see whether Docker is well, then run ralph again; the work so far is in place", err)
 	}
-	return status, cmp.Or(d.tampered(), err)
+	return status, nil
 }
 
-// fingerprints stand for the guarded files. Git rewrites its config for every
-// new branch, which is no cause for alarm.
-func (d *docker) fingerprints() map[string]string {
-	sums := map[string]string{}
-	for path := range d.guarded {
-		data, _ := readFile(path)
-		target, _ := os.Readlink(path)
-		sums[path] = fmt.Sprint(exists(path), target, re(`(?m)^\[branch "[^"\n]*"\]\n(\t[\w-]+ = [\w/.-]*\n)*`).ReplaceAllString(string(data), ""))
+// exec runs a job under the wrapper. Secrets travel by name, in the client's environment.
+func (d *docker) exec(ctx context.Context, j job) (int, error) {
+	mode := wrapRun
+	if j.stay {
+		mode = wrapStay
+		d.setup = &j
+	} else if d.setup == nil {
+		mode = wrapAlone
 	}
-	return sums
+
+	argv := []string{"docker", "exec", "-i", "-u", d.user, "-w", d.path(j.dir)}
+	secrets := slices.Concat(d.access.env, packSecrets(j.secrets))
+	for _, pair := range secrets {
+		name, _, _ := strings.Cut(pair, "=")
+		argv = append(argv, "-e", name)
+	}
+	for _, pair := range d.jobEnv(j) {
+		argv = append(argv, "-e", pair)
+	}
+
+	w := newWrapper(d.name)
+	stderr := w.readStatus(d.access.hide(j, j.stderr))
+	err := d.command.runJob(ctx, job{
+		argv:    slices.Concat(argv, []string{d.name}, w.argv(mode, j.argv...)),
+		secrets: secrets,
+		stdin:   j.stdin,
+		stdout:  d.access.hide(j, j.stdout),
+		stderr:  stderr,
+		signal:  func(sig syscall.Signal) { d.tell(w, signalModes[sig]) },
+	})
+	stderr.flush()
+	if err != nil || w.reported {
+		return w.status, err
+	}
+	// The job was killed along with its wrapper, or else the container is gone and the sweep fails.
+	return 128 + int(syscall.SIGKILL), d.tell(w, wrapSweep)
 }
 
-// tampered sets aside a guarded file that has appeared, and reports one that has changed.
-func (d *docker) tampered() error {
-	changed := differing(d.sums, d.fingerprints())
-	for i, path := range changed {
-		changed[i] = relative(path)
-		if d.guarded[path] == nil {
-			aside := unusedName(path + ".from-sandbox")
-			os.Rename(path, aside)
-			changed[i] += " (now " + filepath.Base(aside) + ")"
-		}
-	}
-	if len(changed) > 0 {
-		return fmt.Errorf("%s changed while the sandbox ran, and can make the host run commands\nhint: read it, then run ralph again", some(changed))
-	}
-	return nil
+// tell signals or sweeps the running job.
+func (d *docker) tell(w *wrapper, mode wrapperMode) error {
+	args := append([]string{"exec", "-u", d.user, d.name}, w.argv(mode)...)
+	_, err := d.command.call(args...)
+	return err
 }
 
-// inspect starts a new container if the host has replaced a guarded file, since
-// that drops its read-only mount.
-func (d *docker) inspect(ctx context.Context) error {
-	for path, was := range d.guarded {
-		if now, _ := os.Lstat(path); was != nil && !os.SameFile(was, now) {
-			d.stop()
-			if err := d.tampered(); err != nil {
-				return err
-			}
-			d.out.say("%s was replaced, so the container starts again", relative(path))
-			d.name += "r"
-			err := d.start(ctx)
-			if err == nil && d.setup != nil {
-				_, err = d.setup.output(ctx, d.run)
-			}
-			return err
-		}
+// restartIfUnguarded starts a new container if a guarded file has lost its read-only mount.
+func (d *docker) restartIfUnguarded(ctx context.Context) error {
+	path := d.guard.replaced()
+	if path == "" {
+		return nil
 	}
-	return nil
+	d.stop()
+	if err := d.guard.check(); err != nil {
+		return err
+	}
+	d.policy.out.say("%s was replaced, so the container starts again", relative(path))
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	if d.setup == nil {
+		return nil
+	}
+	_, err := d.setup.output(ctx, d.run)
+	return err
 }
 
 func (d *docker) stop() {
-	d.relay.close()
-	d.container.close()
-	if d.container != nil && !d.container.cmd.ProcessState.Success() {
-		capture(context.Background(), "docker", "rm", "-f", d.name)
+	if d.relay != nil {
+		d.relay.close()
+		d.relay = nil
 	}
-	d.relay, d.container = nil, nil
+	if d.container != nil && !d.container.close() {
+		d.command.call("rm", "-f", d.name)
+	}
+	d.container = nil
+	if err := context.Cause(d.command.frozen); err != nil {
+		d.policy.out.warn("%v, so the container may run until Docker recovers; docker rm -f %s removes it", err, d.name)
+	}
 }
 
 func (d *docker) close() error {
 	d.stop()
-	d.repo.inside = nil
-	for _, path := range d.repo.gitlinks() {
+	d.policy.repo.inside = nil
+	for _, path := range d.policy.repo.gitlinks() {
 		if !slices.Contains(d.gitlinks, path) {
-			d.out.warn("the agent added the repository %s; read its .git/config before you run git here", path)
+			d.policy.out.warn("the agent added the repository %s; read its .git/config before you run git here", path)
 		}
 	}
-	return d.tampered()
+	return d.guard.check()
 }

@@ -2,7 +2,7 @@
 # at the top of their work tree, with these set:
 #
 #   ref     a ref of ralph's own          bundle  the bundle's file
-#   item    a folder outside the tree     host    set on the host
+#   item    a folder outside the tree     side    host or vm
 #   last    the snapshot that both sides have, if any
 #   "$@"    ignored files that travel all the same
 #
@@ -13,6 +13,12 @@ top=$PWD gitdir=$(git rev-parse --absolute-git-dir) empty=$(git mktree </dev/nul
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# A VM runs Linux, where a script that was given CRLF on its way in would not run.
+line_ends=
+if [ "$side" = vm ] && [ "$(git config --bool core.autocrlf 2>/dev/null)" = true ]; then
+	line_ends=core.autocrlf=input
+fi
+
 die() { echo "$*" >&2; exit 1; }
 part() { git rev-parse -q --verify "$1:$2" || echo "$empty"; }
 
@@ -21,7 +27,7 @@ on() (
 	if [ "$1" = tree ]; then cd "$top"; else cd "$item"; fi
 	export GIT_DIR="$gitdir" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$scratch/$1"
 	shift
-	git "$@"
+	git -c core.safecrlf=false ${line_ends:+-c "$line_ends"} "$@"
 )
 
 # present keeps, of the paths on stdin, those that are files here.
@@ -56,7 +62,7 @@ apply() {
 	[ "$(git rev-parse "$ref")" = "$1" ] || die "the bundle does not hold $1"
 	branch=$(git cat-file commit "$1" | sed '1,/^$/d') head=$(git rev-parse "$1^") old= was=
 	[ -z "$last" ] || was=$(git cat-file commit "$last" | sed '1,/^$/d') old=$(git rev-parse "$last^")
-	[ -z "$host" ] || refuse "$1"
+	[ "$side" = vm ] || refuse "$1"
 	for dry in -n ""; do
 		for p in tree ${item:+item}; do
 			on $p read-tree --reset "$(part "${last:-$empty}" $p)"

@@ -1,0 +1,131 @@
+package main
+
+// What a policy lets into a sandbox, of either kind: variables, files and hosts.
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	secretNamePattern = `(?i)key|token|secret|pass|credential`
+
+	// endpointPattern finds a model's address among settings. Its groups are the s of https, the host and the port.
+	endpointPattern = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`
+)
+
+// An access is a policy worked out against this machine.
+type access struct {
+	env     []string // NAME=value, for every job
+	secrets []string // values to hide in output
+	files   []sandboxFile
+	hosts   []string // nil if the network is all or none
+}
+
+// A sandboxFile is copied in before the first job.
+type sandboxFile struct {
+	path string // inside
+	data []byte
+}
+
+// newAccess lets in -env, and the agents' variables, files and hosts. home is the home folder inside.
+func newAccess(p policy, home string) (*access, error) {
+	if err := checkListsAreReachable(p); err != nil {
+		return nil, err
+	}
+	a := &access{env: passedVariables(p)}
+	settings := slices.Clone(a.env)
+	hosts := commas(strings.ToLower(p.opts.network))
+	for _, l := range p.logins {
+		settings = append(settings, l.ownEnv...)
+		hosts = append(hosts, l.hosts...)
+		for _, file := range l.files {
+			// A login has several possible files, and most are absent.
+			if data, err := readFile(file.onHost); err == nil {
+				a.files = append(a.files, sandboxFile{filepath.Join(home, file.belowHome), data})
+			}
+		}
+	}
+	a.secrets = secretValues(settings)
+
+	for _, file := range a.files {
+		settings = append(settings, string(file.data))
+	}
+	if p.opts.network != "all" && p.opts.network != "none" {
+		a.hosts = append(hosts, endpoints(strings.Join(settings, "\n"))...)
+	}
+	return a, nil
+}
+
+func checkListsAreReachable(p policy) error {
+	for _, list := range p.lists {
+		_, inProject := within(p.repo.top, list)
+		_, inItem := within(p.itemDir, list)
+		if !inProject && !inItem && exists(list) {
+			return fmt.Errorf("the task list %s is outside the project, where the sandbox cannot reach\n"+
+				"hint: move it in", list)
+		}
+	}
+	return nil
+}
+
+// passedVariables gives NAME=value for each variable that -env or a login names, and that is set.
+func passedVariables(p policy) (env []string) {
+	names := slices.Clone(p.opts.env)
+	for _, l := range p.logins {
+		names = append(names, l.variables...)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if value, isSet := os.LookupEnv(name); isSet {
+			env = append(env, name+"="+value)
+		} else if slices.Contains(p.opts.env, name) {
+			p.out.warn("-env %s is not set", name)
+		}
+	}
+	return env
+}
+
+// secretValues picks the values that are named like secrets. A short one would match ordinary text.
+func secretValues(env []string) (values []string) {
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		if len(value) >= 8 && re(secretNamePattern).MatchString(name) {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// endpoints gives host:port for each custom endpoint that the settings name.
+func endpoints(settings string) (hosts []string) {
+	for _, match := range re(endpointPattern).FindAllStringSubmatch(settings, -1) {
+		port := match[3]
+		if port == "" && match[1] == "s" {
+			port = ":443"
+		} else if port == "" {
+			port = ":80"
+		}
+		hosts = append(hosts, strings.ToLower(match[2])+port)
+	}
+	return hosts
+}
+
+// hide keeps secrets that a job prints out of the logs, unless one straddles two writes.
+func (a *access) hide(j job, w io.Writer) io.Writer {
+	if w == nil {
+		return io.Discard
+	}
+	secrets := slices.Concat(a.secrets, secretValues(j.secrets))
+	return sink(func(p []byte) {
+		for _, secret := range secrets {
+			p = bytes.ReplaceAll(p, []byte(secret), []byte("[hidden]"))
+		}
+		w.Write(p)
+	})
+}

@@ -1,0 +1,101 @@
+package main
+
+// What a container sees of the host's files.
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+const (
+	mountPattern      = `^(.+?):(~?/.*?)(:r[ow])?$`
+	homePrefixPattern = `^(~|/root)(/|$)`
+)
+
+type bindMount struct {
+	source   string
+	writable bool
+}
+
+// A mountTable holds mounts by their path inside.
+type mountTable map[string]bindMount
+
+// containerPath gives a path of the host's as a container sees it.
+func containerPath(r *repo, onHost string) string {
+	if rel, ok := within(r.top, onHost); ok {
+		return filepath.Join("/workspace", rel)
+	}
+	return onHost
+}
+
+// addProject mounts the project writable, and the guarded files in it read-only.
+func (t mountTable) addProject(p policy, guarded []string) {
+	r := p.repo
+	for _, dir := range []string{r.top, r.common, r.gitDir, p.itemDir} {
+		if dir != "" {
+			t[containerPath(r, dir)] = bindMount{source: dir, writable: true}
+		}
+	}
+
+	// Without these two, git worktree prune would forget the host's work trees.
+	if records := r.common + "/worktrees"; r.isGit() && exists(records) {
+		t[containerPath(r, records)] = bindMount{source: records}
+	}
+	if r.gitDir != r.common {
+		t[r.top+"/.git"] = bindMount{source: r.top + "/.git"}
+	}
+
+	for _, path := range guarded {
+		t[containerPath(r, path)] = bindMount{source: path}
+		// The folders above it become mounts too, because a mount cannot be renamed away.
+		for dir := filepath.Dir(path); t[containerPath(r, dir)].source == ""; dir = filepath.Dir(dir) {
+			t[containerPath(r, dir)] = bindMount{source: dir, writable: true}
+		}
+	}
+}
+
+// addRelay mounts this program, where a container has a chance of running it.
+func (t mountTable) addRelay() {
+	if binary, err := os.Executable(); err == nil && runtime.GOOS == "linux" {
+		t[relayPath] = bindMount{source: binary}
+	}
+}
+
+// addFlag adds the value of a -mount.
+func (t mountTable) addFlag(spec string) error {
+	match := re(mountPattern).FindStringSubmatch(spec)
+	if match == nil || !exists(expandHome(match[1])) {
+		return fmt.Errorf("cannot mount %s\nhint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
+	}
+	target := filepath.Clean(re(homePrefixPattern).ReplaceAllString(match[2], containerHome+"/"))
+	t[target] = bindMount{source: absolute(expandHome(match[1])), writable: match[3] == ":rw"}
+	return nil
+}
+
+// flags gives docker run's flags for the mounts, and for the empty folders that user, a uid:gid, owns.
+func (t mountTable) flags(user string) (flags []string) {
+	owned := []string{containerHome, containerOwnDir}
+	csv := strings.NewReplacer(`"`, `""`).Replace
+	for _, target := range slices.Sorted(maps.Keys(t)) {
+		flags = append(flags, fmt.Sprintf(`--mount=type=bind,"source=%s","target=%s",readonly=%v`,
+			csv(t[target].source), csv(target), !t[target].writable))
+
+		// Docker would make the folders above a mount itself, and give them to root.
+		for dir := filepath.Dir(target); strings.HasPrefix(dir, containerHome); dir = filepath.Dir(dir) {
+			owned = append(owned, dir)
+		}
+	}
+	uid, gid, _ := strings.Cut(user, ":")
+	slices.Sort(owned)
+	for _, dir := range slices.Compact(owned) {
+		if _, mounted := t[dir]; !mounted {
+			flags = append(flags, fmt.Sprintf("--tmpfs=%s:exec,mode=700,uid=%s,gid=%s", dir, uid, gid))
+		}
+	}
+	return flags
+}
