@@ -80,7 +80,8 @@ var spriteVerbs = map[string]struct {
 // spriteArgv translates the words after ralph sprite.
 func spriteArgv(words []string) ([]string, error) {
 	usage := usagef("sprite needs a verb, and the words that go with it\n" +
-		"hint: ralph sprite list | start NAME | exec NAME COMMAND... | pull NAME REMOTE LOCAL | kill NAME | attach NAME")
+		"hint: ralph sprite list | start NAME | exec NAME COMMAND... | " +
+		"pull NAME REMOTE LOCAL | kill NAME | attach NAME")
 	verb, known := spriteVerbs[first(words)]
 	if !known {
 		return nil, usage

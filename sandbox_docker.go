@@ -146,8 +146,8 @@ date +%z`
 	}
 	defer os.Remove(marker)
 
-	probe := job{argv: []string{"sh", "-c", script, d.path(marker), fmt.Sprint(d.policy.repo.isGit())}, dir: d.policy.dir}
-	offset, err := probe.output(ctx, d.run)
+	argv := []string{"sh", "-c", script, d.path(marker), fmt.Sprint(d.policy.repo.isGit())}
+	offset, err := job{argv: argv, dir: d.policy.dir}.output(ctx, d.run)
 	if err != nil {
 		return err
 	}

@@ -70,7 +70,8 @@ func (t mountTable) addRelay() {
 func (t mountTable) addFlag(spec string) error {
 	match := re(mountPattern).FindStringSubmatch(spec)
 	if match == nil || !exists(expandHome(match[1])) {
-		return fmt.Errorf("cannot mount %s\nhint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
+		return fmt.Errorf("cannot mount %s\n"+
+			"hint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
 	}
 	target := filepath.Clean(re(homePrefixPattern).ReplaceAllString(match[2], containerHome+"/"))
 	t[target] = bindMount{source: absolute(expandHome(match[1])), writable: match[3] == ":rw"}

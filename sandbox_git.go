@@ -51,7 +51,8 @@ func newSandboxGit(p policy, dir string) (*sandboxGit, error) {
 		{"core.excludesfile", "ignore"},
 		{"core.attributesfile", "attributes"},
 	} {
-		onHost, err := p.repo.git("config", "--path", "--default", filepath.Join(configHome, "git", file.name), file.key)
+		usual := filepath.Join(configHome, "git", file.name)
+		onHost, err := p.repo.git("config", "--path", "--default", usual, file.key)
 		if err != nil {
 			return nil, err
 		}
@@ -130,5 +131,5 @@ func (g *sandboxGit) env() []string {
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		parameters = append(parameters, "'"+strings.ReplaceAll(key+"="+config[key], "'", `'\''`)+"'")
 	}
-	return append(slices.Clone(g.identity), "GIT_CONFIG_PARAMETERS="+strings.Join(parameters, " "))
+	return append(slices.Clone(g.identity), gitSettings+"="+strings.Join(parameters, " "))
 }

@@ -195,7 +195,8 @@ func (s *sprite) run(ctx context.Context, j job) (int, error) {
 		return w.status, s.kept
 	}
 	if !w.reported && ctx.Err() == nil {
-		return 0, fmt.Errorf("the sandbox failed: the connection to the Sprite %s broke\n%s", s.vm.name, workInPlaceHint)
+		return 0, fmt.Errorf("the sandbox failed: the connection to the Sprite %s broke\n%s",
+			s.vm.name, workInPlaceHint)
 	}
 	return w.status, nil
 }

@@ -39,8 +39,10 @@ present() { xargs -0 sh -c 'for f; do if [ -f "$f" ] || [ -L "$f" ]; then printf
 pack() {
 	on tree add -A
 	# A file that has become ignored must not look deleted to the other side.
-	{ printf '%s\0' "$@"; on tree diff-index --cached -z --name-only --diff-filter=D "$(part "${last:-$empty}" tree)"; } |
-		present | on tree update-index --add -z --stdin
+	{
+		printf '%s\0' "$@"
+		on tree diff-index --cached -z --name-only --diff-filter=D "$(part "${last:-$empty}" tree)"
+	} | present | on tree update-index --add -z --stdin
 	printf '040000 tree %s\ttree\n' "$(on tree write-tree)" >"$scratch/parts"
 	if [ -n "$item" ]; then
 		on item add -A -f
@@ -58,7 +60,8 @@ pack() {
 
 # apply HASH brings this side from the last snapshot to the one in the bundle.
 apply() {
-	git -c gc.auto=0 -c maintenance.auto=false fetch -q --no-tags --no-recurse-submodules --no-write-fetch-head "$bundle" "+$ref:$ref"
+	git -c gc.auto=0 -c maintenance.auto=false fetch -q --no-tags --no-recurse-submodules --no-write-fetch-head \
+		"$bundle" "+$ref:$ref"
 	[ "$(git rev-parse "$ref")" = "$1" ] || die "the bundle does not hold $1"
 	branch=$(git cat-file commit "$1" | sed '1,/^$/d') head=$(git rev-parse "$1^") old= was=
 	[ -z "$last" ] || was=$(git cat-file commit "$last" | sed '1,/^$/d') old=$(git rev-parse "$last^")
