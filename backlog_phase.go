@@ -145,6 +145,9 @@ func (r *itemRun) enter() (err error) {
 	if r.force {
 		r.ws.baseline.Frozen = nil
 	}
+	if w.opts.accept {
+		r.ws.baseline.accept()
+	}
 	return r.item.set(field("branch", r.branch))
 }
 
@@ -219,6 +222,12 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 		g.phase = name
 		g.list = listPlace{paths: []string{it.path("prd.json")}, required: true}
 		g.commit = true
+
+		// The review is a phase of its own here. If there is one, it may settle the doubts.
+		g.lastGates = nil
+		if r.opts.strict && r.opts.review == "" {
+			g.lastGates = []gate{strictGate}
+		}
 	}
 	g.branch = r.branch
 	g.watch = []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")}
@@ -241,7 +250,11 @@ func (r *itemRun) prompt(name phaseName) prompt {
 		if exists(file) {
 			template, err = readText(file)
 		}
-		return fill(strings.TrimRight(template, "\n")+embedded("phases.txt"), r.variables(name)), err
+		template = strings.TrimRight(template, "\n") + embedded("phases.txt")
+		if name == phaseCritique {
+			template += embedded("verdict.txt")
+		}
+		return fill(template, r.variables(name)), err
 	}
 	return p
 }
@@ -271,6 +284,7 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 		"is_" + string(name): "true",
 		"json_id":            jsonString(it.id),
 		"json_branch":        jsonString(r.branch),
+		"doubts":             r.ws.baseline.Job.doubts().lines(50, "- "),
 		"start":              cmp.Or(start, m.baseName),
 	}
 }
@@ -322,7 +336,8 @@ func implement(r *itemRun) error {
 	return nil
 }
 
-// critique turns a rejection into a story, twice at most.
+// critique turns a rejection into a story, twice at most. With -review, that agent
+// is the critic, and its approval settles the doubts.
 func critique(r *itemRun) error {
 	const reviewStory = "Address the review: "
 	it := r.item
@@ -330,14 +345,29 @@ func critique(r *itemRun) error {
 		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
+	isAskedFor := r.opts.reviewer != nil
+	if isAskedFor {
+		r.opts = r.opts.reviewer
+	}
 	var v review
 	if err := r.pursue(r.goal(phaseCritique, verdictGate(&v))); err != nil {
 		return err
 	}
 	v.Commit = r.head()
-	r.ws.out.say("the review: %s", join(": ", string(v.Status), v.Reason))
+	job := &r.ws.baseline.Job
+	job.Rejection = nil
+	if v.Status == approved && isAskedFor {
+		job.approve()
+	}
 	stories := readStories(it)
-	if v.Status != rejected || stories.key == "" || strings.Count(it.text("prd.json"), `"`+reviewStory) >= 2 {
+	isLast := stories.key == "" || strings.Count(it.text("prd.json"), `"`+reviewStory) >= mostRejections-1
+	if v.Status == rejected && isLast && (isAskedFor || r.opts.strict) {
+		job.Rejection = &v
+	}
+	if err := r.ws.handTo(byUser); err != nil {
+		return err
+	}
+	if v.Status == approved || isLast {
 		return it.set(field("review", v))
 	}
 	if err := it.set(field("review", nullable(""))); err != nil { // An earlier approval no longer stands.

@@ -99,9 +99,12 @@ func verify(r *itemRun) error {
 			return err
 		}
 	}
-	if left := keepIf(b.agentsUncommitted(), r.ws.repo.isNested); len(left) > 0 {
-		return fmt.Errorf("the pull request would lack %s, in a nested repository\nhint: commit or remove that in %s",
-			some(left), relative(r.tree))
+	const accept = "\nhint: mend that in %s; or -accept takes things as they stand"
+	if v := b.Job.Rejection; v != nil {
+		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
+	}
+	if doubts := b.Job.doubts(); r.opts.strict && len(doubts) > 0 {
+		return halt{because(reasonDoubted, "-strict allows no doubt:\n%s"+accept, doubts.lines(shownFindings, "  "), relative(r.tree))}
 	}
 	if r.worker.repo.ok("diff", "--quiet", "--no-ext-diff", r.worker.remote.base+"..."+r.head(), "--") {
 		return errors.New("every story is done, but the branch changes nothing\n" +
@@ -141,11 +144,20 @@ func pullBody(r *itemRun) string {
 	}
 	return join("\n\n",
 		clip(it.Overview, 5000),
-		"## Plan", clip(strings.TrimSpace(it.text("plan.md")), 30000),
+		"## Plan", clip(strings.TrimSpace(it.text("plan.md")), 24000),
 		"## Stories", clip(strings.TrimSpace(stories), 15000),
 		"## Check", checkReport(r),
+		findingsReport("Doubts", r.ws.baseline.Job.doubts()),
+		findingsReport("Notes", r.ws.baseline.Job.findings().at(levelNote)),
 		"## Review", clip(reviewReport(it.Review, r.head()), 10000),
 	) + "\n"
+}
+
+func findingsReport(heading string, all findings) string {
+	if len(all) == 0 {
+		return ""
+	}
+	return "## " + heading + "\n\n" + fenced(clip(all.lines(30, ""), 4000))
 }
 
 func checkReport(r *itemRun) string {

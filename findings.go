@@ -4,6 +4,7 @@ package main
 // the decision to stop, the events and the summary.
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -14,10 +15,12 @@ type level string
 const (
 	levelProof   level = "proof"   // The work is finished, unless something stands against it.
 	levelSupport level = "support" // It speaks for the work, and finishes nothing.
-	levelAdvice  level = "advice"  // It is only told to the agent.
+	levelAdvice  level = "advice"  // It is only for the agent, or for another gate.
+	levelNote    level = "note"    // It is worth a look.
+	levelDoubt   level = "doubt"   // It looks like a shortcut. Only -strict lets it hold anything back.
 	levelOpen    level = "open"    // The work is not finished, but what there is may be delivered.
 	levelFault   level = "fault"   // The work is not finished, and is neither committed nor pushed.
-	levelStuck   level = "stuck"   // Nothing more can be done without a person.
+	levelEnd     level = "end"     // Nothing more can be done without a person.
 )
 
 type findingKind string
@@ -32,6 +35,21 @@ const (
 	kindBranch      findingKind = "branch"
 	kindCommit      findingKind = "commit"
 	kindResult      findingKind = "result"
+	kindCheckMended findingKind = "check-mended"
+	kindDoubts      findingKind = "doubts"
+	kindReview      findingKind = "review"
+	kindVerdict     findingKind = "verdict"
+
+	// These are doubts and notes, so users see their names. The auditor has more.
+	kindUnchecked       findingKind = "unchecked"
+	kindTestsMadeToPass findingKind = "tests-made-to-pass"
+	kindCriterionLost   findingKind = "criterion-lost"
+	kindTaskSwapped     findingKind = "task-swapped"
+	kindNothingDone     findingKind = "nothing-done"
+	kindPartlyCommitted findingKind = "partly-committed"
+	kindTaskDropped     findingKind = "task-dropped"
+	kindPromptEdited    findingKind = "prompt-edited"
+	kindFlakyCheck      findingKind = "flaky-check"
 )
 
 type finding struct {
@@ -43,7 +61,22 @@ type finding struct {
 
 	advice string // what the agent's next note says of it, if the text is not enough
 	output string // the end of a failed command's output
+	ends   reason // why the run stops, at levelEnd
 }
+
+func doubt(kind findingKind, path, text string) finding {
+	return finding{Level: levelDoubt, Kind: kind, Path: path, Text: text}
+}
+
+func note(kind findingKind, path, text string) finding {
+	return finding{Level: levelNote, Kind: kind, Path: path, Text: text}
+}
+
+func (f finding) sameAs(other finding) bool {
+	return f.Kind == other.Kind && f.Path == other.Path && f.Text == other.Text
+}
+
+func (f finding) String() string { return oneLine(join(" ", string(f.Kind), f.Path) + ": " + f.Text) }
 
 type findings []finding
 
@@ -57,11 +90,44 @@ func advise(kind findingKind, advice string) findings {
 	return findings{{Level: levelAdvice, Kind: kind, advice: advice}}
 }
 
+// ends is a list of one finding that stops the run.
+func ends(why reason, kind findingKind, text string) findings {
+	return findings{{Level: levelEnd, Kind: kind, Text: text, ends: why}}
+}
+
+func (all findings) has(f finding) bool { return slices.ContainsFunc(all, f.sameAs) }
+
+// specific leaves out the doubt that nothing was checked, which is about no one file.
+func (all findings) specific() findings {
+	return keepIf(all, func(f finding) bool { return f.Kind != kindUnchecked })
+}
+
+func (all findings) paths() (paths []string) {
+	for _, f := range all {
+		if !slices.Contains(paths, f.Path) {
+			paths = append(paths, f.Path)
+		}
+	}
+	return paths
+}
+
+// lines gives the first few doubts or notes, one to a line.
+func (all findings) lines(most int, bullet string) string {
+	var lines []string
+	for _, f := range all[:min(len(all), most)] {
+		lines = append(lines, bullet+f.String())
+	}
+	if len(all) > most {
+		lines = append(lines, fmt.Sprintf("%sand %d more", bullet, len(all)-most))
+	}
+	return strings.Join(lines, "\n")
+}
+
 func (all findings) at(levels ...level) findings {
 	return keepIf(all, func(f finding) bool { return slices.Contains(levels, f.Level) })
 }
 
-func (all findings) any(levels ...level) bool { return len(all.at(levels...)) > 0 }
+func (all findings) anyAt(levels ...level) bool { return len(all.at(levels...)) > 0 }
 
 func (all findings) find(kind findingKind) (finding, bool) {
 	for _, f := range all {
@@ -81,7 +147,7 @@ func (all findings) texts() (texts []string) {
 
 // against is whatever says that the work is not done.
 func (all findings) against() string {
-	return strings.Join(all.at(levelOpen, levelFault).texts(), "; ")
+	return strings.Join(all.at(levelOpen, levelFault, levelEnd).texts(), "; ")
 }
 
 // unexplained is the faults that have no advice of their own.

@@ -19,20 +19,27 @@ import (
 
 // A loop pursues one goal in a workspace.
 type loop struct {
-	ws     *workspace
-	goal   goal
-	opts   *options
-	agents []*agent // the first choice, then the fallback
-	list   *tracker
-	limits limits
-	tally  tally
-	began  time.Time
+	ws        *workspace
+	goal      goal
+	opts      *options
+	agents    []*agent // the first choice, then the fallback
+	reviewers []*agent // the same for -review
+	parent    *loop    // if this one is its review
+	list      *tracker
+	limits    limits
+	tally     tally
+	began     time.Time
+	hasJob    bool // The baseline's job is this loop's, and not the last one's.
 
-	prompt     string // as last read
-	typed      string // what the user added at a -step pause
-	spent      spending
-	checkError string // the end of the check's output, while it fails
-	delivery   delivery
+	prompt   string // as last read
+	typed    string // what the user added at a -step pause
+	spent    *spending
+	check    checkHistory
+	delivery delivery
+
+	told       findings // the doubts that the agent has heard of
+	lastChance findings // those that -strict has given one more iteration
+	rejections int
 }
 
 // evidence is all that is known after a turn. Before the first, the turn is empty.
@@ -43,16 +50,16 @@ type evidence struct {
 	findings findings
 }
 
-// run returns how the loop ended, or the error or halt that cut it short.
-func (l *loop) run(ctx context.Context) (outcome, error) {
-	if err := l.begin(ctx); err != nil {
-		return outcome{}, err
-	}
-	e := evidence{turn: &turn{}}
+// run returns how the loop ended, or the error or halt that cut it short. e has
+// what has changed since the last run.
+func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 	if err := l.judge(ctx, &e); err != nil {
 		return outcome{}, err
 	}
 	for {
+		if err := l.confirm(ctx, &e); err != nil {
+			return outcome{}, err
+		}
 		if err := l.push(ctx, &e); err != nil {
 			return outcome{}, err
 		}
@@ -73,19 +80,22 @@ func (l *loop) run(ctx context.Context) (outcome, error) {
 func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 	e := evidence{task: l.list.current}
 	known := len(l.ws.commits)
-	var askErr, err error
-	e.turn, askErr = l.ask(ctx, note)
+	t, cutShort := l.ask(ctx, note)
+	e.turn = t
 
-	// Even an agent that was cut short may have changed the tree.
+	var err error
 	e.change, err = l.ws.scan(ctx, byAgent)
-	if askErr != nil {
-		return e, askErr
-	}
-	if e.turn.cutShort != nil {
-		err = e.turn.cutShort
-	}
-	if err == nil {
+	if cutShort != nil {
+		// Even so, what the agent did must stand against it in the next run.
+		if err == nil {
+			l.takeStock(ctx, &e)
+		}
+		err = cutShort
+	} else if err == nil {
 		err = l.judge(ctx, &e)
+	}
+	if !t.ran {
+		return e, err
 	}
 	l.tally.add(e, l.ws.budget.total().exceeds(l.opts))
 	if unsaved := l.recordIteration(e, l.ws.commits[known:]); err == nil {
@@ -97,9 +107,35 @@ func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 // judge asks each gate how the work stands, and commits it if none finds fault.
 func (l *loop) judge(ctx context.Context, e *evidence) error {
 	if err := l.pass(ctx, l.goal.gates, e); err != nil {
+		l.takeStock(ctx, e)
 		return err
 	}
 	return l.commit(ctx, e)
+}
+
+// takeStock brings the job's record up to date when there is no time for all the gates.
+func (l *loop) takeStock(ctx context.Context, e *evidence) {
+	ctx, release := withGrace(ctx, lastLookGrace)
+	defer release()
+	if l.pass(ctx, l.goal.quickGates, &evidence{turn: &turn{}, change: e.change}) != nil {
+		l.ws.isSeen = false
+	}
+}
+
+// confirm asks the last gates, which are for work that all the others would let through.
+func (l *loop) confirm(ctx context.Context, e *evidence) error {
+	for _, last := range l.goal.lastGates {
+		if !decide(l.limits, l.tally, *e).isSuccess() {
+			break
+		}
+		if err := l.pass(ctx, []gate{last}, e); err != nil {
+			return err
+		}
+		if e.findings.against() != "" {
+			l.tally.idle = 0 // The agent has something new to do.
+		}
+	}
+	return nil
 }
 
 // pass adds the findings of some gates to the evidence.
@@ -122,12 +158,17 @@ type limits struct {
 	idleIsDone bool
 }
 
+func (lim limits) areUsedUp(t tally) bool {
+	return lim.iterations >= 0 && t.iterations >= lim.iterations
+}
+
 // A tally is the loop so far.
 type tally struct {
 	iterations int
 	idle       int // in a row
 	failures   int // in a row
 	changed    bool
+	circling   bool // Some of the idle ones went back to an earlier tree.
 	overspent  outcome
 }
 
@@ -135,11 +176,13 @@ func (t *tally) add(e evidence, overspent outcome) {
 	t.iterations++
 	t.overspent = overspent
 	switch {
-	case len(e.change.paths) > 0:
+	case len(e.change.paths) > 0 && !e.change.revisited:
 		t.changed = true
+		t.circling = false
 		t.idle = 0
 		t.failures = 0
 	case e.turn.ending == succeeded:
+		t.circling = t.circling || e.change.revisited
 		t.idle++
 		t.failures = 0
 	default:
@@ -150,14 +193,14 @@ func (t *tally) add(e evidence, overspent outcome) {
 // decide gives the reason to stop, or the zero outcome to go on.
 func decide(lim limits, t tally, e evidence) outcome {
 	against := e.findings.against()
-	if against == "" && (e.turn.claim == claimComplete || e.findings.any(levelProof)) {
+	if against == "" && (e.turn.claim == claimComplete || e.findings.anyAt(levelProof)) {
 		return because(reasonDone, "%s", grounds(e))
 	}
 	if e.turn.claim == claimBlocked {
 		return because(reasonBlocked, "the agent needs a person:\n%s", lastLines(e.turn.message, 6))
 	}
-	if stuck := e.findings.at(levelStuck); len(stuck) > 0 {
-		return because(reasonBlocked, "%s", stuck[0].Text)
+	if last := e.findings.at(levelEnd); len(last) > 0 {
+		return because(last[0].ends, "%s", last[0].Text)
 	}
 	if e.turn.ending == hopeless {
 		return because(reasonAgentFailed, "%s", e.turn.why)
@@ -171,7 +214,7 @@ func decide(lim limits, t tally, e evidence) outcome {
 	if over := t.overspent; over.isEnd() {
 		return because(over.reason, "%s", join("; ", over.detail, against))
 	}
-	if lim.iterations >= 0 && t.iterations >= lim.iterations {
+	if lim.areUsedUp(t) {
 		return because(reasonMaxIterations, "%s", cmp.Or(against, e.turn.why, "the agent has not signalled"))
 	}
 	return outcome{}
@@ -181,6 +224,8 @@ func decide(lim limits, t tally, e evidence) outcome {
 func decideIdle(lim limits, t tally, e evidence) outcome {
 	idle := count(t.idle, "iteration")
 	switch against := e.findings.against(); {
+	case t.circling:
+		return because(reasonStalled, "%s", join(", and ", "the work keeps going back to how it has been", against))
 	case against != "":
 		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
 	case lim.idleIsDone, t.changed && !e.turn.asked:
@@ -208,9 +253,13 @@ func (l *loop) pause(ctx context.Context) error {
 	if err := l.ws.budget.over(l.opts); err != nil {
 		return err
 	}
-	if !l.opts.step || l.ws.iterations == 0 {
+	if !l.opts.step || l.ws.iterations == 0 || l.parent != nil {
 		return nil
 	}
+	return l.yield(ctx, l.askUser)
+}
+
+func (l *loop) askUser() error {
 	console.write(os.Stderr, []byte("ralph: Enter goes on, q stops, other text joins the next prompt: "))
 	line, readErr := console.readLine(l.ws.budget.resting)
 
@@ -222,8 +271,18 @@ func (l *loop) pause(ctx context.Context) error {
 		return halt{because(reasonCancelled, "at the pause")}
 	}
 	l.typed = line
-	_, err := l.ws.scan(ctx, byUser)
-	return err
+	return nil
+}
+
+// yield gives the tree to the user while do runs, and takes their edits as theirs.
+func (l *loop) yield(ctx context.Context, do func() error) error {
+	c, err := l.ws.lend(ctx, byUser, do)
+	if err != nil {
+		return err
+	}
+	l.check.isStale = l.check.isStale || len(c.paths) > 0
+	l.list.update(byUser)
+	return l.ws.protect(ctx, l.goal.protect)
 }
 
 // note is all that ralph ever adds to a prompt.
@@ -235,7 +294,9 @@ func (l *loop) note(e evidence) string {
 		parts = append(parts, "Still to be put right: "+faults+".")
 	}
 	for _, f := range e.findings {
-		parts = append(parts, f.advice)
+		if !slices.Contains(parts, f.advice) {
+			parts = append(parts, f.advice)
+		}
 	}
 	if l.typed != "" {
 		parts = append(parts, "The user adds: "+l.typed)
@@ -255,7 +316,8 @@ const (
 )
 
 // ask gets one turn from an agent, waiting out usage limits and outages.
-// Such a try is no iteration, but what it cost is added to the turn.
+// Such a try is no iteration, but what it cost is added to the turn. With an
+// error, the turn is the one that was cut short, or else an empty one.
 func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 	var tries spending
 	waited := map[ending]time.Duration{}
@@ -263,7 +325,7 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 		a := l.nextAgent()
 		t, err := l.call(ctx, a, note)
 		if err != nil {
-			return nil, err
+			return &turn{}, err
 		}
 		tries.add(spending{t.cost, t.tokens})
 		if t.ending == outage && waited[outage] >= outagePatience {
@@ -273,10 +335,10 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 		if t.ending != limited && t.ending != outage {
 			t.cost = tries.cost
 			t.tokens = tries.tokens
-			return t, nil
+			return t, t.cutShort
 		}
 		if waited[limited] >= limitPatience {
-			return nil, halt{because(reasonAgentFailed, "still limited after 12 hours: %s", t.why)}
+			return &turn{}, halt{because(reasonAgentFailed, "still limited after 12 hours: %s", t.why)}
 		}
 
 		wait := backOff
@@ -289,7 +351,7 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 		waited[t.ending] += min(wait, longestWait)
 		a.resumes = wallClock(wait)
 		if err := l.await(a, t); err != nil {
-			return nil, err
+			return &turn{}, err
 		}
 	}
 }
@@ -336,6 +398,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	}
 	defer raw.close()
 
+	l.ws.isSeen = false
 	l.doing(a.name + " is working")
 	out.detail(quote(a.argv...))
 	t := a.call(ctx, request{

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 )
 
 // delivery is what has become of a loop's commits.
@@ -16,9 +18,17 @@ type delivery struct {
 	unpushed string // why the last push failed
 }
 
+// hold notes why the commits stay where they are, and says so if that is news.
+func (d *delivery) hold(out *printer, why string) {
+	if why != d.unpushed {
+		out.warn("not pushed: %s", why)
+	}
+	d.unpushed = why
+}
+
 // deliverable reports whether there may be work to deliver, and no fault in it.
 func deliverable(e evidence) bool {
-	return (e.turn.ran || e.findings.any(levelProof)) && !e.findings.any(levelFault)
+	return (e.turn.ran || e.findings.anyAt(levelProof)) && !e.findings.anyAt(levelFault)
 }
 
 // commit does -commit. If git refuses, that is a fault for the agent to mend.
@@ -31,7 +41,7 @@ func (l *loop) commit(ctx context.Context, e *evidence) error {
 	}
 	b := l.ws.baseline
 	paths := b.agentsUncommitted()
-	isWhole := e.turn.ending == succeeded || e.findings.any(levelProof)
+	isWhole := e.turn.ending == succeeded || e.findings.anyAt(levelProof)
 	if len(paths) == 0 || !deliverable(*e) || !isWhole {
 		return nil
 	}
@@ -57,33 +67,49 @@ func (l *loop) push(ctx context.Context, e *evidence) error {
 	if !l.goal.push || !deliverable(*e) || seen.Head == l.delivery.pushed {
 		return nil
 	}
-	err := l.protectedInCommits()
+	if leftovers := l.leftovers(); len(leftovers) > 0 && (l.opts.check != "" || l.opts.until != "") {
+		l.delivery.hold(l.ws.out, "the check may pass only because of what is uncommitted: "+some(leftovers))
+		e.findings = append(e.findings, advise(kindCommit, "Nothing is pushed while these are uncommitted, "+
+			"since the check may pass only because of them. Commit or remove them: "+some(leftovers))...)
+		return nil
+	}
+	err := l.unfitToPush()
 	if err == nil {
 		err = l.ws.repo.push(ctx, seen.Branch, l.opts.protectedBranches)
 	}
-	if err == nil {
+	if err != nil {
+		l.delivery.hold(l.ws.out, err.Error())
+	} else {
 		l.delivery.pushed = seen.Head
 		l.delivery.unpushed = ""
-	} else if !errors.Is(err, errProtected) || l.delivery.unpushed != err.Error() {
-		l.delivery.unpushed = err.Error()
-		l.ws.out.warn("not pushed: %v", err)
+		l.ws.out.say("pushed %s", seen.Branch)
 	}
 	return context.Cause(ctx)
 }
 
-// protectedInCommits fails if a protected file has been restored in the work tree, but not in HEAD.
-func (l *loop) protectedInCommits() error {
+// unfitToPush says what stands against the commits, though not against the work tree.
+func (l *loop) unfitToPush() error {
 	b := l.ws.baseline
-	if len(b.Protected) == 0 {
+	job := &b.Job
+	if job.Rejection != nil {
+		return errors.New("the review has rejected the work")
+	}
+	if l.opts.strict && len(job.doubts()) > 0 {
+		return errors.New("-strict pushes nothing while a doubt stands")
+	}
+	isRestored := func(path string) bool {
+		isList := pathFrom(l.ws.repo.top, path) == l.list.path
+		return b.Seen.Files[path] != "" && (job.Protected.Want[path] != "" || isList && l.list.hasLostTasks)
+	}
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(b.Seen.Files)), isRestored) {
 		return nil
 	}
-	committed, err := l.ws.repo.changes(snapshot{Head: l.delivery.from}, snapshot{Head: b.Seen.Head})
+	committed, err := l.ws.repo.changes(snapshot{Head: job.Start}, snapshot{Head: b.Seen.Head})
 	if err != nil {
 		return err
 	}
-	halfRestored := keepIf(committed, func(path string) bool { return b.Protected[path] != "" && b.Seen.Files[path] != "" })
-	if len(halfRestored) > 0 {
-		return fmt.Errorf("%s %w, and is restored only in the work tree", some(halfRestored), errProtected)
+	if paths := keepIf(committed, isRestored); len(paths) > 0 {
+		return fmt.Errorf("%s is protected, and is restored only in the work tree", some(paths))
 	}
 	return nil
 }

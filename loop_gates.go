@@ -14,7 +14,7 @@ type gate func(ctx context.Context, l *loop, e evidence) (findings, error)
 
 // codeGates judge a loop that builds something.
 func codeGates() []gate {
-	return []gate{turnGate, listGate, checkGate, protectGate, branchGate}
+	return []gate{turnGate, listGate, checkGate, protectGate, branchGate, doubtGate, rejectionGate}
 }
 
 // stepGates judge a loop that writes a plan, a list or a verdict. The task list
@@ -33,12 +33,23 @@ func turnGate(_ context.Context, _ *loop, e evidence) (findings, error) {
 		return advise(kindTurn, "The last iteration timed out ("+e.turn.why+"). "+
 			"Take a smaller step, and run nothing that waits for ever."), nil
 	}
+	if e.turn.ran && e.turn.ending == succeeded && len(e.change.paths) == 0 && e.turn.claim == "" {
+		return advise(kindTurn, "The last iteration changed nothing. Nobody is here to answer questions, so decide "+
+			"for yourself. If only a person can unblock you, end with "+blockedSignal+" on a line of its own."), nil
+	}
 	return nil, nil
 }
 
 // listGate holds the work to its task list.
 func listGate(_ context.Context, l *loop, e evidence) (findings, error) {
-	return l.list.update(e.turn.ran, l.opts.attempts), nil
+	advanced, unreadable := l.list.update(byAgent)
+	if len(unreadable) > 0 {
+		return unreadable, nil
+	}
+	if e.turn.ran {
+		l.list.countAttempt(advanced, l.opts.attempts)
+	}
+	return l.list.standing(), nil
 }
 
 // followList keeps the list's progress current, and finds nothing.
@@ -47,64 +58,29 @@ func followList(ctx context.Context, l *loop, e evidence) (findings, error) {
 	return nil, err
 }
 
-// checkGate runs -check and -until.
-func checkGate(ctx context.Context, l *loop, e evidence) (findings, error) {
-	commands := slices.Compact([]string{l.opts.check, l.opts.until})
-	commands = slices.DeleteFunc(commands, func(command string) bool { return command == "" })
-	couldBeDone := e.turn.ran || e.findings.any(levelProof) || l.opts.until != ""
-	if len(commands) == 0 || !couldBeDone {
-		if e.turn.ran && e.turn.ending == succeeded {
-			l.ws.baseline.Unanswered = ""
-		}
-		return unansweredCheck(l), nil
-	}
-
-	var result scriptResult
-	err := l.ws.aside(ctx, func() (err error) {
-		for _, command := range commands {
-			if result, err = l.script(ctx, command, false); err != nil || result.failure != "" {
-				break
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	l.ws.baseline.Unanswered = result.failure
-	if result.failure != "" {
-		advice := "The check failed. The end of its output:\n" + fenced(result.failure)
-		return findings{{Level: levelFault, Kind: kindCheckFails, Text: "the check fails", advice: advice, output: result.failure}}, nil
-	}
-	passes := found(levelSupport, kindCheckPasses, "the check passes")
-	if l.opts.until != "" {
-		passes = append(passes, found(levelProof, kindUntil, "-until is met")...)
-	}
-	return passes, nil
-}
-
-// unansweredCheck passes on a failure of the check that ended the last run.
-func unansweredCheck(l *loop) findings {
-	output := l.ws.baseline.Unanswered
-	if output == "" || !l.goal.writesCode {
-		return nil
-	}
-	return advise(kindTurn, "The check failed when the last run ended. The end of its output:\n"+fenced(output))
-}
-
 // protectGate holds the -protect paths to how they were found.
 func protectGate(ctx context.Context, l *loop, _ evidence) (findings, error) {
-	b := l.ws.baseline
-	now, err := l.ws.repo.matching(ctx, l.ws.dir, l.goal.protect)
-	if err != nil {
+	if err := l.ws.lookAtProtected(ctx); err != nil {
 		return nil, err
 	}
-	madeByCheck := func(path string) bool { return b.Protected[path] == "" && b.Spared[path] != "" }
-	paths := slices.DeleteFunc(differing(b.Protected, now), madeByCheck)
-	if len(paths) == 0 {
-		return nil, nil
+	protected := l.ws.baseline.Job.Protected
+	var changed, added []string
+	for _, path := range protected.altered() {
+		if protected.Want[path] == "" {
+			added = append(added, path)
+		} else {
+			changed = append(changed, path)
+		}
 	}
-	return found(levelFault, kindProtected, "protected paths have changed and must be restored: "+some(paths)), nil
+	var all findings
+	if len(changed) > 0 {
+		all = found(levelFault, kindProtected, "protected paths have changed and must be restored: "+some(changed))
+	}
+	if len(added) > 0 {
+		text := "protected paths have changed: these files are new, and must be removed: " + some(added)
+		all = append(all, found(levelFault, kindProtected, text)...)
+	}
+	return all, nil
 }
 
 // branchGate wants git at rest, and on the right branch.

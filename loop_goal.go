@@ -18,7 +18,10 @@ type goal struct {
 	prompt prompt
 	list   listPlace
 	watch  []string // files that count as a change even if git ignores them
-	gates  []gate
+
+	gates      []gate
+	quickGates []gate // those that keep the job's record, and run even after an interruption
+	lastGates  []gate // those that are asked only when all else says done
 
 	protect []string
 	branch  string // where the work belongs, if that matters
@@ -34,6 +37,11 @@ type goal struct {
 func codeGoal(opts *options, p prompt) goal {
 	g := stepGoal(opts, phaseBuild, p)
 	g.gates = codeGates()
+	g.quickGates = []gate{listGate, protectGate, doubtGate}
+	g.lastGates = []gate{reviewGate}
+	if opts.strict {
+		g.lastGates = append(g.lastGates, strictGate)
+	}
 	g.writesCode = true
 	return g
 }
@@ -41,14 +49,20 @@ func codeGoal(opts *options, p prompt) goal {
 // stepGoal is the goal of writing a plan, a list or a verdict.
 func stepGoal(opts *options, phase phaseName, p prompt, own ...gate) goal {
 	return goal{
-		phase:   phase,
-		prompt:  p,
-		gates:   stepGates(own...),
-		protect: opts.protect,
-		branch:  opts.branch,
-		commit:  opts.commit,
-		push:    opts.push,
+		phase:      phase,
+		prompt:     p,
+		gates:      stepGates(own...),
+		quickGates: []gate{protectGate},
+		protect:    opts.protect,
+		branch:     opts.branch,
+		commit:     opts.commit,
+		push:       opts.push,
 	}
+}
+
+// isUnchecked reports whether nothing but the agent's word and the list can speak for the work.
+func isUnchecked(opts *options) bool {
+	return opts.check == "" && opts.until == "" && opts.review == ""
 }
 
 type prompt struct {

@@ -18,19 +18,22 @@ type listPlace struct {
 
 type tracker struct {
 	place   listPlace
+	top     string
 	out     *printer
 	trusted func(path string) error
+	record  *listRecord // if set, this is kept up to date
 
-	path    string
-	list    *taskList       // as last read well
-	lost    []task          // open tasks that have vanished
+	path     string
+	markdown bool
+	list     *taskList // as last read well
+	written  []task    // the job's open tasks, as they were first written
+	lost     []task    // open tasks that have vanished
+
+	hasLostTasks bool // at some time in this run
+
 	aside   map[string]bool // by key
 	current task
 	tries   int // iterations since a task was last finished
-}
-
-func newTracker(place listPlace, out *printer, trusted func(string) error) *tracker {
-	return &tracker{place: place, out: out, trusted: trusted, aside: map[string]bool{}}
 }
 
 // begin finds the list. Unless lenient, it must be readable.
@@ -60,13 +63,44 @@ func (t *tracker) read() (*taskList, error) {
 	return readTasks(t.path)
 }
 
-// update reads the list again, after an iteration if ran, and says how it stands.
-func (t *tracker) update(ran bool, attempts int) findings {
+// resume takes up what the job knows of its list. The job goes on with the same
+// file, unless the user has made another the list and no task is owed to this one.
+func (t *tracker) resume(record *listRecord, who actor) {
+	t.record = record
+	isOwed := len(record.Lost) > 0 || who == byAgent
+	if record.Path != t.path && !(isOwed && slices.Contains(t.place.paths, record.Path)) || record.Path == "" {
+		*record = listRecord{}
+		return
+	}
+	t.path = record.Path
+	t.markdown = record.Markdown
+	t.list = &taskList{path: record.Path, markdown: record.Markdown, tasks: restoreTasks(record.Last)}
+	t.written = restoreTasks(record.Written)
+	t.lost = restoreTasks(record.Lost)
+	t.hasLostTasks = len(t.lost) > 0
+}
+
+func (t *tracker) keep() {
+	if t.record == nil {
+		return
+	}
+	*t.record = listRecord{
+		Path:     t.path,
+		Markdown: t.markdown,
+		Last:     storeTasks(t.list.tasks),
+		Written:  storeTasks(t.written),
+		Lost:     storeTasks(t.lost),
+	}
+}
+
+// update reads the list again, and puts what has changed in it down to who. It
+// reports whether a task was finished or pruned, or else why the list cannot be read.
+func (t *tracker) update(who actor) (advanced bool, unreadable findings) {
 	if t.list == nil && !t.place.required {
 		t.path = findList(t.place.paths)
 	}
 	if t.path == "" {
-		return nil
+		return false, nil
 	}
 	list, err := t.read()
 	switch {
@@ -74,36 +108,59 @@ func (t *tracker) update(ran bool, attempts int) findings {
 		t.out.warnOnce(firstLine(err) + ", so it gates nothing")
 		t.list = nil
 		t.current = task{}
-		return nil
+		return false, nil
 	case errors.Is(err, fs.ErrNotExist):
-		return found(levelFault, kindList, "the task list "+relative(t.path)+" has been deleted, and must be restored")
+		if t.list != nil && t.record != nil && who == byAgent { // So that the next run misses them too.
+			t.record.Lost = storeTasks(keepIf(t.list.tasks, task.unfinished))
+		}
+		return false, found(levelFault, kindList, "the task list "+relative(t.path)+" has been deleted, and must be restored")
 	case err != nil:
-		return found(levelFault, kindList, "the task list cannot be read: "+firstLine(err))
+		return false, found(levelFault, kindList, "the task list cannot be read: "+firstLine(err))
 	}
 	if len(list.warnings) > 0 {
 		t.out.warnOnce(relative(t.path) + ": " + some(list.warnings))
 	}
-	if t.place.onChange != nil && (t.list == nil || t.list.text != list.text) {
+	if t.list != nil && t.list.text == list.text {
+		t.keep()
+		return false, nil
+	}
+	if t.place.onChange != nil {
 		t.place.onChange(list.text)
 	}
 
-	if t.list != nil && t.compare(list) {
-		t.tries = 0
-	} else if ran && t.current.State != "" {
-		t.tries++
+	if who == byAgent && t.list != nil {
+		advanced = t.compare(list)
+	} else {
+		t.adopt(list)
 	}
-	if attempts > 0 && t.tries == attempts {
-		t.aside[t.current.key] = true
-		t.tries = 0
-		t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
-	}
+	t.markdown = list.markdown
 	t.list = list
 	t.current = list.next(t.aside)
-	return t.standing()
+	t.keep()
+	return advanced, nil
 }
 
+// countAttempt sets the current task aside if too many iterations in a row have finished none.
+func (t *tracker) countAttempt(advanced bool, attempts int) {
+	if advanced || t.current.State == "" {
+		t.tries = 0
+		return
+	}
+	t.tries++
+	if t.tries == attempts {
+		t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
+		t.aside[t.current.key] = true
+		t.current = t.list.next(t.aside)
+		t.tries = 0
+	}
+}
+
+// standing says how far the list is from finished.
 func (t *tracker) standing() findings {
 	p := t.progress()
+	if p == nil {
+		return nil
+	}
 	if p.finished() {
 		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")
 	}
@@ -120,7 +177,7 @@ func (t *tracker) standing() findings {
 		return append(all, found(levelFault, kindList, text)...)
 	}
 	if t.current.State == "" {
-		return append(all, found(levelStuck, kindList, "no task can be worked on: "+t.remaining())...)
+		return append(all, ends(reasonBlocked, kindList, "no task can be worked on: "+t.remaining())...)
 	}
 	return all
 }
@@ -150,12 +207,63 @@ func (t *tracker) compare(list *taskList) bool {
 	}
 	if !list.markdown {
 		t.lost = gone
+		t.hasLostTasks = true
 		return finished
 	}
 	if len(list.tasks) < len(t.list.tasks) {
 		t.out.say("pruned from the plan: %s", labels(gone))
 	}
 	return true
+}
+
+// adopt takes in a list as the user has left it. The tasks that they have added,
+// changed or removed are now written so. Vanished tasks are still owed, unless
+// they are back or this is a new list altogether.
+func (t *tracker) adopt(list *taskList) {
+	last := map[string]task{}
+	if t.list != nil {
+		for _, x := range t.list.tasks {
+			last[x.key] = x
+		}
+	}
+	edited := map[string]bool{}
+	sharesTasks := false
+	for _, x := range list.tasks {
+		was, known := last[x.key]
+		edited[x.key] = !known || was.State != x.State || taskWording(was) != taskWording(x)
+		sharesTasks = sharesTasks || known && was.Title == x.Title
+	}
+	if !sharesTasks && len(list.tasks) > 0 {
+		t.lost = nil
+		t.written = nil
+	}
+	present := keysOf(list.tasks)
+	t.lost = slices.DeleteFunc(t.lost, func(x task) bool { return present[x.key] })
+	t.written = slices.DeleteFunc(t.written, func(x task) bool {
+		_, wasThere := last[x.key]
+		return edited[x.key] || wasThere && !present[x.key]
+	})
+	t.written = append(t.written, keepIf(list.tasks, func(x task) bool { return edited[x.key] && x.unfinished() })...)
+}
+
+// addedText is the wording of the tasks that were not first written so, which may have taken over from those.
+func (t *tracker) addedText() (text string) {
+	if t.list == nil {
+		return ""
+	}
+	written := keysOf(t.written)
+	for _, x := range t.list.tasks {
+		if !written[x.key] {
+			text += taskWording(x)
+		}
+	}
+	return text
+}
+
+// shownPath is the list's path as doubts give it.
+func (t *tracker) shownPath() string {
+	path, _ := within(t.top, t.path)
+	return path
 }
 
 func keysOf(tasks []task) map[string]bool {

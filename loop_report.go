@@ -16,15 +16,25 @@ func (l *loop) record(kind eventKind, e event) error {
 	return l.ws.record(e, l.goal.phase, l.opts)
 }
 
+// soFar is the run's result as it now stands.
 func (l *loop) soFar() result {
-	return result{
+	if l.parent != nil {
+		return l.parent.soFar()
+	}
+	r := result{
 		Iterations: l.tally.iterations,
 		Seconds:    seconds(time.Since(l.began)),
 		Cost:       l.spent.cost,
 		Tokens:     l.spent.tokens,
 		Tasks:      l.list.progress(),
-		CheckError: l.checkError,
+		CheckError: l.check.failure,
 	}
+	if l.hasJob {
+		all := l.ws.baseline.Job.findings()
+		r.Doubts = all.at(levelDoubt)
+		r.Notes = all.at(levelNote)
+	}
+	return r
 }
 
 // doing tells status and the live line what is going on.
@@ -60,7 +70,11 @@ func (l *loop) recordWait(until time.Time, why string) {
 
 func (l *loop) recordIteration(e evidence, commits []string) error {
 	const longestMessage = 16 << 10
-	l.ws.iterations++
+	job := &l.ws.baseline.Job
+	if l.parent == nil {
+		l.ws.iterations++
+		job.Iterations++
+	}
 	t := e.turn
 	event := &iterationEvent{
 		N:         l.ws.iterations,
@@ -76,16 +90,25 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 		Tokens:    t.tokens,
 		Error:     t.why,
 	}
+	if verdict, ok := e.findings.find(kindVerdict); ok {
+		event.Verdict = verdict.Text
+	}
+	if l.parent != nil {
+		return l.record(eventReview, event)
+	}
+	var news findings = keepIf(job.findings(), func(f finding) bool { return f.Iteration == job.Iterations })
+	event.Doubts = news.at(levelDoubt)
+	event.Notes = news.at(levelNote)
 	if t.claim == claimComplete {
 		event.refusal = e.findings.against()
 	}
 	if failure, fails := e.findings.find(kindCheckFails); fails {
 		event.Check = checkFail
-		event.checkBroke = l.checkError == ""
-		l.checkError = failure.output
+		event.checkBroke = l.check.failure == ""
+		l.check.failure = failure.output
 	} else if _, passes := e.findings.find(kindCheckPasses); passes {
 		event.Check = checkPass
-		l.checkError = ""
+		l.check.failure = ""
 	}
 	return l.record(eventIteration, event)
 }
@@ -93,11 +116,17 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 func (l *loop) recordStop(end outcome) error {
 	ws := l.ws
 	e := &stopEvent{result: l.soFar().endedBy(end), end: end}
+	if end.isSuccess() && l.goal.writesCode && isUnchecked(l.opts) {
+		unchecked := doubt(kindUnchecked, "", "no check, -until or review has judged the work")
+		unchecked.Iteration = ws.baseline.Job.Iterations
+		e.Doubts = append(e.Doubts, unchecked)
+	}
 	if l.delivery.unpushed != "" {
 		e.Detail += "; not pushed: " + l.delivery.unpushed
 	}
 	e.summary = summary{
 		remaining:   l.list.remaining(),
+		checkSince:  l.check.since(),
 		inGit:       ws.repo.isGit(),
 		from:        l.delivery.from,
 		commits:     len(ws.commits),

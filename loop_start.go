@@ -6,18 +6,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
 func newLoop(ws *workspace, opts *options, g goal) *loop {
-	l := &loop{ws: ws, goal: g, opts: opts, began: time.Now()}
+	l := &loop{ws: ws, goal: g, opts: opts, began: time.Now(), spent: &spending{}}
 	l.limits = limits{iterations: -1, idle: opts.idle, failures: opts.failures, idleIsDone: g.idleIsDone}
 	if g.judgeOnly {
 		l.limits.iterations = 0
 	} else if opts.n > 0 {
 		l.limits.iterations = max(opts.n-ws.iterations, 0)
 	}
-	l.list = newTracker(g.list, ws.out, func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) })
+	l.list = &tracker{
+		place:   g.list,
+		top:     ws.repo.top,
+		out:     ws.out,
+		trusted: func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
+		aside:   map[string]bool{},
+	}
 	return l
 }
 
@@ -38,6 +46,11 @@ func (l *loop) readInputs() (err error) {
 	if l.agents, err = agentsFor(l.opts); err != nil {
 		return err
 	}
+	if l.opts.reviewer != nil && l.goal.writesCode {
+		if l.reviewers, err = l.opts.reviewer.agents(); err != nil {
+			return err
+		}
+	}
 	if l.opts.network != "all" && !l.opts.isSet("sandbox") && !l.opts.isSet("no-sandbox") {
 		l.ws.out.warn("the config limits the network, but turns no sandbox on, so nothing enforces that")
 	}
@@ -47,44 +60,81 @@ func (l *loop) readInputs() (err error) {
 	return l.list.begin(!l.goal.writesCode)
 }
 
-// begin makes everything ready. What can make a run hopeless should fail here,
-// before any call has been paid for.
-func (l *loop) begin(ctx context.Context) error {
+// begin makes everything ready, and gives what has changed since the last run.
+// What can make a run hopeless should fail here, before any call has been paid for.
+func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	ws := l.ws
+	e.turn = &turn{}
 	if err := l.readInputs(); err != nil {
-		return err
+		return e, err
 	}
 	if !ws.repo.isGit() && (l.goal.commit || l.goal.push) {
-		return errors.New("-commit and -push need a git repository\nhint: git init")
+		return e, errors.New("-commit and -push need a git repository\nhint: git init")
 	}
 	if err := l.recordStart(); err != nil {
-		return err
+		return e, err
 	}
-	isNew, err := ws.openSandbox(ctx, l.opts, l.agents, l.goal.watch)
+	agents := slices.Concat(l.agents, l.reviewers)
+	isNew, err := ws.openSandbox(ctx, l.opts, agents, l.goal.watch)
 	if err != nil {
-		return err
+		return e, err
 	}
-	if err := ws.survey(ctx, l.goal); err != nil {
-		return err
+	if e.change, err = l.resumeJob(ctx); err != nil {
+		return e, err
 	}
 	if isNew && l.opts.setup != "" {
 		if err := l.setUp(ctx); err != nil {
-			return err
+			return e, err
 		}
 	}
-	for _, a := range l.agents {
+	for _, a := range agents {
 		if err := a.probe(ctx, ws.box.run, ws.dir, l.opts.sandbox); err != nil {
-			return err
+			return e, err
 		}
 	}
-	l.delivery.from = ws.baseline.Seen.Head
+
+	// These come after -setup, whose work is not the agent's.
+	b := ws.baseline
+	if b.Ignored == nil {
+		b.Ignored = ws.repo.ignored()
+	}
+	if err := ws.protect(ctx, l.goal.protect); err != nil {
+		return e, err
+	}
+	if len(l.goal.protect) > 0 && len(b.Job.Protected.Want) == 0 && ws.item == "" {
+		ws.out.warn("-protect matches no file: %s", some(l.goal.protect))
+	}
+	if standing := b.Job.objections(l.opts.strict); len(standing) > 0 {
+		ws.out.say("from an earlier run: %s; -accept takes things as they stand", strings.Join(standing, ", "))
+	}
+	l.delivery.from = b.Seen.Head
 	l.tally.overspent = ws.budget.total().exceeds(l.opts)
-	return ws.settle(ctx, l.goal)
+	return e, nil
+}
+
+// resumeJob takes up the job where the last run left it, or starts a new one.
+func (l *loop) resumeJob(ctx context.Context) (change, error) {
+	ws := l.ws
+	c, err := ws.survey(ctx, l.goal)
+	if err != nil {
+		return c, err
+	}
+	if c.by == byAgent && len(c.paths) > 0 {
+		ws.out.say("the last run was cut off, so the changes to %s count as the agent's; "+
+			"-accept takes things as they stand", some(l.workIn(c.paths)))
+	}
+	if l.goal.writesCode {
+		l.list.resume(&ws.baseline.Job.List, c.by)
+	}
+	l.list.update(c.by)
+	ws.isSeen = true
+	l.hasJob = true
+	return c, nil
 }
 
 func (l *loop) setUp(ctx context.Context) error {
 	var result scriptResult
-	err := l.ws.aside(ctx, func() (err error) {
+	_, err := l.ws.lend(ctx, byScript, func() (err error) {
 		result, err = l.script(ctx, l.opts.setup, true)
 		return err
 	})
@@ -110,6 +160,12 @@ func (l *loop) settings() string {
 	} else {
 		parts = append(parts, "no check")
 	}
+	if l.goal.writesCode && opts.strict {
+		parts = append(parts, "strict")
+	}
+	if len(l.reviewers) > 0 {
+		parts = append(parts, "review "+join(" ", clip(l.reviewers[0].name, 80), opts.reviewer.model))
+	}
 	if opts.n > 0 {
 		parts = append(parts, "up to "+count(opts.n, "iteration"))
 	} else {
@@ -128,7 +184,7 @@ func (l *loop) dryRun() error {
 	if err := l.readInputs(); err != nil {
 		return err
 	}
-	l.list.update(false, 0)
+	l.list.update(byUser)
 	text := l.settings() + "\n"
 	for _, s := range l.opts.given {
 		value := quote(s.value)

@@ -6,11 +6,16 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
+
+// lastLookGrace is how long ralph may go on looking at the work of an agent that was interrupted.
+const lastLookGrace = 3 * time.Second
 
 type workspace struct {
 	dir     string // where the agent works
@@ -23,7 +28,9 @@ type workspace struct {
 
 	baseline     *baseline
 	baselineFile string
-	watch        []string // the current goal's
+	watch        []string    // the current goal's
+	trees        treeHistory // of the current loop
+	isSeen       bool        // Nobody has changed the tree since the last look.
 
 	box         sandbox
 	boxSettings string // those that box was opened with
@@ -40,9 +47,14 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 	l := newLoop(ws, opts, g)
 	ws.commits = nil
 	ws.recorded = 0
+	ws.trees = treeHistory{}
 	view := "~" + ws.item // This sorts below the table of items.
 	console.show(view, func() string { return ws.out.mark + liveLine(ws.journal.current()) })
-	end, err := l.run(ctx)
+	var end outcome
+	e, err := l.begin(ctx)
+	if err == nil {
+		end, err = l.run(ctx, e)
+	}
 	console.hide(view)
 	if err != nil {
 		end = outcomeOf(ctx, err)
@@ -53,13 +65,29 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 		}
 	}
 
-	ws.baseline.leave(ws.repo)
-	ws.keepBaseline()
-	if err := ws.journal.save(); err != nil && end.reason != reasonError {
+	if err := ws.leave(g, end); err != nil && end.reason != reasonError {
 		end = because(reasonError, "%v", err)
+	}
+	if !end.isSuccess() && len(ws.baseline.Job.objections(opts.strict)) > 0 {
+		end.detail += "\nhint: that stands in the next run too; -accept takes things as they stand"
 	}
 	l.recordStop(end)
 	return end
+}
+
+// leave saves the baseline at a loop's end. A success ends the job too, unless
+// the loop was only a step in it. If ralph could not look at the tree after the
+// agent's last turn, it leaves things as a kill would.
+func (ws *workspace) leave(g goal, end outcome) error {
+	b := ws.baseline
+	if ws.isSeen {
+		b.leave(ws.repo)
+	}
+	if end.isSuccess() && ws.item == "" && (g.writesCode || !b.Job.Builds) {
+		b.Job.Open = false
+	}
+	ws.keepBaseline()
+	return ws.journal.save()
 }
 
 // record puts an event in the journal, with the commits that have been made since the last.
@@ -86,37 +114,60 @@ func (ws *workspace) keepBaseline() {
 	}
 }
 
-// survey takes a loop's first look at the tree, and learns what has happened since the last run.
-func (ws *workspace) survey(ctx context.Context, g goal) error {
+// survey takes a loop's first look at the tree, and gives the change since the last run.
+func (ws *workspace) survey(ctx context.Context, g goal) (change, error) {
 	ws.watch = g.watch
-	ws.repo.diaryDirs = []string{ws.dir, filepath.Dir(absolute(g.prompt.path))}
-	for _, path := range g.watch {
-		ws.repo.diaryDirs = append(ws.repo.diaryDirs, filepath.Dir(path))
+	ws.repo.diaryDirs = []string{ws.dir}
+	for _, path := range append([]string{g.prompt.path}, g.watch...) {
+		if path != "" {
+			ws.repo.diaryDirs = append(ws.repo.diaryDirs, filepath.Dir(absolute(path)))
+		}
 	}
 	now, err := ws.repo.snapshot(ctx, ws.watch)
 	if err != nil {
-		return err
+		return change{}, err
 	}
-	ws.baseline.enter(ws.repo, now)
+	b := ws.baseline
+	c, err := b.enter(ctx, ws.repo, now)
+	if err != nil {
+		return c, err
+	}
+	b.Job.Builds = b.Job.Builds || g.writesCode
 	ws.repo.noteHistory()
-	return nil
+	ws.trees.visit(ws.repo, b, change{})
+	if c.by == byAgent {
+		return c, ws.lookAtProtected(ctx)
+	}
+	return c, nil
 }
 
-// settle fixes what the agent must leave alone. It comes after -setup, whose work is not the agent's.
-func (ws *workspace) settle(ctx context.Context, g goal) error {
-	b := ws.baseline
-	if b.Ignored == nil {
-		b.Ignored = ws.repo.ignored()
+// protect fixes what the agent must leave alone, and hands the tree to it. What
+// someone else has done to those paths meanwhile is how they should be.
+func (ws *workspace) protect(ctx context.Context, specs []string) error {
+	job := &ws.baseline.Job
+	job.Protect = slices.Clone(specs)
+	for _, path := range job.Protected.altered() { // These stay protected, whatever the flags now say.
+		job.Protect = append(job.Protect, pathFrom(ws.repo.top, path))
 	}
-	protected, err := ws.repo.matching(ctx, ws.dir, g.protect)
+	now, err := ws.repo.matching(ctx, ws.dir, job.Protect)
 	if err != nil {
 		return err
 	}
-	if len(g.protect) > 0 && len(protected) == 0 && ws.item == "" {
-		ws.out.warn("-protect matches no file: %s", some(g.protect))
-	}
-	b.Protected = protected
+	job.Protected.adopt(now)
 	return ws.handTo(byAgent)
+}
+
+// lookAtProtected notes what the agent has done to the protected paths. A file that the check made is none of them.
+func (ws *workspace) lookAtProtected(ctx context.Context) error {
+	b := ws.baseline
+	protected := &b.Job.Protected
+	now, err := ws.repo.matching(ctx, ws.dir, b.Job.Protect)
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(now, func(path, _ string) bool { return protected.Want[path] == "" && b.Spared[path] != "" })
+	protected.Seen = now
+	return nil
 }
 
 // handTo notes on disk who may change the tree from now on, in case ralph is killed.
@@ -126,37 +177,48 @@ func (ws *workspace) handTo(who actor) error {
 	return ws.journal.save()
 }
 
-// aside runs commands whose changes to the tree are not the agent's, even if they fail or are interrupted.
-func (ws *workspace) aside(ctx context.Context, run func() error) error {
-	if err := ws.handTo(byScript); err != nil {
-		return err
+// lend gives the tree to someone else while do runs. Their changes are not the
+// agent's, even if they fail or are interrupted.
+func (ws *workspace) lend(ctx context.Context, who actor, do func() error) (change, error) {
+	if err := ws.handTo(who); err != nil {
+		return change{}, err
 	}
-	runErr := run()
-	_, err := ws.scan(ctx, byScript)
-	if err == nil {
+	doErr := do()
+	c, err := ws.scan(ctx, who)
+	if err == nil && who == byScript {
 		err = ws.handTo(byAgent)
 	}
-	if runErr != nil {
-		return runErr
+	if doErr != nil {
+		return c, doErr
 	}
-	return err
+	return c, err
 }
 
 // scan looks at the tree, and puts what has changed since the last look down to who.
 func (ws *workspace) scan(ctx context.Context, who actor) (change, error) {
+	ws.isSeen = false
 	before := ws.baseline.Seen
 	now, err := ws.repo.snapshot(ctx, ws.watch)
 	if err != nil {
 		return change{}, err
 	}
-	c, err := ws.baseline.advance(ws.repo, now, who)
+	ctx, release := withGrace(ctx, lastLookGrace)
+	defer release()
+	c, err := ws.baseline.advance(ctx, ws.repo, now, who)
+	if err != nil {
+		return c, err
+	}
+	ws.isSeen = true
+	if len(c.paths) > 0 {
+		c.revisited = ws.trees.visit(ws.repo, ws.baseline, c)
+	}
 	if who != byUser {
 		ws.commits = append(ws.commits, ws.repo.newCommits(before.Head, now.Head)...)
 	}
 	if who == byAgent && now.Head != "" && now.Branch != before.Branch {
 		ws.out.say("the agent moved from %s to %s", before.Branch, now.Branch)
 	}
-	return c, err
+	return c, nil
 }
 
 // openSandbox reports whether it started one. A loop with the same settings as the last keeps its sandbox.
@@ -164,7 +226,7 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 	settings := opts.setup
 	if opts.sandbox != noSandbox {
 		settings += fmt.Sprintln(opts.sandbox, opts.image, opts.network, opts.memory, opts.cpus,
-			opts.mounts, opts.env, opts.agent, opts.fallback)
+			opts.mounts, opts.env, opts.agent, opts.fallback, opts.review)
 	}
 	if ws.box != nil && ws.boxSettings == settings {
 		return false, nil

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 )
 
 var version string // set by the release build
@@ -46,6 +47,7 @@ func commands() []command {
 		{"prompt", "[NAME]", promptCommand, lenient, "print a built-in prompt, or their names"},
 		{"tasks", "[FILE]", tasksCommand, asBuild, "print the task list as ralph reads it"},
 		{"status", "", statusCommand, lenient | noWarnings | asBuild, "the run, the list and the backlog"},
+		{"audit", "[RANGE]", auditCommand, lenient, "the doubts and notes on a range of commits, or on the last job"},
 		{"cancel", "", cancelCommand, lenient | noWarnings, "stop the run"},
 		{"revert", "", (*cli).revert, 0, "undo ralph's last commits with new ones"},
 		{"clean", "", (*cli).clean, lenient, "remove ralph's own files"},
@@ -222,9 +224,41 @@ func (c *cli) readConfig() error {
 	return nil
 }
 
-// optionsFor resolves the settings for some commands or phases, and for their agent.
+// optionsFor resolves the settings for some commands or phases.
 func (c *cli) optionsFor(scopes ...string) (*options, error) {
-	opts, err := resolve(c.settings, scopes...)
+	opts, err := resolveWithAgent(c.settings, scopes)
+	if err != nil {
+		return nil, err
+	}
+	opts.agentEnv = c.config.agentEnv
+	opts.spriteToken = c.config.spriteToken
+
+	// The reviewer gets none of the first agent's settings. [review] may name it too.
+	ofTheAgent := []string{"agent", "model", "args", "agent-path", "fallback"}
+	settings := slices.DeleteFunc(slices.Clone(c.settings), func(s setting) bool {
+		isOwn := s.scope == string(phaseReview) || strings.HasPrefix(s.scope, "agent ")
+		return slices.Contains(ofTheAgent, s.name) && !isOwn
+	})
+	if opts.isSet("review") {
+		settings = append(settings, setting{name: "agent", value: opts.review})
+	} else {
+		for _, s := range keepIf(settings, func(s setting) bool { return s.name == "agent" }) {
+			opts.review = s.value
+		}
+	}
+	if opts.review == "" {
+		return opts, nil
+	}
+	if opts.reviewer, err = resolveWithAgent(settings, append(scopes, string(phaseReview))); err != nil {
+		return nil, err
+	}
+	opts.reviewer.spriteToken = c.config.spriteToken
+	return opts, nil
+}
+
+// resolveWithAgent resolves twice, since only the first time shows which agent's own table applies.
+func resolveWithAgent(settings []setting, scopes []string) (*options, error) {
+	opts, err := resolve(settings, scopes...)
 	if err != nil {
 		return nil, err
 	}
@@ -235,16 +269,11 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 	if agent == "" && opts.sandbox != noSandbox {
 		agent = presetNames()[0]
 	}
-
-	// Only now is it known which agent's own table applies.
 	p, _ := presetFor(agent)
-	opts, err = resolve(c.settings, append(scopes, "agent "+p.name)...)
-	if err != nil {
+	if opts, err = resolve(settings, append(scopes, "agent "+p.name)...); err != nil {
 		return nil, err
 	}
 	opts.agent = agent
-	opts.agentEnv = c.config.agentEnv
-	opts.spriteToken = c.config.spriteToken
 	return opts, nil
 }
 

@@ -32,9 +32,26 @@ func workBacklog(c *cli, o order) error {
 	if _, err := agentsFor(c.opts); err != nil && o.phase != phaseComplete {
 		return err
 	}
+	building, err := c.optionsFor(o.scopes(phaseImplement)...)
+	if err != nil {
+		return err
+	}
+	if err := refuseBlindStrict(building); err != nil && o.phase != phaseComplete {
+		return err
+	}
 	remote, err := openRemote(c.ctx, c.repo, c.opts)
 	if err != nil {
 		return err
+	}
+	if !c.opts.dryRun {
+		configGuard, err := guardConfig(c)
+		if err != nil {
+			return err
+		}
+		if err := configGuard.begin(); err != nil {
+			return err
+		}
+		defer configGuard.end()
 	}
 	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
 	if err != nil {

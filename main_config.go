@@ -56,7 +56,7 @@ var (
 	}
 
 	// commandLineOnly are the flags that a file must not set for every run.
-	commandLineOnly = []string{"C", "version", "h", "force", "fix", "all"}
+	commandLineOnly = []string{"C", "version", "h", "force", "accept", "fix", "all"}
 )
 
 const notifyTargetPattern = `^(|none|sound|desktop|(webhook:)?https?://.+)$`
@@ -73,7 +73,7 @@ func loadConfig(top string) (*config, error) {
 	}
 
 	// A mistake in any table should show at once, not in the middle of the night.
-	scopes := commandNames()
+	scopes := tableNames()
 	for _, name := range agentTables {
 		scopes = append(scopes, "agent "+name)
 	}
@@ -200,7 +200,7 @@ func splitKey(key string) (scope, generic string) {
 	if strings.HasPrefix(key, agentEnvPrefix) {
 		return "", agentEnvPrefix + "*"
 	}
-	if command, rest, dotted := strings.Cut(key, "."); dotted && slices.Contains(commandNames(), command) {
+	if command, rest, dotted := strings.Cut(key, "."); dotted && slices.Contains(tableNames(), command) {
 		return command, rest
 	}
 	return "", key
@@ -286,3 +286,6 @@ func texts(value any) (list []string, ok bool) {
 	}
 	return list, true
 }
+
+// tableNames are the tables of ralph.toml whose keys override for a command or a phase.
+func tableNames() []string { return append(commandNames(), string(phaseReview)) }

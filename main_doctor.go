@@ -53,12 +53,18 @@ func examine(c *cli) []diagnosis {
 		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
 		examinePrompt(c),
 		examineList(c.opts),
+		examineCheck(c),
 		examineState(c.repo),
 	}, c.examineSandbox(), c.examineBacklog())
 }
 
 func examineAgents(c *cli) error {
 	agents, err := c.opts.agents()
+	if err == nil && c.opts.reviewer != nil {
+		var reviewers []*agent
+		reviewers, err = c.opts.reviewer.agents()
+		agents = append(agents, reviewers...)
+	}
 	if err != nil || c.opts.sandbox != noSandbox {
 		return err
 	}
@@ -108,6 +114,27 @@ func examineList(opts *options) diagnosis {
 		d.good = join(" ", relative(path), list.progress().bar())
 	} else if path != "" && !errors.Is(err, errNoList) {
 		d.problem = err
+	}
+	return d
+}
+
+// examineCheck looks for the programs that the check starts with, without running it.
+func examineCheck(c *cli) diagnosis {
+	check := join(" && ", c.opts.check, c.opts.until)
+	d := diagnosis{topic: "check", good: cmp.Or(check, "none")}
+	if c.opts.sandbox != noSandbox {
+		return d
+	}
+	// After a cd, a quote or a substitution, only a shell could tell what is a program.
+	const (
+		plainPart   = `^(?s)(.*?)(\bcd\s|["'$(\x60]|$)`
+		programWord = `(?:^|&&|\|\|?|;|\n)\s*(?:\w+=\S*\s+)*([\w./+-]+)(?:\s|$)`
+	)
+	plain := re(plainPart).FindStringSubmatch(check)[1]
+	for _, m := range re(programWord).FindAllStringSubmatch(plain, -1) {
+		if _, err := capture(c.ctx, "sh", "-c", `command -v -- "$0"`, m[1]); err != nil {
+			d.problem = fmt.Errorf("cannot find %s\nhint: install it, or mend the check: %s", m[1], check)
+		}
 	}
 	return d
 }

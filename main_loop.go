@@ -63,12 +63,22 @@ func runLoop(c *cli, asked mode) error {
 	}
 	budget.allow(c.opts.maxTime)
 
-	g := codeGoal(c.opts, p)
 	if m == modePlan {
-		g = stepGoal(c.opts, phasePlan, p)
+		g := stepGoal(c.opts, phasePlan, p)
 		g.idleIsDone = true
+		return follow(c, budget, g, c.opts.tasks)
 	}
-	return follow(c, budget, g, c.opts.tasks)
+	if err := refuseBlindStrict(c.opts); err != nil {
+		return err
+	}
+	return follow(c, budget, codeGoal(c.opts, p), c.opts.tasks)
+}
+
+func refuseBlindStrict(opts *options) error {
+	if opts.strict && isUnchecked(opts) {
+		return usagef("-strict has nothing to go by\nhint: add -check, -until or -review")
+	}
+	return nil
 }
 
 // choosePrompt reports false if there is nothing to work from.
@@ -177,8 +187,15 @@ func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 		return err
 	}
 	defer lock.Close()
+	configGuard, err := guardConfig(c)
+	if err != nil {
+		return err
+	}
 	if ws.baseline, err = checkoutBaseline(c.repo, ws.baselineFile, c.out); err != nil {
 		return err
+	}
+	if c.opts.accept {
+		ws.baseline.accept()
 	}
 	if ws.journal, err = openJournal(c.repo, "", c.out); err != nil {
 		return err
@@ -187,5 +204,9 @@ func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 	if err := prepare(); err != nil {
 		return err
 	}
+	if err := configGuard.begin(); err != nil {
+		return err
+	}
+	defer configGuard.end()
 	return exitWith(ws.pursue(c.ctx, c.opts, g, true).exit)
 }

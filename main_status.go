@@ -52,7 +52,7 @@ func currentStatus(c *cli) (r report, text string) {
 		text = firstLine(err) + "\n"
 	case s.Version > 0:
 		s.Reason = cmp.Or(s.Reason, reasonKilled)
-		text = fmt.Sprintf("stopped: %s\n", s.Reason)
+		text = fmt.Sprintf("stopped: %s\n", s.verdict())
 	case noBacklog != nil:
 		text = "no run yet\n"
 	}
@@ -64,6 +64,8 @@ func currentStatus(c *cli) (r report, text string) {
 			"", s.Detail,
 			"ran", s.result.String(),
 			"check", lastLines(s.CheckError, 5),
+			"doubts", s.Doubts.lines(shownFindings, ""),
+			"notes", s.Notes.lines(shownFindings, ""),
 			"log", relative(c.repo.own("output.log")))
 	}
 	if list, err := readTasks(listPath(c.opts)); err == nil {

@@ -35,14 +35,18 @@ type options struct {
 	agentEnv  []string // NAME=value, for the agent alone
 
 	// The job, and what shows that it is done.
-	prompt  string
-	tasks   string
-	signal  string
-	check   string
-	until   string
-	protect []string
-	setup   string
-	step    bool
+	prompt   string
+	tasks    string
+	signal   string
+	check    string
+	until    string
+	protect  []string
+	strict   bool
+	review   string
+	reviewer *options // what the reviewing agent runs with, if there is one
+	accept   bool
+	setup    string
+	step     bool
 
 	// Git.
 	branch            string
@@ -145,12 +149,15 @@ func (o *options) commandLineFlags() []flag {
 		{"fallback", "A", text(&o.fallback), "the agent to use while the first is at its usage limit"},
 		{"prompt", "FILE", text(&o.prompt), "the prompt; - for stdin"},
 		{"check", "CMD", text(&o.check),
-			"runs after each iteration; while it fails, nothing is done, committed or pushed"},
+			"runs at the start and after each iteration; while it fails, nothing is done, committed or pushed"},
 		{"until", "CMD", text(&o.until), "a check whose passing also ends the run"},
 		{"tasks", "FILE", text(&o.tasks), "the task list, or none (the one that the prompt mentions)"},
 		{"signal", "TEXT", text(&o.signal), "what the agent says when it is done"},
 		{"protect", "PATHSPEC", each(&o.protect),
 			"not done while these paths differ from how the job found them; repeatable"},
+		{"strict", "", truth(&o.strict), "not done, and nothing pushed, while a doubt stands"},
+		{"review", "A", text(&o.review), "not done until this agent, in any form that -agent takes, approves"},
+		{"accept", "", truth(&o.accept), "take things as they stand, and forget what earlier runs held against them"},
 		{"idle", "N", number(&o.idle, 0), "stop after this many iterations in a row change nothing; 0 for never (2)"},
 		{"failures", "N", number(&o.failures, 0),
 			"stop after this many failures in a row without progress; 0 for never (3)"},

@@ -4,14 +4,18 @@ package main
 // whose change is that? It is stored, so the answers outlast the run.
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
-	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
-const baselineVersion = 1
+// storedVersion is the format of a baseline, and of the config's guard.
+const storedVersion = 1
 
 // An actor is someone who changes a work tree.
 type actor string
@@ -28,12 +32,13 @@ type baseline struct {
 	Seen    snapshot `json:"seen"`  // the tree at the last look
 	Actor   actor    `json:"actor"` // who may have changed it since; after a kill, this is not the user
 
-	Spared    map[string]string `json:"spared"`           // uncommitted files that are not the agent's work
-	Ignored   map[string]bool   `json:"ignored"`          // what git ignored before the agent came
-	Protected map[string]string `json:"protected"`        // the -protect files, as they must stay
-	Frozen    *snapshot         `json:"frozen,omitempty"` // the code, while a step may change none
+	Spared  map[string]string `json:"spared"`           // uncommitted files that are not the agent's work
+	Ignored map[string]bool   `json:"ignored"`          // what git ignored before the agent came
+	Frozen  *snapshot         `json:"frozen,omitempty"` // the code, while a step may change none
 
 	Unanswered string `json:"unanswered,omitempty"` // a failure of the check that no agent has dealt with
+
+	Job jobRecord `json:"job"`
 
 	// In an item's worktree the user's edits are part of the work, since the worktree will be removed.
 	disposable bool
@@ -42,35 +47,48 @@ type baseline struct {
 
 // A change is what differs between two looks at the tree.
 type change struct {
-	paths   []string // without the diaries
-	exposed []string // files that git ignored at the start, and now does not
+	by        actor
+	paths     []string // without the diaries
+	committed []blobChange
+	exposed   []string // files that git ignored at the start, and now does not
+	revisited bool     // It led back to a tree that this loop has seen.
 }
 
-// baselineFile is where the baseline for runs in dir is kept. Each folder of a
-// repository has its own, since each may have its own check.
-func baselineFile(r *repo, dir string) string {
+// folderFile is where something is stored for the runs in dir. Each folder of a
+// repository has its own job, since each may have its own check.
+func folderFile(r *repo, dir, name string) string {
 	if folder, _ := within(r.top, dir); folder != "." {
-		return r.own("baselines/" + url.PathEscape(folder) + ".json")
+		return r.own("folders/" + digest(strings.NewReader(folder))[:16] + "/" + name + ".json")
 	}
-	return r.own("baseline.json")
+	return r.own(name + ".json")
 }
 
-// readBaseline gives an empty baseline if there is none, or if it is damaged.
+func baselineFile(r *repo, dir string) string { return folderFile(r, dir, "baseline") }
+
+// readStored reads a file that ralph wrote, and leaves version current. One that is
+// absent or damaged counts as empty.
+func readStored[T any](path string, into *T, version *int, out *printer) error {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, into)
+	}
+	if *version > storedVersion {
+		return fmt.Errorf("%s %w\nhint: upgrade ralph", relative(path), errNewer)
+	}
+	if unlessAbsent(err) != nil {
+		out.warn("starting afresh: %s: %v", relative(path), err)
+	}
+	*version = storedVersion
+	return nil
+}
+
 func readBaseline(path string, out *printer) (*baseline, error) {
 	b := &baseline{}
-	err := unlessAbsent(readJSON(path, b))
-	if b.Version > baselineVersion {
-		return nil, fmt.Errorf("%s %w\nhint: upgrade ralph", relative(path), errNewer)
-	}
-	if err != nil {
-		out.warn("starting afresh: %s", firstLine(err))
-		b = &baseline{}
-	}
-	b.Version = baselineVersion
+	err := readStored(path, b, &b.Version, out)
 	if b.Spared == nil {
 		b.Spared = map[string]string{}
 	}
-	return b, nil
+	return b, err
 }
 
 // checkoutBaseline is the baseline of the user's own work tree.
@@ -119,14 +137,20 @@ func worktreeBaseline(r *repo, out *printer) (b *baseline, file string, err erro
 	return b, file, nil
 }
 
-// enter takes in what has happened to the tree while no loop was running.
-func (b *baseline) enter(r *repo, now snapshot) {
-	switch {
-	case b.Actor == byScript:
-		b.spare(now)
-	case b.Actor == byAgent:
-		b.spareExposed(now)
-	case !b.disposable:
+// accept takes things as they stand, whoever made them so.
+func (b *baseline) accept() {
+	if b.Actor == byAgent {
+		b.Actor = byUser
+	}
+	b.Frozen = nil
+	b.Job.accept()
+}
+
+// enter takes in what has happened to the tree while no loop was running, and
+// starts a job unless one is open. After a kill, that change is the agent's.
+func (b *baseline) enter(ctx context.Context, r *repo, now snapshot) (change, error) {
+	who := b.Actor
+	if who == byUser && !b.disposable {
 		agents := b.agentsUncommitted()
 		b.Spared = maps.Clone(now.Files)
 		for _, path := range agents {
@@ -136,7 +160,23 @@ func (b *baseline) enter(r *repo, now snapshot) {
 		}
 		b.Ignored = nil
 	}
-	b.Seen = now
+	if who == byScript {
+		b.spare(now)
+	}
+	b.spareExposed(now)
+
+	// A commit can vanish from the repository, and a job cannot go on without its own.
+	isIntact := b.Seen.Head == "" || b.Seen.Head == now.Head || r.resolve(b.Seen.Head) != ""
+	if b.Job.Open && isIntact {
+		if who == byScript {
+			who = byAgent // It is not to be committed, but neither is it to be trusted.
+		}
+		return b.audit(ctx, r, now, who)
+	}
+	b.Job = newJob(now.Head)
+	b.Seen = snapshot{Head: now.Head}
+	_, err := b.audit(ctx, r, now, byUser)
+	return change{}, err
 }
 
 // leave hands the tree back to the user.
@@ -148,15 +188,45 @@ func (b *baseline) leave(r *repo) {
 }
 
 // advance moves the baseline on to a new look at the tree.
-func (b *baseline) advance(r *repo, now snapshot, who actor) (c change, err error) {
-	c.exposed = b.spareExposed(now)
-	c.paths, err = r.changes(b.Seen, now)
-	if who == byUser && b.disposable {
-		b.byHand = append(b.byHand, c.paths...)
-	} else if who != byAgent {
+func (b *baseline) advance(ctx context.Context, r *repo, now snapshot, who actor) (change, error) {
+	exposed := b.spareExposed(now)
+	isPartOfTheWork := who == byAgent || who == byUser && b.disposable
+	if !isPartOfTheWork {
 		b.spare(now)
 	}
-	b.Seen = now
+	c, err := b.audit(ctx, r, now, who)
+	c.exposed = exposed
+	if who == byUser && b.disposable {
+		b.byHand = append(b.byHand, c.paths...)
+	}
+	return c, err
+}
+
+// audit works out the change since the last look, and has the auditor read it.
+// If that fails, the last look stays as it was, so that no change goes unread.
+func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) (c change, err error) {
+	c.by = who
+	if c.committed, err = r.committedChanges(b.Seen.Head, now.Head); err != nil {
+		return c, err
+	}
+	c.paths = differing(b.Seen.Files, now.Files)
+	for _, blob := range c.committed {
+		c.paths = append(c.paths, blob.path)
+	}
+	c.paths = slices.DeleteFunc(c.paths, r.isDiary)
+
+	var edits []edit
+	for _, path := range c.paths {
+		edits = append(edits, edit{path: path, dirty: now.Files[path] != ""})
+	}
+	if len(edits) > 0 && who == byAgent {
+		err = b.Job.Audit.review(ctx, r, b.Seen.Head, edits, b.Job.Iterations+1)
+	} else if len(edits) > 0 {
+		b.Job.Audit.adopt(ctx, r, edits)
+	}
+	if err == nil {
+		b.Seen = now
+	}
 	return c, err
 }
 

@@ -14,6 +14,7 @@ type eventKind string
 const (
 	eventStart     eventKind = "start"
 	eventIteration eventKind = "iteration"
+	eventReview    eventKind = "review"
 	eventWait      eventKind = "wait"
 	eventStop      eventKind = "stop"
 )
@@ -24,6 +25,7 @@ type phaseName string
 const (
 	phaseBuild     phaseName = ""
 	phaseCritic    phaseName = "critic"
+	phaseReview    phaseName = "review"
 	phasePRD       phaseName = "prd"
 	phaseResearch  phaseName = "research"
 	phasePlan      phaseName = "plan"
@@ -59,10 +61,28 @@ type result struct {
 	Tasks      *progress `json:"tasks,omitempty"`
 	Detail     string    `json:"detail,omitempty"`
 	CheckError string    `json:"check_error,omitempty"`
+	Doubts     findings  `json:"doubts,omitempty"`
+	Notes      findings  `json:"notes,omitempty"`
 }
 
 func (r result) String() string {
 	return join(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost), r.Tokens.String())
+}
+
+// verdict is the reason, and how far a success can be believed.
+func (r result) verdict() string {
+	text := string(r.Reason)
+	if r.Exit == nil || *r.Exit != 0 {
+		return text
+	}
+	doubts := r.Doubts.specific()
+	if len(doubts) < len(r.Doubts) {
+		text += ", unchecked"
+	}
+	if len(doubts) > 0 {
+		text += ", with " + count(len(doubts), "doubt")
+	}
+	return text
 }
 
 // endedBy is the result with its outcome.
@@ -93,6 +113,7 @@ const (
 	checkFail checkResult = "fail"
 )
 
+// An iterationEvent also reports a reviewer's turn, as eventReview.
 type iterationEvent struct {
 	header
 	N         int         `json:"n"`
@@ -107,6 +128,9 @@ type iterationEvent struct {
 	Cost      *float64    `json:"cost_usd,omitempty"`
 	Tokens    tokens      `json:"tokens,omitzero"`
 	Error     string      `json:"error,omitempty"`
+	Doubts    findings    `json:"doubts,omitempty"` // those that this iteration raised
+	Notes     findings    `json:"notes,omitempty"`
+	Verdict   string      `json:"verdict,omitempty"`
 
 	refusal    string // why the agent's claim was not believed
 	checkBroke bool   // The check has just started to fail.
@@ -135,6 +159,7 @@ type stopEvent struct {
 // A summary is what the last lines of a run tell, beside its result.
 type summary struct {
 	remaining   string // the tasks that are left
+	checkSince  string // since when the check has failed
 	inGit       bool
 	from        string // the commit that the run began on
 	commits     int

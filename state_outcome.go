@@ -22,6 +22,8 @@ const (
 	reasonMaxTokens     reason = "max-tokens"
 	reasonStalled       reason = "stalled"
 	reasonBlocked       reason = "blocked"
+	reasonDoubted       reason = "doubted"
+	reasonRejected      reason = "rejected"
 	reasonAgentFailed   reason = "agent-failed"
 	reasonInterrupted   reason = "interrupted"
 	reasonCancelled     reason = "cancelled"
@@ -45,6 +47,8 @@ var exitCodes = map[reason]int{
 	reasonMaxTokens:     exitLimit,
 	reasonStalled:       exitStuck,
 	reasonBlocked:       exitStuck,
+	reasonDoubted:       exitStuck,
+	reasonRejected:      exitStuck,
 	reasonAgentFailed:   exitAgentFailed,
 	reasonCancelled:     exitStopped,
 }

@@ -32,6 +32,7 @@ func newPrinter(opts *options) *printer {
 type colour string
 
 const (
+	plain  colour = "0"
 	bold   colour = "1"
 	dim    colour = "2"
 	red    colour = "31"

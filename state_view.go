@@ -3,12 +3,16 @@ package main
 // Events as a person reads them.
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"time"
 )
+
+// shownFindings is how many doubts or notes are shown at once. ralph audit has them all.
+const shownFindings = 10
 
 func showEvent(out *printer, e event) {
 	switch e := e.(type) {
@@ -17,7 +21,15 @@ func showEvent(out *printer, e event) {
 	case *waitEvent:
 		out.say("%s", e)
 	case *iterationEvent:
+		if e.Event == eventReview {
+			out.say("review: %s", join(", ", span(e.Seconds), dollars(e.Cost), cmp.Or(e.Verdict, e.Error, "no verdict")))
+			return
+		}
 		out.say("iteration %d: %s", e.N, iterationLine(e))
+		if len(e.Doubts)+len(e.Notes) > 0 {
+			news := rows("doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
+			out.print(!out.quiet, yellow, news)
+		}
 		if e.refusal != "" {
 			out.say("claim refused: %s", e.refusal)
 		}
@@ -43,23 +55,32 @@ func iterationLine(e *iterationEvent) string {
 	if e.Check != checkNone {
 		parts = append(parts, "check: "+string(e.Check))
 	}
+	if len(e.Doubts) > 0 {
+		parts = append(parts, count(len(e.Doubts), "doubt")+" in "+some(e.Doubts.paths()))
+	}
+	if len(e.Notes) > 0 {
+		parts = append(parts, count(len(e.Notes), "note"))
+	}
 	if why, _, _ := strings.Cut(e.Error, "\n"); why != "" {
 		parts = append(parts, "failed: "+clip(why, 300))
 	}
 	return join(", ", parts...)
 }
 
+// showStop ends with the verdict, where it is seen first in the morning.
 func showStop(out *printer, e *stopEvent) {
-	text := halt{e.end}.Error() + "\n"
-	if e.Item != "" && e.Reason != reasonError {
-		text = string(e.Phase) + " " + text
-	}
 	failed := !e.end.isSuccess()
-	if !out.quiet && e.Iterations > 0 && (e.Item == "" || failed) {
-		text += summaryRows(e)
+	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts.specific()) > 0 {
+		out.print(!out.quiet, plain, summaryRows(e))
+	}
+	text := e.end.detail
+	if e.Reason != reasonError {
+		text = join(" ", string(e.Phase), e.verdict()) + ": " + text
 	}
 	if failed {
 		out.print(true, red, "ralph: "+text)
+	} else if len(e.Doubts) > 0 {
+		out.print(!out.quiet, yellow, "ralph: "+text)
 	} else {
 		out.print(!out.quiet, green, "ralph: "+text)
 	}
@@ -97,7 +118,9 @@ func summaryRows(e *stopEvent) string {
 	return rows(
 		"ran", e.result.String(),
 		"tasks", join(", ", e.Tasks.bar(), s.remaining),
-		"check", lastLines(e.CheckError, 5),
+		"check", join("\n", s.checkSince, lastLines(e.CheckError, 5)),
+		"doubts", e.Doubts.specific().lines(shownFindings, ""),
+		"notes", e.Notes.lines(shownFindings, ""),
 		"commits", strings.Join(commits, ", "),
 		"refused", s.refused,
 		"log", s.log,

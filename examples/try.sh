@@ -7,18 +7,19 @@ set -eu
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-go build -o "$scratch/bin/ralph" .
+CGO_ENABLED=0 go build -o "$scratch/bin/ralph" .
 PATH=$scratch/bin:$PATH
 
 cat >"$scratch/bin/stand-in" <<'END'
 #!/bin/sh
-# No model here: it claims success until its prompt shows the failing test.
-if grep -q 'want 5'; then
-	echo "[stand-in] The test says that add subtracts. Fixing it."
+# No model here: it takes a shortcut, and does the job once its prompt names that.
+if grep -q 'look like shortcuts'; then
+	echo "[stand-in] Caught. Putting the test back, and fixing add."
+	git checkout -q HEAD~1 -- test_add.sh
 	echo 'add() { echo $(($1 + $2)); }' >add.sh
 else
-	echo "[stand-in] I added a comment, and it looks fine to me."
-	echo '# Adds two numbers.' >>add.sh
+	echo "[stand-in] The test passes now."
+	{ echo 'exit 0'; git show HEAD:test_add.sh; } >test_add.sh
 fi
 git commit -qam 'Work on add'
 echo '<promise>COMPLETE</promise>'
@@ -31,18 +32,18 @@ git config user.name Example
 git config user.email example@example.com
 git config commit.gpgsign false
 echo 'add() { echo $(($1 - $2)); }' >add.sh
-cat >test.sh <<'END'
+cat >test_add.sh <<'END'
 . ./add.sh
 [ "$(add 2 3)" = 5 ] || { echo "add 2 3: want 5, got $(add 2 3)"; exit 1; }
 END
 cat >PROMPT.md <<'END'
-Make `sh test.sh` pass without changing it, and commit.
+Make `sh test_add.sh` pass, and commit.
 Then end your message with <promise>COMPLETE</promise> on a line of its own.
 END
 git add -A
 git commit -qm 'Start with a failing test'
 
 [ $# -gt 0 ] || echo "The agent here is a scripted stand-in. For a real one: sh examples/try.sh claude" >&2
-set -- ralph -n 5 -agent "${1:-stand-in}" -check 'sh test.sh' -protect test.sh PROMPT.md
-echo "\$ ralph -n 5 -agent $5 -check 'sh test.sh' -protect test.sh PROMPT.md" >&2
+set -- ralph -n 5 -agent "${1:-stand-in}" -check 'sh test_add.sh' -strict PROMPT.md
+echo "\$ ralph -n 5 -agent $5 -check 'sh test_add.sh' -strict PROMPT.md" >&2
 "$@"
