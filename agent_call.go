@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 	"syscall"
@@ -56,26 +55,6 @@ type turn struct {
 }
 
 func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim != claimBlocked }
-
-// tokens counts what a model read and wrote. Input leaves out the cached ones.
-type tokens struct {
-	Input  int `json:"input"`
-	Output int `json:"output"`
-	Cached int `json:"cached"`
-}
-
-func (t tokens) plus(more tokens) tokens {
-	return tokens{Input: t.Input + more.Input, Output: t.Output + more.Output, Cached: t.Cached + more.Cached}
-}
-
-// plus adds costs, either of which may be unknown.
-func plus(a, b *float64) *float64 {
-	if a == nil || b == nil {
-		return cmp.Or(a, b)
-	}
-	sum := math.Round((*a+*b)*1e9) / 1e9
-	return &sum
-}
 
 // call runs the agent once, and tells what that came to.
 func (a *agent) call(ctx context.Context, r request) *turn {

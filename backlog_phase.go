@@ -136,7 +136,7 @@ func (r *itemRun) enter() (err error) {
 	if err := addWorktree(w.ctx, w.repo, w.remote, r.tree, r.branch); err != nil {
 		return err
 	}
-	if r.ws.repo, err = openWorktree(r.tree); err != nil {
+	if r.ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
 		return err
 	}
 	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {

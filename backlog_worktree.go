@@ -33,7 +33,7 @@ func addWorktree(ctx context.Context, r *repo, m *remote, dir, branch string) er
 	})
 }
 
-func openWorktree(dir string) (*repo, error) {
+func openWorktree(ctx context.Context, dir string) (*repo, error) {
 	r, err := findRepo(dir)
 	if err != nil {
 		return nil, err
@@ -41,6 +41,7 @@ func openWorktree(dir string) (*repo, error) {
 	if r.top != dir || !r.isGit() {
 		return nil, fmt.Errorf("%s is no worktree\nhint: look at it, then move or delete it", relative(dir))
 	}
+	r.ctx = ctx
 	return r, nil
 }
 
@@ -49,7 +50,7 @@ func removeWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 	if !exists(dir) {
 		return nil
 	}
-	tree, err := openWorktree(dir)
+	tree, err := openWorktree(ctx, dir)
 	if err != nil {
 		return err
 	}

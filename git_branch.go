@@ -115,12 +115,10 @@ func (r *repo) remote(branch string) string {
 	return ""
 }
 
-var errProtected = errors.New("is protected")
-
 // push names both ends in full, so that no setting can make it force or go elsewhere.
 func (r *repo) push(ctx context.Context, branch string, protected []string) error {
 	if slices.Contains(protected, branch) {
-		return fmt.Errorf("%s %w; work on another with -branch", branch, errProtected)
+		return fmt.Errorf("%s is protected; work on another with -branch", branch)
 	}
 	if branch == detachedHead {
 		return errors.New("HEAD is on no branch")

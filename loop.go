@@ -345,10 +345,10 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 		if t.ending == outage {
 			wait = min(wait, outagePatience-waited[outage])
 		}
-		// A stated reset is believed. Only what is shorter than the back-off's
-		// longest wait counts against our patience, so a weekly limit does not.
 		wait = max(wait, time.Until(t.resets)+time.Second)
-		waited[t.ending] += min(wait, longestWait)
+		if t.ending == outage || wait < limitPatience { // A weekly limit is believed, and is no sign of a fault.
+			waited[t.ending] += wait
+		}
 		a.resumes = wallClock(wait)
 		if err := l.await(a, t); err != nil {
 			return &turn{}, err

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // delivery is what has become of a loop's commits.
@@ -48,17 +49,50 @@ func (l *loop) commit(ctx context.Context, e *evidence) error {
 	for _, path := range paths {
 		delete(b.Spared, path) // It is the agent's now, even if it goes back to how it was.
 	}
-	subject := "ralph: " + cmp.Or(e.task.label(), fmt.Sprint("iteration ", l.ws.iterations+1))
-	if err := l.ws.repo.commit(ctx, b.Seen, paths, clip(subject, 72)); err != nil {
-		text := "ralph could not commit the work: " + err.Error()
+	checked := b.Seen
+	refusal := l.ws.repo.commit(ctx, checked, paths, l.subject(*e))
+	if refusal != nil {
+		text := "ralph could not commit the work: " + refusal.Error()
 		l.ws.out.warn("%s", text)
 		e.findings = append(e.findings, found(levelFault, kindCommit, text)...)
 	}
-	if _, err := l.ws.scan(ctx, byAgent); err != nil {
+	c, err := l.ws.scan(ctx, byAgent)
+	if err != nil {
 		return err
 	}
-	// A hook may have changed a protected file.
-	return l.pass(ctx, []gate{protectGate}, e)
+	for _, path := range c.paths { // What a hook has written beside the commit is not the agent's work.
+		if sum := b.Seen.Files[path]; sum != "" && !slices.Contains(paths, path) {
+			b.Spared[path] = sum
+		}
+	}
+	return l.judgeHooks(ctx, checked, e)
+}
+
+// judgeHooks asks again if a hook has changed what was checked.
+func (l *loop) judgeHooks(ctx context.Context, checked snapshot, e *evidence) error {
+	changed, err := l.ws.repo.changedByHooks(ctx, checked)
+	if err != nil {
+		return err
+	}
+	if len(changed) == 0 || !l.goal.writesCode {
+		return l.pass(ctx, []gate{protectGate}, e)
+	}
+	e.findings = slices.DeleteFunc(e.findings, func(f finding) bool { return f.Kind == kindCheckPasses || f.Kind == kindUntil })
+	l.check.isStale = true
+	return l.pass(ctx, []gate{checkGate, protectGate}, e)
+}
+
+// subject names the task or, with none, takes the first words of the agent's message.
+func (l *loop) subject(e evidence) string {
+	const hasWords = `\pL{2}.*\s.*\pL{2}`
+	title := e.task.label()
+	for line := range strings.Lines(e.turn.message) {
+		line = strings.Trim(oneLine(line), "#*_`->:. ")
+		if title == "" && re(hasWords).MatchString(line) && !strings.ContainsAny(line, "<{") && line != "PROMISE COMPLETE" {
+			title = line
+		}
+	}
+	return clip("ralph: "+cmp.Or(title, fmt.Sprint("iteration ", l.ws.baseline.Job.Iterations+1)), 72)
 }
 
 // push does -push. A failure is told, and tried again after the next iteration.

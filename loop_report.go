@@ -124,7 +124,9 @@ func (l *loop) recordStop(end outcome) error {
 	if l.delivery.unpushed != "" {
 		e.Detail += "; not pushed: " + l.delivery.unpushed
 	}
+	e.Detail = join("\n", append([]string{e.Detail}, ws.lostWork...)...)
 	e.summary = summary{
+		lostWork:    strings.Join(ws.lostWork, "\n"),
 		remaining:   l.list.remaining(),
 		checkSince:  l.check.since(),
 		inGit:       ws.repo.isGit(),

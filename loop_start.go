@@ -71,6 +71,11 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	if !ws.repo.isGit() && (l.goal.commit || l.goal.push) {
 		return e, errors.New("-commit and -push need a git repository\nhint: git init")
 	}
+	if l.goal.commit && ws.item == "" { // A backlog has asked already.
+		if err := ws.repo.canCommit(); err != nil {
+			return e, err
+		}
+	}
 	if err := l.recordStart(); err != nil {
 		return e, err
 	}
@@ -119,6 +124,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	if err != nil {
 		return c, err
 	}
+	saveUsersWork(ctx, ws, c.by == byAgent)
 	if c.by == byAgent && len(c.paths) > 0 {
 		ws.out.say("the last run was cut off, so the changes to %s count as the agent's; "+
 			"-accept takes things as they stand", some(l.workIn(c.paths)))

@@ -32,6 +32,9 @@ type workspace struct {
 	trees        treeHistory // of the current loop
 	isSeen       bool        // Nobody has changed the tree since the last look.
 
+	copies   []*savedWork // of the user's uncommitted work
+	lostWork []string
+
 	box         sandbox
 	boxSettings string // those that box was opened with
 	refused     refusals
@@ -65,6 +68,7 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 		}
 	}
 
+	ws.lostWork = append(ws.lostWork, judgeCopies(ctx, ws)...)
 	if err := ws.leave(g, end); err != nil && end.reason != reasonError {
 		end = because(reasonError, "%v", err)
 	}

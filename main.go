@@ -189,6 +189,7 @@ func (c *cli) dispatch(cmd command) (err error) {
 	if c.repo, err = findRepo(cwd()); err != nil {
 		return err
 	}
+	c.repo.ctx = c.ctx
 	if err := c.readConfig(); err != nil && !cmd.is(lenient) {
 		return err
 	}

@@ -43,6 +43,11 @@ func workBacklog(c *cli, o order) error {
 	if err != nil {
 		return err
 	}
+	if !c.opts.dryRun && o.phase != phaseComplete {
+		if err := c.repo.canCommit(); err != nil {
+			return err
+		}
+	}
 	if !c.opts.dryRun {
 		configGuard, err := guardConfig(c)
 		if err != nil {

@@ -102,7 +102,7 @@ func startClient(ctx context.Context, command *sandboxCLI, greeting string, args
 	if c.stdout, err = process.StdoutPipe(); err != nil {
 		return nil, err
 	}
-	if err := process.Start(); err != nil {
+	if err := startOwn(process); err != nil {
 		return nil, err
 	}
 	io.WriteString(c.stdin, greeting)

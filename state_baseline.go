@@ -32,9 +32,10 @@ type baseline struct {
 	Seen    snapshot `json:"seen"`  // the tree at the last look
 	Actor   actor    `json:"actor"` // who may have changed it since; after a kill, this is not the user
 
-	Spared  map[string]string `json:"spared"`           // uncommitted files that are not the agent's work
-	Ignored map[string]bool   `json:"ignored"`          // what git ignored before the agent came
-	Frozen  *snapshot         `json:"frozen,omitempty"` // the code, while a step may change none
+	Spared    map[string]string `json:"spared"`           // uncommitted files that are not the agent's work
+	Generated map[string]string `json:"generated"`        // those of them that -setup or the check wrote
+	Ignored   map[string]bool   `json:"ignored"`          // what git ignored before the agent came
+	Frozen    *snapshot         `json:"frozen,omitempty"` // the code, while a step may change none
 
 	Unanswered string `json:"unanswered,omitempty"` // a failure of the check that no agent has dealt with
 
@@ -87,6 +88,9 @@ func readBaseline(path string, out *printer) (*baseline, error) {
 	err := readStored(path, b, &b.Version, out)
 	if b.Spared == nil {
 		b.Spared = map[string]string{}
+	}
+	if b.Generated == nil {
+		b.Generated = map[string]string{}
 	}
 	return b, err
 }
@@ -158,10 +162,11 @@ func (b *baseline) enter(ctx context.Context, r *repo, now snapshot) (change, er
 				delete(b.Spared, path)
 			}
 		}
+		maps.DeleteFunc(b.Generated, func(path, sum string) bool { return now.Files[path] != sum })
 		b.Ignored = nil
 	}
 	if who == byScript {
-		b.spare(now)
+		b.spare(now, who)
 	}
 	b.spareExposed(now)
 
@@ -192,7 +197,7 @@ func (b *baseline) advance(ctx context.Context, r *repo, now snapshot, who actor
 	exposed := b.spareExposed(now)
 	isPartOfTheWork := who == byAgent || who == byUser && b.disposable
 	if !isPartOfTheWork {
-		b.spare(now)
+		b.spare(now, who)
 	}
 	c, err := b.audit(ctx, r, now, who)
 	c.exposed = exposed
@@ -230,12 +235,16 @@ func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) 
 	return c, err
 }
 
-// spare puts the files that have changed down to someone else, unless they hold the agent's work too.
-func (b *baseline) spare(now snapshot) {
+// spare puts the files that have changed down to who, unless they hold the agent's work too.
+func (b *baseline) spare(now snapshot, who actor) {
 	for _, path := range differing(b.Seen.Files, now.Files) {
-		if b.Seen.Files[path] == b.Spared[path] {
-			b.Spared[path] = now.Files[path]
+		if b.Seen.Files[path] != b.Spared[path] {
+			continue
 		}
+		if who == byScript && b.Spared[path] == b.Generated[path] {
+			b.Generated[path] = now.Files[path]
+		}
+		b.Spared[path] = now.Files[path]
 	}
 }
 

@@ -4,42 +4,10 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"sync"
 	"time"
 )
-
-func (t tokens) String() string {
-	if t == (tokens{}) {
-		return ""
-	}
-	return fmt.Sprintf("%d tokens in, %d out, %d cached", t.Input, t.Output, t.Cached)
-}
-
-// spending is what calls of an agent have used.
-type spending struct {
-	cost   *float64
-	tokens tokens
-}
-
-func (s *spending) add(more spending) {
-	s.cost = plus(s.cost, more.cost)
-	s.tokens.Input += more.tokens.Input
-	s.tokens.Output += more.tokens.Output
-	s.tokens.Cached += more.tokens.Cached
-}
-
-// exceeds is the reason to stop if -max-cost or -max-tokens has been reached.
-func (s spending) exceeds(opts *options) outcome {
-	if opts.maxCost > 0 && s.cost != nil && *s.cost >= opts.maxCost {
-		return because(reasonMaxCost, "%s is spent", dollars(s.cost))
-	}
-	if used := s.tokens.Input + s.tokens.Output; opts.maxTokens > 0 && used >= opts.maxTokens {
-		return because(reasonMaxTokens, "%d tokens are used", used)
-	}
-	return outcome{}
-}
 
 // A cancellation is a request in .ralph/run/cancel. It is for the runs that
 // began before it, so an old one is harmless.

@@ -159,6 +159,7 @@ type stopEvent struct {
 // A summary is what the last lines of a run tell, beside its result.
 type summary struct {
 	remaining   string // the tasks that are left
+	lostWork    string
 	checkSince  string // since when the check has failed
 	inGit       bool
 	from        string // the commit that the run began on

@@ -73,6 +73,9 @@ func showStop(out *printer, e *stopEvent) {
 	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts.specific()) > 0 {
 		out.print(!out.quiet, plain, summaryRows(e))
 	}
+	if e.summary.lostWork != "" { // Even -q must not keep this back.
+		out.print(true, red, rows("lost", e.summary.lostWork))
+	}
 	text := e.end.detail
 	if e.Reason != reasonError {
 		text = join(" ", string(e.Phase), e.verdict()) + ": " + text
