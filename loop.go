@@ -32,7 +32,6 @@ type loop struct {
 	hasJob    bool // The baseline's job is this loop's, and not the last one's.
 
 	prompt   string // as last read
-	typed    string // what the user added at a -step pause
 	spent    *spending
 	check    checkHistory
 	delivery delivery
@@ -40,6 +39,10 @@ type loop struct {
 	told       findings // the doubts that the agent has heard of
 	lastChance findings // those that -strict has given one more iteration
 	rejections int
+
+	justAside task // set aside in this iteration
+	failures  int  // of all its iterations, for the summary
+	waits     int
 }
 
 // evidence is all that is known after a turn. Before the first, the turn is empty.
@@ -66,11 +69,11 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 		if end := decide(l.limits, l.tally, e); end.isEnd() {
 			return end, nil
 		}
-		if err := l.pause(ctx); err != nil {
+		message, err := l.pause(ctx)
+		if err != nil {
 			return outcome{}, err
 		}
-		var err error
-		if e, err = l.iterate(ctx, l.note(e)); err != nil {
+		if e, err = l.iterate(ctx, l.note(e, message)); err != nil {
 			return outcome{}, err
 		}
 	}
@@ -247,46 +250,37 @@ func grounds(e evidence) string {
 	return join(", ", parts...)
 }
 
-// pause runs between iterations. It returns a halt if the budget is spent or
-// the run was cancelled. With -step it then waits for the user.
-func (l *loop) pause(ctx context.Context) error {
+// pause runs between iterations. It returns a halt if the budget is spent or the
+// run was cancelled. With -step or -before, the user then has the tree for a
+// while. It returns what they have to tell the agent.
+func (l *loop) pause(ctx context.Context) (message string, err error) {
 	if err := l.ws.budget.over(l.opts); err != nil {
+		return "", err
+	}
+	steps := l.opts.step && l.ws.iterations > 0
+	if l.parent != nil || !steps && l.opts.before == "" {
+		return "", nil
+	}
+	var typed, printed string
+	c, err := l.ws.lend(ctx, byUser, func() (err error) {
+		if steps {
+			typed, err = askUser(l)
+		}
+		if err == nil && l.opts.before != "" {
+			printed, err = runBefore(ctx, l)
+		}
 		return err
-	}
-	if !l.opts.step || l.ws.iterations == 0 || l.parent != nil {
-		return nil
-	}
-	return l.yield(ctx, l.askUser)
-}
-
-func (l *loop) askUser() error {
-	console.write(os.Stderr, []byte("ralph: Enter goes on, q stops, other text joins the next prompt: "))
-	line, readErr := console.readLine(l.ws.budget.resting)
-
-	// ralph cancel and -max-time also end the read. Report those, not its EOF.
-	if err := l.ws.budget.over(l.opts); err != nil {
-		return err
-	}
-	if readErr != nil || line == "q" {
-		return halt{because(reasonCancelled, "at the pause")}
-	}
-	l.typed = line
-	return nil
-}
-
-// yield gives the tree to the user while do runs, and takes their edits as theirs.
-func (l *loop) yield(ctx context.Context, do func() error) error {
-	c, err := l.ws.lend(ctx, byUser, do)
+	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	l.check.isStale = l.check.isStale || len(c.paths) > 0
 	l.list.update(byUser)
-	return l.ws.protect(ctx, l.goal.protect)
+	return join("\n\n", typed, printed), l.ws.protect(ctx, l.goal.protect)
 }
 
 // note is all that ralph ever adds to a prompt.
-func (l *loop) note(e evidence) string {
+func (l *loop) note(e evidence, fromUser string) string {
 	parts := []string{l.list.note(l.ws.seenAs)}
 	if e.turn.claim == claimComplete {
 		parts = append(parts, "The last iteration claimed completion. That was refused: "+e.findings.against()+".")
@@ -298,8 +292,8 @@ func (l *loop) note(e evidence) string {
 			parts = append(parts, f.advice)
 		}
 	}
-	if l.typed != "" {
-		parts = append(parts, "The user adds: "+l.typed)
+	if fromUser != "" {
+		parts = append(parts, "The user adds: "+fromUser)
 	}
 	note := join("\n\n", parts...)
 	if note == "" {

@@ -14,7 +14,17 @@ type gate func(ctx context.Context, l *loop, e evidence) (findings, error)
 
 // codeGates judge a loop that builds something.
 func codeGates() []gate {
-	return []gate{turnGate, listGate, checkGate, protectGate, branchGate, doubtGate, rejectionGate}
+	return []gate{
+		turnGate,
+		listGate,
+		checkGate,
+		attemptsGate,
+		protectGate,
+		branchGate,
+		doubtGate,
+		rejectionGate,
+		leftoverGate,
+	}
 }
 
 // stepGates judge a loop that writes a plan, a list or a verdict. The task list
@@ -41,15 +51,24 @@ func turnGate(_ context.Context, _ *loop, e evidence) (findings, error) {
 }
 
 // listGate holds the work to its task list.
-func listGate(_ context.Context, l *loop, e evidence) (findings, error) {
-	advanced, unreadable := l.list.update(byAgent)
-	if len(unreadable) > 0 {
+func listGate(_ context.Context, l *loop, _ evidence) (findings, error) {
+	if unreadable := l.list.update(byAgent); len(unreadable) > 0 {
 		return unreadable, nil
 	}
-	if e.turn.ran {
-		l.list.countAttempt(advanced, l.opts.attempts)
-	}
 	return l.list.standing(), nil
+}
+
+// leftoverGate tells the first agent of a run what the last run left uncommitted.
+func leftoverGate(_ context.Context, l *loop, e evidence) (findings, error) {
+	if e.turn.ran {
+		return nil, nil
+	}
+	leftovers := l.leftovers()
+	if len(leftovers) == 0 || !l.ws.baseline.Job.Worked {
+		return nil, nil
+	}
+	return advise(kindCommit, "An earlier run ended with uncommitted work, which may be half done. "+
+		"Look at it before you go on: "+some(leftovers)), nil
 }
 
 // followList keeps the list's progress current, and finds nothing.

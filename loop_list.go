@@ -31,9 +31,9 @@ type tracker struct {
 
 	hasLostTasks bool // at some time in this run
 
-	aside   map[string]bool // by key
-	current task
-	tries   int // iterations since a task was last finished
+	current  task
+	advanced bool // The last update found a task finished or pruned.
+	attempts attempts
 }
 
 // begin finds the list. Unless lenient, it must be readable.
@@ -94,13 +94,14 @@ func (t *tracker) keep() {
 }
 
 // update reads the list again, and puts what has changed in it down to who. It
-// reports whether a task was finished or pruned, or else why the list cannot be read.
-func (t *tracker) update(who actor) (advanced bool, unreadable findings) {
+// returns a fault if the list cannot be read.
+func (t *tracker) update(who actor) findings {
+	t.advanced = false
 	if t.list == nil && !t.place.required {
 		t.path = findList(t.place.paths)
 	}
 	if t.path == "" {
-		return false, nil
+		return nil
 	}
 	list, err := t.read()
 	switch {
@@ -108,51 +109,36 @@ func (t *tracker) update(who actor) (advanced bool, unreadable findings) {
 		t.out.warnOnce(firstLine(err) + ", so it gates nothing")
 		t.list = nil
 		t.current = task{}
-		return false, nil
+		return nil
 	case errors.Is(err, fs.ErrNotExist):
 		if t.list != nil && t.record != nil && who == byAgent { // So that the next run misses them too.
 			t.record.Lost = storeTasks(keepIf(t.list.tasks, task.unfinished))
 		}
-		return false, found(levelFault, kindList, "the task list "+relative(t.path)+" has been deleted, and must be restored")
+		return found(levelFault, kindList, "the task list "+relative(t.path)+" has been deleted, and must be restored")
 	case err != nil:
-		return false, found(levelFault, kindList, "the task list cannot be read: "+firstLine(err))
+		return found(levelFault, kindList, "the task list cannot be read: "+firstLine(err))
 	}
 	if len(list.warnings) > 0 {
 		t.out.warnOnce(relative(t.path) + ": " + some(list.warnings))
 	}
 	if t.list != nil && t.list.text == list.text {
 		t.keep()
-		return false, nil
+		return nil
 	}
 	if t.place.onChange != nil {
 		t.place.onChange(list.text)
 	}
 
 	if who == byAgent && t.list != nil {
-		advanced = t.compare(list)
+		t.advanced = t.compare(list)
 	} else {
 		t.adopt(list)
 	}
 	t.markdown = list.markdown
 	t.list = list
-	t.current = list.next(t.aside)
+	t.current = t.attempts.next(list)
 	t.keep()
-	return advanced, nil
-}
-
-// countAttempt sets the current task aside if too many iterations in a row have finished none.
-func (t *tracker) countAttempt(advanced bool, attempts int) {
-	if advanced || t.current.State == "" {
-		t.tries = 0
-		return
-	}
-	t.tries++
-	if t.tries == attempts {
-		t.out.say("setting %s aside: no task was finished in %s", t.current.label(), count(attempts, "iteration"))
-		t.aside[t.current.key] = true
-		t.current = t.list.next(t.aside)
-		t.tries = 0
-	}
+	return nil
 }
 
 // standing says how far the list is from finished.
@@ -176,10 +162,15 @@ func (t *tracker) standing() findings {
 		text := "open tasks were removed from the list, and must be put back: " + labels(t.lost)
 		return append(all, found(levelFault, kindList, text)...)
 	}
-	if t.current.State == "" {
-		return append(all, ends(reasonBlocked, kindList, "no task can be worked on: "+t.remaining())...)
+	return append(all, t.stuck()...)
+}
+
+// stuck ends the run if tasks are left and none of them can be worked on.
+func (t *tracker) stuck() findings {
+	if t.current.State != "" || len(t.lost) > 0 {
+		return nil
 	}
-	return all
+	return ends(reasonBlocked, kindList, "no task can be worked on: "+t.remaining())
 }
 
 // compare sets the list beside its last reading, and notes the open tasks that have
@@ -291,7 +282,7 @@ func (t *tracker) remaining() string {
 	var names []string
 	for _, x := range keepIf(slices.Concat(t.list.tasks, t.lost), task.unfinished) {
 		why := string(x.State)
-		if x.State == taskOpen && t.aside[x.key] {
+		if x.State == taskOpen && t.attempts.aside[x.key] {
 			why = "set aside"
 		} else if x.State == taskOpen && len(x.needs) > 0 {
 			why = "needs " + some(x.needs)
@@ -311,7 +302,7 @@ func (t *tracker) note(seenAs func(string) string) string {
 	if t.current.State != "" {
 		note += "\nNext task: " + t.current.label()
 	}
-	aside := keepIf(t.list.tasks, func(x task) bool { return t.aside[x.key] && x.unfinished() })
+	aside := keepIf(t.list.tasks, func(x task) bool { return t.attempts.aside[x.key] && x.unfinished() })
 	if len(aside) > 0 {
 		note += "\nSet aside, so leave alone: " + labels(aside)
 	}

@@ -13,6 +13,14 @@ func (l *loop) record(kind eventKind, e event) error {
 	h := e.head()
 	h.Event = kind
 	h.soFar = l.soFar()
+	if l.hasJob {
+		job := &l.ws.baseline.Job
+		h.Job = job.ID
+		h.Number = job.Iterations
+		if kind == eventWait && l.parent == nil { // A wait comes before its iteration.
+			h.Number++
+		}
+	}
 	return l.ws.record(e, l.goal.phase, l.opts)
 }
 
@@ -28,11 +36,16 @@ func (l *loop) soFar() result {
 		Tokens:     l.spent.tokens,
 		Tasks:      l.list.progress(),
 		CheckError: l.check.failure,
+		Failures:   l.failures,
+		Waits:      l.waits,
 	}
 	if l.hasJob {
 		all := l.ws.baseline.Job.findings()
 		r.Doubts = all.at(levelDoubt)
 		r.Notes = all.at(levelNote)
+		for _, t := range setAside(l) {
+			r.SetAside = append(r.SetAside, t.label())
+		}
 	}
 	return r
 }
@@ -42,7 +55,8 @@ func (l *loop) doing(what string) {
 	now := activity{
 		Iteration: l.ws.iterations + 1,
 		Limit:     l.opts.n,
-		Task:      l.list.current.label(),
+		Task:      l.list.current.name(),
+		Title:     l.list.current.Title,
 		Doing:     what,
 		Heard:     time.Now(),
 	}
@@ -64,6 +78,7 @@ func (l *loop) recordStart() error {
 
 func (l *loop) recordWait(until time.Time, why string) {
 	e := &waitEvent{Until: stamp(until), Why: why, until: until}
+	l.waits++
 	l.doing(e.String())
 	l.record(eventWait, e) // If the folder cannot be kept, the next call fails.
 }
@@ -89,6 +104,12 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 		Cost:      t.cost,
 		Tokens:    t.tokens,
 		Error:     t.why,
+		Task:      e.task.name(),
+		Title:     e.task.Title,
+		Call:      l.ws.journal.current().Calls,
+	}
+	if t.ending != succeeded && t.cutShort == nil {
+		l.failures++
 	}
 	if verdict, ok := e.findings.find(kindVerdict); ok {
 		event.Verdict = verdict.Text
@@ -104,13 +125,19 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 	}
 	if failure, fails := e.findings.find(kindCheckFails); fails {
 		event.Check = checkFail
+		event.CheckError = failure.output
 		event.checkBroke = l.check.failure == ""
 		l.check.failure = failure.output
 	} else if _, passes := e.findings.find(kindCheckPasses); passes {
 		event.Check = checkPass
 		l.check.failure = ""
 	}
-	return l.record(eventIteration, event)
+	if err := l.record(eventIteration, event); err != nil || l.justAside.State == "" {
+		return err
+	}
+	aside := &asideEvent{Task: l.justAside.name(), Title: l.justAside.Title, Attempts: l.opts.attempts}
+	l.justAside = task{}
+	return l.record(eventAside, aside)
 }
 
 func (l *loop) recordStop(end outcome) error {

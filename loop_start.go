@@ -20,11 +20,11 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 		l.limits.iterations = max(opts.n-ws.iterations, 0)
 	}
 	l.list = &tracker{
-		place:   g.list,
-		top:     ws.repo.top,
-		out:     ws.out,
-		trusted: func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
-		aside:   map[string]bool{},
+		place:    g.list,
+		top:      ws.repo.top,
+		out:      ws.out,
+		trusted:  func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
+		attempts: attempts{aside: map[string]bool{}},
 	}
 	return l
 }
@@ -130,6 +130,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 			"-accept takes things as they stand", some(l.workIn(c.paths)))
 	}
 	if l.goal.writesCode {
+		l.list.attempts.postponed = slices.Clone(ws.baseline.Job.SetAside)
 		l.list.resume(&ws.baseline.Job.List, c.by)
 	}
 	l.list.update(c.by)
@@ -190,6 +191,9 @@ func (l *loop) dryRun() error {
 	if err := l.readInputs(); err != nil {
 		return err
 	}
+	if job := l.ws.baseline.Job; job.Open {
+		l.list.attempts.postponed = job.SetAside
+	}
 	l.list.update(byUser)
 	text := l.settings() + "\n"
 	for _, s := range l.opts.given {
@@ -202,5 +206,5 @@ func (l *loop) dryRun() error {
 		}
 	}
 	text += "  command  " + quote(l.agents[0].argv...) + "\n\n"
-	return printData(text + l.prompt + l.note(evidence{turn: &turn{}, findings: unansweredCheck(l)}))
+	return printData(text + l.prompt + l.note(evidence{turn: &turn{}, findings: unansweredCheck(l)}, ""))
 }

@@ -126,10 +126,10 @@ func run(args []string) int {
 	end := outcomeOf(c.ctx, err)
 	c.out.fail(halt{end})
 	if errors.As(err, &usageError{}) {
-		return exitUsage
+		end.exit = exitUsage
 	}
-	if cmd.is(looping) && c.opts.json {
-		console.stream(encode(failureToStart(end), ""))
+	if cmd.is(looping) {
+		reportFailureToStart(end, c.out, c.opts)
 	}
 	return end.exit
 }

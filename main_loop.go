@@ -163,11 +163,23 @@ func follow(c *cli, budget *budget, g goal, tasks string) error {
 			quote(c.opts.agent), word)
 	}
 	return runHere(c, budget, g, func() error {
-		if err := c.repo.switchTo(g.branch); err != nil || prd == nil {
+		if err := switchBranch(c, g.branch); err != nil || prd == nil {
 			return err
 		}
 		return startFeature(c, prd)
 	})
+}
+
+func switchBranch(c *cli, branch string) error {
+	if branch == "" {
+		return nil
+	}
+	current, _ := c.repo.git("branch", "--show-current")
+	if err := c.repo.switchTo(branch); err != nil || current == branch {
+		return err
+	}
+	c.out.say("switched from %s to the branch %s", cmp.Or(current, "a detached HEAD"), branch)
+	return nil
 }
 
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.

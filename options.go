@@ -46,6 +46,7 @@ type options struct {
 	reviewer *options // what the reviewing agent runs with, if there is one
 	accept   bool
 	setup    string
+	before   string
 	step     bool
 
 	// Git.
@@ -174,8 +175,10 @@ func (o *options) commandLineFlags() []flag {
 		{"commit", "", truth(&o.commit), "commit what the agent left uncommitted"},
 		{"push", "", truth(&o.push), "push new commits; never by force, never a protected branch"},
 		{"setup", "CMD", text(&o.setup), "runs once, where the agent will; what it starts lives until the run ends"},
+		{"before", "CMD", text(&o.before),
+			"runs on the host before each iteration; its stdout joins the prompt, and exit 75 waits"},
 		{"notify", "CMD", text(&o.notify),
-			"gets the event on stdin when the run stops or waits, or the check starts to fail"},
+			"gets the event on stdin when the run stops, waits or cannot start, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.sandbox.set,
 			"docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
 		{"no-sandbox", "", implies(&o.sandbox, noSandbox), "run on the host, whatever the config says"},

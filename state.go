@@ -37,6 +37,7 @@ type activity struct {
 	Iteration int       `json:"iteration"`
 	Limit     int       `json:"limit,omitempty"`
 	Task      string    `json:"task,omitempty"`
+	Title     string    `json:"title,omitempty"`
 	Doing     string    `json:"doing"`
 	Heard     time.Time `json:"heard"` // when there was last a sign of life
 }

@@ -15,6 +15,7 @@ const (
 	eventStart     eventKind = "start"
 	eventIteration eventKind = "iteration"
 	eventReview    eventKind = "review"
+	eventAside     eventKind = "aside"
 	eventWait      eventKind = "wait"
 	eventStop      eventKind = "stop"
 )
@@ -37,10 +38,12 @@ const (
 
 // A header opens every event.
 type header struct {
-	Event eventKind `json:"event"`
-	Time  string    `json:"time"`
-	Item  string    `json:"item,omitempty"`
-	Phase phaseName `json:"phase,omitempty"`
+	Event  eventKind `json:"event"`
+	Time   string    `json:"time"`
+	Item   string    `json:"item,omitempty"`
+	Phase  phaseName `json:"phase,omitempty"`
+	Job    string    `json:"job,omitempty"`
+	Number int       `json:"number,omitempty"` // of the iteration that it is about, counted through the job's runs
 
 	soFar      result   // how the run stands with this event
 	newCommits []string // the run's commits since its last event
@@ -61,6 +64,9 @@ type result struct {
 	Tasks      *progress `json:"tasks,omitempty"`
 	Detail     string    `json:"detail,omitempty"`
 	CheckError string    `json:"check_error,omitempty"`
+	Failures   int       `json:"failures,omitempty"`
+	Waits      int       `json:"waits,omitempty"`
+	SetAside   []string  `json:"set_aside,omitempty"`
 	Doubts     findings  `json:"doubts,omitempty"`
 	Notes      findings  `json:"notes,omitempty"`
 }
@@ -116,24 +122,35 @@ const (
 // An iterationEvent also reports a reviewer's turn, as eventReview.
 type iterationEvent struct {
 	header
-	N         int         `json:"n"`
-	Seconds   float64     `json:"seconds"`
-	AgentExit int         `json:"agent_exit"`
-	Signal    nullable    `json:"signal"`
-	Changed   bool        `json:"changed"`
-	Check     checkResult `json:"check"`
-	Commits   []string    `json:"commits"`
-	Message   string      `json:"message"`
-	Tasks     *progress   `json:"tasks,omitempty"`
-	Cost      *float64    `json:"cost_usd,omitempty"`
-	Tokens    tokens      `json:"tokens,omitzero"`
-	Error     string      `json:"error,omitempty"`
-	Doubts    findings    `json:"doubts,omitempty"` // those that this iteration raised
-	Notes     findings    `json:"notes,omitempty"`
-	Verdict   string      `json:"verdict,omitempty"`
+	N          int         `json:"n"`
+	Seconds    float64     `json:"seconds"`
+	AgentExit  int         `json:"agent_exit"`
+	Signal     nullable    `json:"signal"`
+	Changed    bool        `json:"changed"`
+	Check      checkResult `json:"check"`
+	Commits    []string    `json:"commits"`
+	Message    string      `json:"message"`
+	Tasks      *progress   `json:"tasks,omitempty"`
+	Cost       *float64    `json:"cost_usd,omitempty"`
+	Tokens     tokens      `json:"tokens,omitzero"`
+	Error      string      `json:"error,omitempty"`
+	Task       string      `json:"task,omitempty"` // its id, or its title if it has none
+	Title      string      `json:"title,omitempty"`
+	CheckError string      `json:"check_error,omitempty"`
+	Call       int         `json:"call"`             // the number of its files in calls/
+	Doubts     findings    `json:"doubts,omitempty"` // those that this iteration raised
+	Notes      findings    `json:"notes,omitempty"`
+	Verdict    string      `json:"verdict,omitempty"`
 
 	refusal    string // why the agent's claim was not believed
 	checkBroke bool   // The check has just started to fail.
+}
+
+type asideEvent struct {
+	header
+	Task     string `json:"task"`
+	Title    string `json:"title,omitempty"`
+	Attempts int    `json:"attempts"`
 }
 
 type waitEvent struct {
@@ -169,9 +186,4 @@ type summary struct {
 	refused     string // the hosts that the sandbox kept the agent from
 	log         string
 	readStdin   bool
-}
-
-// failureToStart is the stop event of a run that ended before it had a journal.
-func failureToStart(end outcome) *stopEvent {
-	return &stopEvent{header: header{Event: eventStop, Time: stamp(time.Now())}, result: result{}.endedBy(end), end: end}
 }

@@ -22,6 +22,7 @@ type jobRecord struct {
 	Protect   []string   `json:"protect"` // pathspecs
 	Protected guard      `json:"protected"`
 	List      listRecord `json:"list"`
+	SetAside  []string   `json:"set_aside"` // the keys of tasks
 	Rejection *review    `json:"rejection,omitempty"`
 
 	// The auditor keeps what it finds in the code, and these hold what the gates find.

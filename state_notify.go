@@ -73,3 +73,15 @@ func webhookConfig(url string, n news) string {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", "").Replace
 	return `url = "` + escape(url) + "\"\n" + `data-binary = "` + escape(string(body)) + "\"\n"
 }
+
+// reportFailureToStart gives the stop event of a run that ended before it had a journal.
+func reportFailureToStart(end outcome, out *printer, opts *options) {
+	e := &stopEvent{header: header{Event: eventStop, Time: stamp(time.Now())}, result: result{}.endedBy(end), end: end}
+	line := encode(e, "")
+	if opts.json && end.exit != exitUsage {
+		console.stream(line)
+	}
+	if n, _ := newsOf(e, opts); !opts.dryRun {
+		notify(out, opts.notify, line, n)
+	}
+}

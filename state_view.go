@@ -18,6 +18,8 @@ func showEvent(out *printer, e event) {
 	switch e := e.(type) {
 	case *startEvent:
 		out.say("%s", e.settings)
+	case *asideEvent:
+		out.say("setting %s aside: no task was finished in %s", taskLabel(e.Task, e.Title), count(e.Attempts, "iteration"))
 	case *waitEvent:
 		out.say("%s", e)
 	case *iterationEvent:
@@ -25,7 +27,10 @@ func showEvent(out *printer, e event) {
 			out.say("review: %s", join(", ", span(e.Seconds), dollars(e.Cost), cmp.Or(e.Verdict, e.Error, "no verdict")))
 			return
 		}
-		out.say("iteration %d: %s", e.N, iterationLine(e))
+		out.say("iteration %d: %s", e.Number, iterationLine(e))
+		if e.CheckError != "" {
+			out.quoted(false, e.CheckError)
+		}
 		if len(e.Doubts)+len(e.Notes) > 0 {
 			news := rows("doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
 			out.print(!out.quiet, yellow, news)
@@ -36,6 +41,14 @@ func showEvent(out *printer, e event) {
 	case *stopEvent:
 		showStop(out, e)
 	}
+}
+
+// taskLabel joins an event's task and title, which are the same for a task with no id.
+func taskLabel(task, title string) string {
+	if task == title {
+		return task
+	}
+	return join(" ", task, title)
 }
 
 func iterationLine(e *iterationEvent) string {
