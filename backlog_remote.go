@@ -137,13 +137,14 @@ func (m *remote) claim(name string, t ticket, takeOver bool) (err error) {
 		return nil
 	}
 	for range 3 {
-		if last, foreign := m.claimOn(name); foreign && !(takeOver && last.State == inPR) {
+		last, foreign := m.claimOn(name)
+		if foreign && !(takeOver && last.State == inPR) {
 			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(last.Holder), stamp(last.At))
 		}
 		m.mu.Lock()
 		t.Clone = m.clone
 		m.mu.Unlock()
-		if err = m.post(name, t); err == nil {
+		if err = m.post(name, t, last); err == nil {
 			return nil
 		}
 		// The push may have been refused because another came first.
@@ -154,17 +155,20 @@ func (m *remote) claim(name string, t ticket, takeOver bool) (err error) {
 	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
 }
 
-func (m *remote) release(name string) error { return m.post(name, ticket{State: raw}) }
+func (m *remote) release(name string, last ticket) error {
+	return m.post(name, ticket{State: raw}, last)
+}
 
-// post pushes a ticket on top of the one last seen.
-func (m *remote) post(name string, t ticket) (err error) {
+// post pushes a ticket on top of last. That must be the very one that the caller
+// judged by, since another item's fetch may bring in a newer one at any time.
+func (m *remote) post(name string, t, last ticket) (err error) {
 	machine, _ := os.Hostname()
 	t.Holder = machine + ":" + m.repo.top
 	t.At = time.Now().UTC().Round(time.Second)
 	emptyTree, _ := m.repo.git("mktree")
 	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph",
 		"commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), emptyTree}
-	if last, _ := m.claimOn(name); last.commit != "" {
+	if last.commit != "" {
 		args = append(args, "-p", last.commit)
 	}
 	if t.commit, err = m.repo.git(args...); err != nil {

@@ -105,7 +105,7 @@ func (c *cli) examineWork(b *backlog) []diagnosis {
 			all = append(all, diagnosis{
 				topic:   it.id,
 				problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
-				fix:     func() error { return remote.release(it.name()) },
+				fix:     func() error { return remote.release(it.name(), t) },
 			})
 		}
 	}
