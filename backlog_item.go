@@ -177,16 +177,3 @@ func withProgressOf(old, edited object) object {
 	}
 	return restored.with(keepIf(old, isProgress)...)
 }
-
-// row is the item as status shows it.
-func (it *item) row() itemRow {
-	row := itemRow{ID: it.id, State: it.State, Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
-	if list, err := it.stories(); err == nil {
-		row.Stories = list.progress()
-	}
-	if it.broken != nil {
-		row.State = "broken"
-		row.LastError = firstLine(it.broken)
-	}
-	return row
-}
