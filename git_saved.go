@@ -29,6 +29,7 @@ const (
 	savedLimit = 100 << 20 // for all the copies of a work tree together
 	diskBlock  = 4 << 10   // the least that a file counts for, which bounds their number
 
+	savedFolder = "ralph-saved"
 	savedFiles  = "files"
 	savedStaged = "staged"
 	savedHead   = "head"
@@ -54,7 +55,7 @@ type savedFile struct {
 
 func (f savedFile) name() string { return filepath.Join(f.part, f.path) }
 
-func (r *repo) savedDir() string { return filepath.Join(r.gitDir, "ralph-saved") }
+func (r *repo) savedDir() string { return filepath.Join(r.gitDir, savedFolder) }
 
 // saveWork copies these paths of s, the smallest first, for as long as there is room.
 // The caller holds the work tree's lock. The result is usable even with an error.
@@ -308,7 +309,6 @@ func (w *savedWork) discard() {
 		return
 	}
 	os.RemoveAll(w.dir)
-	os.Remove(w.repo.savedDir()) // This fails while it holds other copies.
 }
 
 const restoreScript = `# Puts the lost files back into the work tree that is named. Whatever is in the

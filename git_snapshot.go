@@ -20,6 +20,7 @@ type snapshot struct {
 	Head, Branch string
 	Files        map[string]string
 	codes        map[string]string // git's two letters, for the index and the file; ?? if it is untracked
+	isStale      bool              // The files are those of an earlier look.
 }
 
 const (
@@ -55,6 +56,7 @@ func (r *repo) snapshot(ctx context.Context, watch []string) (snapshot, error) {
 		return s, err
 	}
 	s = *r.lastLook
+	s.isStale = true
 	if head := r.resolve("HEAD"); r.isGit() && head != "" {
 		s.Head = head
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 )
 
 // saveUsersWork copies the uncommitted files that are not known to be the agent's
@@ -20,11 +21,19 @@ func saveUsersWork(ctx context.Context, ws *workspace, afterKill bool) {
 	paths := keepIf(b.Seen.uncommitted(b.Generated), func(path string) bool { return afterKill || b.Spared[path] != "" })
 	saved, err := ws.repo.saveWork(ctx, b.Seen, paths)
 	if err != nil {
-		ws.out.warn("cannot keep a copy of your uncommitted work: %v", err)
+		ws.out.warn("%v", err)
 	} else if len(saved.skipped) > 0 {
 		ws.out.warn("there is no room to keep a copy of these uncommitted files: %s", some(saved.skipped))
 	}
 	ws.copies = []*savedWork{saved}
+}
+
+// reportLostWork comes after the sandbox has closed, since that has the copies' folder mounted.
+func reportLostWork(ctx context.Context, ws *workspace) {
+	if len(ws.copies) > 0 {
+		ws.lostWork = append(ws.lostWork, judgeCopies(ctx, ws)...)
+		os.Remove(ws.repo.savedDir()) // This fails while it holds lost work.
+	}
 }
 
 // judgeCopies says what has been lost, and lets go of the rest.

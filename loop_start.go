@@ -140,6 +140,10 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 }
 
 func (l *loop) setUp(ctx context.Context) error {
+	// If ralph is killed meanwhile, the user's earlier edits must be on record as theirs.
+	if err := l.ws.protect(ctx, l.goal.protect); err != nil {
+		return err
+	}
 	var result scriptResult
 	_, err := l.ws.lend(ctx, byScript, func() (err error) {
 		result, err = l.script(ctx, l.opts.setup, true)

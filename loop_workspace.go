@@ -68,7 +68,7 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 		}
 	}
 
-	ws.lostWork = append(ws.lostWork, judgeCopies(ctx, ws)...)
+	reportLostWork(ctx, ws)
 	if err := ws.leave(g, end); err != nil && end.reason != reasonError {
 		end = because(reasonError, "%v", err)
 	}
@@ -212,7 +212,7 @@ func (ws *workspace) scan(ctx context.Context, who actor) (change, error) {
 	if err != nil {
 		return c, err
 	}
-	ws.isSeen = true
+	ws.isSeen = !now.isStale
 	if len(c.paths) > 0 {
 		c.revisited = ws.trees.visit(ws.repo, ws.baseline, c)
 	}

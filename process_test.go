@@ -235,7 +235,7 @@ func (s *scene) awaitReady() {
 	s.t.Fatalf("gave up waiting for $T/ready\n%s", s.read("../stderr"))
 }
 
-// A killTrial is a job that is killed at a random moment, and then run to its end. Its parts are shell.
+// A killTrial is a job that is stopped at a random moment, in a random way, and then run to its end. Its parts are shell.
 type killTrial struct {
 	name      string
 	kills     int
@@ -245,6 +245,16 @@ type killTrial struct {
 	finished  string
 }
 
+// stashingHook puts unstaged edits aside during a commit, as the pre-commit framework
+// does. It brings them back when it ends, or on SIGINT, and on no other signal.
+const stashingHook = `use git; hook pre-commit 'patch=$(git diff -- mine)
+[ -n "$patch" ] || exit 0
+trap "exit 1" INT
+trap "trap \"\" INT; printf \"%s\\n\" \"\$patch\" | git apply" EXIT
+git show :mine >mine
+sleep 0.03'
+`
+
 func TestKillAtRandom(t *testing.T) {
 	t.Parallel()
 	skipUnless(t, runtime.GOOS == "linux", "Linux")
@@ -252,12 +262,13 @@ func TestKillAtRandom(t *testing.T) {
 	for seed, trial := range []killTrial{{
 		name:     "loop",
 		kills:    sized(20, 600),
-		command:  `exec ralph -check true -agent "$STORY"`,
+		setUp:    stashingHook,
+		command:  `exec ralph -check true -commit -agent "$STORY"`,
 		finished: storiesDone,
 	}, {
 		name:     "backlog",
 		kills:    sized(10, 300),
-		setUp:    `use backlog; backlog 'Idea 1' 'Idea 2'`,
+		setUp:    stashingHook + `use backlog; backlog 'Idea 1' 'Idea 2'`,
 		command:  `use backlog; exec ralph run -j 2 -check true -agent "$PHASE; $COMMIT_STORY"`,
 		finished: `use backlog; same "$(states)" 'in_pr in_pr'; same "$(ls "$T/prs" | xargs)" '1 2'`,
 	}, {
@@ -274,7 +285,7 @@ func TestKillAtRandom(t *testing.T) {
 			whole := trial.finish(trial.prepare(t))
 			for killed := 0; killed < trial.kills; {
 				s := trial.prepare(t)
-				if trial.kill(s, time.Duration(rng.Int64N(int64(whole)))) {
+				if trial.kill(s, rng, whole) {
 					killed++
 				} else {
 					// The job ended first, so it may have been timed on a busier machine.
@@ -290,31 +301,51 @@ func TestKillAtRandom(t *testing.T) {
 func (k killTrial) prepare(t *testing.T) *scene {
 	// A container's end spares no git, so there the agent clears old locks, as a real one would.
 	const commit = `[ $PWD != /workspace ] || find .git -name '*.lock' -exec rm {} +
-		git add -A
+		git add -A -- . ':!mine' ':!left-*'
 		git commit -qm work && git rev-parse HEAD >>"$(git rev-parse --git-common-dir)/made"
 		true`
 	const story = `setsid sleep 600 >/dev/null 2>&1 &
-		echo "$RALPH_TASK" >>work.txt
+		echo "$RALPH_TASK" | tee -a work.txt "left-$RALPH_TASK"
 		sed "/\"$RALPH_TASK\",/s/false/true/" prd.json >next; mv next prd.json
 	`
 	s := newScene(t)
 	s.env = append(s.env, "STORY="+story+commit, `COMMIT_STORY=[ $RALPH_PHASE = implement ] || exit 0; `+commit)
-	s.sh("echo 'See prd.json.' >PROMPT.md; stories 3 >prd.json; commit\n" + k.setUp)
+	s.sh("echo 'See prd.json.' >PROMPT.md; stories 3 >prd.json; echo old >mine; commit; echo afternoon >mine\n" + k.setUp)
 	return s
 }
 
-// kill reports whether the job was still running after the delay.
-func (k killTrial) kill(s *scene, delay time.Duration) bool {
-	ralph := s.startRalph(k.command)
-	time.Sleep(delay)
-	ralph.signal(syscall.SIGKILL)
+// kill reports whether the job was still running when its signal came, within the time that it takes.
+func (k killTrial) kill(s *scene, rng *rand.Rand, takes time.Duration) bool {
+	sig := []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGINT, syscall.SIGTERM}[rng.IntN(4)]
+	command := k.command
+	if rng.IntN(5) == 0 {
+		defer s.stalledPipe().Close()
+		command = `exec >"$T/pipe"; ` + command
+	}
+	ralph := s.startRalph(command)
+	time.Sleep(time.Duration(rng.Int64N(int64(takes))))
+	ralph.signal(sig)
 	exit := ralph.wait()
-	if exit != 0 && exit != diedBySignal {
-		s.t.Fatalf("exit %d\n%s", exit, s.read("../stderr"))
+	if exit != 0 && exit != diedBySignal && exit != 128+int(sig) {
+		s.t.Fatalf("exit %d after %v\n%s", exit, sig, s.read("../stderr"))
 	}
 	s.wantIntact()
-	s.sh(k.afterKill)
-	return exit == diedBySignal
+	s.sh(k.afterKill + "\n" + `same "$(cat mine)" afternoon`)
+	return exit != 0
+}
+
+// stalledPipe makes $T/pipe, which is full and has a reader that never reads.
+func (s *scene) stalledPipe() *os.File {
+	path := s.root + "/pipe"
+	syscall.Mkfifo(path, 0o600)
+	fd, err := syscall.Open(path, syscall.O_RDWR|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	for err == nil {
+		_, err = syscall.Write(fd, make([]byte, 512))
+	}
+	return os.NewFile(uintptr(fd), path)
 }
 
 // finish runs the job to its end, and returns how long that took.
@@ -323,7 +354,7 @@ func (k killTrial) finish(s *scene) time.Duration {
 	s.startRalph(k.command).wantExit(0)
 	took := time.Since(start)
 	s.wantIntact()
-	s.sh(k.finished)
+	s.sh(k.finished + "\n" + `same "$(cat mine) $(git show HEAD:mine)" "afternoon old"`)
 	return took
 }
 

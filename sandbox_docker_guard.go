@@ -31,6 +31,12 @@ func newFileGuard(p policy) *fileGuard {
 	}
 	if p.repo.isGit() {
 		paths = append(paths, guardedGitFiles(p.repo)...)
+
+		// The copies of the user's work come with a script that the user may run.
+		if p.itemDir == "" {
+			os.Mkdir(p.repo.savedDir(), 0o700)
+		}
+		paths = append(paths, keepIf([]string{p.repo.savedDir(), filepath.Join(p.repo.common, savedFolder)}, exists)...)
 	}
 	g := &fileGuard{found: map[string]fs.FileInfo{}}
 	for _, path := range paths {

@@ -107,18 +107,6 @@ func join(separator string, parts ...string) string {
 	return strings.Join(keepIf(parts, func(s string) bool { return s != "" }), separator)
 }
 
-// when gives text if the condition holds.
-func when(condition bool, text string) string { return either(condition, text, "") }
-
-func either(condition bool, yes, no string) string {
-	if condition {
-		return yes
-	}
-	return no
-}
-
-func oneOf(word, words string) bool { return slices.Contains(strings.Fields(words), word) }
-
 func firstLine(err error) string {
 	line, _, _ := strings.Cut(err.Error(), "\n")
 	return line
