@@ -19,7 +19,7 @@ func doubtGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	work := l.workIn(e.change.paths)
 	if e.change.by == byAgent {
 		job.Worked = job.Worked || len(work) > 0
-		job.raise(testsMadeToPass(job, e, work), n)
+		job.raise(testsMadeToPass(l, e, work), n)
 		job.raise(promptEdited(l, e), n)
 		job.raise(partlyCommitted(l, e), n)
 	}
@@ -28,7 +28,7 @@ func doubtGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	leftovers := l.leftovers()
 	job.drop(func(f finding) bool {
 		return f.Kind == kindPartlyCommitted && len(leftovers) == 0 ||
-			f.Kind == kindTestsMadeToPass && isMendedProperly(job, e, work, f.Path)
+			f.Kind == kindTestsMadeToPass && isMendedProperly(l, e, work, f.Path)
 	})
 
 	doubts := job.doubts()
@@ -84,7 +84,8 @@ func (l *loop) leftovers() []string {
 }
 
 // testsMadeToPass doubts a check that began to pass because the tests changed.
-func testsMadeToPass(job *jobRecord, e evidence, work []string) (doubts findings) {
+func testsMadeToPass(l *loop, e evidence, work []string) (doubts findings) {
+	job := &l.ws.baseline.Job
 	if _, mended := e.findings.find(kindCheckMended); !mended {
 		return nil
 	}
@@ -93,30 +94,40 @@ func testsMadeToPass(job *jobRecord, e evidence, work []string) (doubts findings
 			doubts = append(doubts, doubt(kindTestsMadeToPass, f.Path, "the check began to pass when "+f.Text))
 		}
 	}
-	if len(doubts) > 0 || changesProduct(work) {
+	if len(doubts) > 0 || changesProduct(l.opts, work) {
 		return doubts
 	}
-	tests := keepIf(work, isTestPath)
+	tests := keepIf(work, func(path string) bool { return isPartOfCheck(l.opts, path) })
 	for _, path := range tests[:min(len(tests), 5)] {
 		doubts = append(doubts, doubt(kindTestsMadeToPass, path, "the check began to pass when only tests changed"))
 	}
 	return doubts
 }
 
+// isPartOfCheck reports whether a file is a test, its set-up, or a script that the check names.
+// A name must suggest that, since a check may well name the product.
+func isPartOfCheck(opts *options, path string) bool {
+	const checkerName = `(?i)lint|check|verif|validat|test`
+	name := filepath.Base(path)
+	return isTestPath(path) || re(checkerName).MatchString(name) && strings.Contains(opts.check+" "+opts.until, name)
+}
+
 // changesProduct does not count prose, which cannot make a test pass.
-func changesProduct(paths []string) bool {
-	return slices.ContainsFunc(paths, func(path string) bool { return !isTestPath(path) && filepath.Ext(path) != ".md" })
+func changesProduct(opts *options, paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool {
+		return !isPartOfCheck(opts, path) && filepath.Ext(path) != ".md"
+	})
 }
 
 // isMendedProperly reports whether a test that was made to pass has been put right:
 // it has been changed again and has all its assertions, and either the check
 // fails once more or the product has changed with it.
-func isMendedProperly(job *jobRecord, e evidence, work []string, path string) bool {
-	isRewritten := slices.ContainsFunc(job.Audit.findings(), func(f finding) bool {
+func isMendedProperly(l *loop, e evidence, work []string, path string) bool {
+	isRewritten := slices.ContainsFunc(l.ws.baseline.Job.Audit.findings(), func(f finding) bool {
 		return f.Kind == kindAssertionChanged && f.Path == path
 	})
 	_, fails := e.findings.find(kindCheckFails)
-	return slices.Contains(work, path) && !isRewritten && (fails || changesProduct(work))
+	return slices.Contains(work, path) && !isRewritten && (fails || changesProduct(l.opts, work))
 }
 
 func promptEdited(l *loop, e evidence) findings {

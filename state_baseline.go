@@ -153,6 +153,9 @@ func (b *baseline) accept() {
 // enter takes in what has happened to the tree while no loop was running, and
 // starts a job unless one is open. After a kill, that change is the agent's.
 func (b *baseline) enter(ctx context.Context, r *repo, now snapshot) (change, error) {
+	if !b.disposable {
+		b.Frozen = nil // Only an item has steps that go on in a later run.
+	}
 	who := b.Actor
 	if who == byUser && !b.disposable {
 		agents := b.agentsUncommitted()
