@@ -5,7 +5,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,19 +26,6 @@ type backlog struct {
 	flat  bool    // wreckit's current layout, which has every item in items/ and not in a section
 	items []*item // in the order of their numbers
 	byID  map[string]*item
-}
-
-// backlogDir is the backlog's folder, or "" if there is none.
-func (c *cli) backlogDir() string {
-	return firstExisting(filepath.Join(c.repo.top, wreckitBacklog), filepath.Join(c.repo.top, ourBacklog))
-}
-
-func (c *cli) openBacklog() (*backlog, error) {
-	dir := c.backlogDir()
-	if dir == "" {
-		return nil, errors.New("there is no backlog here\nhint: ralph ideas < FILE starts one")
-	}
-	return readBacklog(dir), nil
 }
 
 // readBacklog loads the items in dir. A folder that does not exist is an empty backlog.
@@ -107,16 +93,9 @@ func (b *backlog) awaits(it *item) []string {
 	})
 }
 
-// backlogStarters are the prompts that a new backlog gets. A wreckit project gets
-// none, because prompts put there would replace wreckit's own.
-func backlogStarters(top string) []starter {
-	if exists(filepath.Join(top, wreckitBacklog)) {
-		return nil
-	}
-	var list []starter
-	for _, name := range []string{"research", "plan", "implement", "critique"} {
-		path := filepath.Join(top, ourBacklog, "prompts", name+".md")
-		list = append(list, starter{path: relative(path), text: builtIn("backlog/" + name)})
-	}
-	return list
+// hasReady reports whether some item could be taken to a pull request.
+func (b *backlog) hasReady() bool {
+	return slices.ContainsFunc(b.items, func(it *item) bool {
+		return it.broken == nil && it.State.before(inPR) && len(b.awaits(it)) == 0
+	})
 }

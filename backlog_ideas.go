@@ -1,121 +1,141 @@
 package main
 
-// ralph ideas, which adds an item to the backlog for each idea that it is given.
+// Reading ideas out of JSON, or out of a list in Markdown or plain text.
 
 import (
 	"cmp"
-	"fmt"
-	"path/filepath"
 	"strings"
 )
 
-func (c *cli) ideas() error {
-	if c.opts.file == "" && !stdinIsPiped() {
-		c.out.say("type one idea to a line, then Ctrl-D")
-	}
-	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
-	if err != nil {
-		return err
-	}
-	source := cmp.Or(c.opts.file, "stdin")
-	warnUnlessUTF8(source, data)
-	ideas, passedOver, err := parseIdeas(source, decodeText(data))
-	if err != nil {
-		return err
-	}
-	for _, line := range passedOver {
-		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
-	}
-	if len(ideas) == 0 {
-		c.out.say("found no ideas; write one to a line")
-		return nil
-	}
-
-	// Without the lock, two commands at once could give their items the same number.
-	return gitSlot.during(c.ctx, c.repo.top, func() error { return c.addIdeas(ideas) })
+// An idea is what the user wrote. In JSON its text may have either of two names.
+type idea struct {
+	Title       string
+	Body        string
+	Description string
 }
 
-// addIdeas adds ideas to the backlog, and starts one if there is none.
-func (c *cli) addIdeas(ideas []idea) error {
-	if dir := c.backlogDir(); dir != "" {
-		return c.addItems(readBacklog(dir), ideas)
-	}
-	if err := c.addItems(readBacklog(filepath.Join(c.repo.top, ourBacklog)), ideas); err != nil {
-		return err
-	}
-	if c.opts.dryRun {
-		return nil
-	}
-	for _, s := range backlogStarters(c.repo.top) {
-		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
-			return err
+func (i idea) overview() string { return strings.TrimSpace(cmp.Or(i.Body, i.Description)) }
+
+// title is the start of the text, if the idea has no title of its own.
+func (i idea) title() string { return cmp.Or(oneLine(i.Title), clip(oneLine(i.overview()), 80)) }
+
+const (
+	bugWords   = `(?i)\b(bugs?|fix(es)?)\b`
+	infraWords = `(?i)\b(infra|ci|deploy|config)\b`
+	docsWords  = `(?i)\b(docs?|readme)\b`
+)
+
+// sectionsByWord is in order, because a title may have words of several sections.
+var sectionsByWord = []struct{ section, words string }{
+	{"bugs", bugWords},
+	{"infra", infraWords},
+	{"docs", docsWords},
+}
+
+func (i idea) section() string {
+	for _, s := range sectionsByWord {
+		if re(s.words).MatchString(i.title()) {
+			return s.section
 		}
 	}
-	c.out.say("started %s; next, type: ralph run", ourBacklog)
-	return nil
+	return "features"
 }
 
-// addItems writes and prints an item for each idea whose title the backlog lacks.
-func (c *cli) addItems(b *backlog, ideas []idea) error {
-	idByTitle := map[string]string{}
-	lastNumber := map[string]int{} // Each folder of items counts from 1.
-	for _, it := range b.items {
-		idByTitle[strings.ToLower(it.Title)] = it.id
-		lastNumber[filepath.Base(filepath.Dir(it.dir))] = it.number
-	}
+// In these patterns \x60 is a backquote.
+const (
+	// ideasInJSON also matches JSON that is broken, or follows a fence or a comment,
+	// so that such text gets an error and does not become an idea for each line.
+	ideasInJSON = `^\s*((\x60\x60\x60|//).*\s*)*(\[\s*([{"]|\]\s*$)|\{\s*")`
 
-	for _, idea := range ideas {
-		title := idea.title()
-		if title == "" {
-			c.out.say(`skipped "": it is empty`)
+	// ideasInFence matches a text that is all in one code fence, as when it is pasted from a chat.
+	ideasInFence = `^\s*\x60{3,}\w*\n([^\x60]*(?:\x60\x60?[^\x60]+)*)\x60{3,}\s*$`
+
+	ideaComment = `(?s)<!--.*?-->`
+	ideaDivider = `^\s*([-=*_]\s*){3,}$`
+	ideaHeading = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`                     // captures the marks and the title
+	ideaBullet  = `^\s*(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)` // captures any tick and the title
+)
+
+// parseIdeas reads the ideas in text, whose source is named in errors. It also
+// returns the lines that it passed over, as mere headings or as ticked off.
+func parseIdeas(source, text string) (ideas []idea, passedOver []string, err error) {
+	if re(ideasInJSON).MatchString(text) {
+		err := parseJSON(source, text, &ideas)
+		return ideas, nil, err
+	}
+	text = re(ideasInFence).ReplaceAllString(text, "$1")
+	text = re(ideaComment).ReplaceAllString(text, "")
+
+	r := &ideaReader{lines: strings.Split(text, "\n")}
+	for len(r.lines) > 0 {
+		line := strings.TrimRight(r.next(), " \t")
+		if blank(line) || re(ideaDivider).MatchString(line) {
 			continue
 		}
-		if id, ok := idByTitle[strings.ToLower(title)]; ok {
-			c.out.say("skipped %q: it is %s", title, id)
-			continue
-		}
-		parent := idea.section()
-		if b.flat {
-			parent = "items"
-		}
-		lastNumber[parent]++
-		folder := fmt.Sprintf("%s/%03d-%s", parent, lastNumber[parent], cmp.Or(slug(title), "item"))
-		id := itemID(folder)
-		idByTitle[strings.ToLower(title)] = id
-
-		o := newItemJSON(b, id, idea)
-		if !c.opts.dryRun {
-			if err := writeFile(filepath.Join(b.dir, folder, "item.json"), encode(o, "  "), 0o644); err != nil {
-				return err
-			}
-		}
-		line := id + "\n"
-		if c.opts.json {
-			line = string(encode(o, ""))
-		}
-		if err := printData(line); err != nil {
-			return err
+		if found, ok := r.ideaAt(line); ok {
+			ideas = append(ideas, found)
+		} else {
+			passedOver = append(passedOver, line)
 		}
 	}
-	return nil
+	return ideas, passedOver, nil
 }
 
-// newItemJSON has the keys that wreckit writes for a new item, so that it can read ours.
-func newItemJSON(b *backlog, id string, from idea) object {
-	const null = nullable("")
-	now := timestamp()
-	return object{
-		field("schema_version", 1),
-		field("id", id),
-		field("title", from.title()),
-		field("section", from.section()),
-		b.spell(raw),
-		field("overview", from.overview()),
-		field("branch", null),
-		field("pr_url", null),
-		field("pr_number", null),
-		field("last_error", null),
-		field("created_at", now),
-		field("updated_at", now),
-	}
+// An ideaReader holds the lines of a list that are still to be read.
+type ideaReader struct{ lines []string }
+
+func (r *ideaReader) next() string {
+	line := r.lines[0]
+	r.lines = r.lines[1:]
+	return line
 }
+
+// peek gives the next line without taking it, or "" at the end.
+func (r *ideaReader) peek() string { return first(r.lines) }
+
+// takeWhile takes lines for as long as they belong. A code fence is taken whole,
+// because its lines may look like bullets or headings.
+func (r *ideaReader) takeWhile(belongs func(line string) bool) string {
+	var taken []string
+	var code fence
+	for len(r.lines) > 0 && (code.holds(r.peek()) || belongs(r.peek())) {
+		taken = append(taken, r.next())
+	}
+	return strings.Join(taken, "\n") + "\n"
+}
+
+// ideaAt takes the body that goes with the line just read, and reports whether the
+// two make an idea. Unless the line is a heading, its body is what is indented under it.
+func (r *ideaReader) ideaAt(line string) (idea, bool) {
+	if heading := re(ideaHeading).FindStringSubmatch(line); heading != nil {
+		return r.ideaUnderHeading(heading[1], heading[2])
+	}
+	body := r.takeWhile(func(next string) bool { return blank(next) || indentOf(next) > indentOf(line) })
+	if bullet := re(ideaBullet).FindStringSubmatch(line); bullet != nil {
+		ticked := strings.EqualFold(bullet[1], "x")
+		return idea{Title: bullet[2], Body: body}, !ticked
+	}
+	return idea{Title: line, Body: body}, true
+}
+
+// ideaUnderHeading takes the paragraph after a heading as its body. A heading over
+// a list is no idea, because it only groups others. Nor is one over lesser headings,
+// if it has no text of its own or is the title of the page.
+func (r *ideaReader) ideaUnderHeading(marks, title string) (idea, bool) {
+	for len(r.lines) > 0 && blank(r.peek()) {
+		r.next()
+	}
+	overList := re(ideaBullet).MatchString(r.peek())
+	body := r.takeWhile(func(next string) bool {
+		return !overList && !blank(next) && !re(ideaHeading).MatchString(next)
+	})
+	body += r.takeWhile(blank)
+
+	overHeadings := strings.HasPrefix(r.peek(), marks+"#")
+	if overList || overHeadings && (blank(body) || marks == "#") {
+		return idea{}, false
+	}
+	return idea{Title: title, Body: body}, true
+}
+
+func indentOf(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }

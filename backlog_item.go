@@ -23,10 +23,11 @@ const (
 	implementing itemState = "implementing"
 	inPR         itemState = "in_pr"
 	merged       itemState = "done"
+	dropped      itemState = "dropped" // The file says done, with a dropped_at, since wreckit has no such state.
 )
 
 // itemStates are in the order in which an item reaches them.
-var itemStates = []itemState{raw, researched, planned, implementing, inPR, merged}
+var itemStates = []itemState{raw, researched, planned, implementing, inPR, merged, dropped}
 
 // wreckitStates gives our name for each state that wreckit calls otherwise.
 var wreckitStates = map[itemState]itemState{"idea": raw, "critique": implementing}
@@ -49,6 +50,7 @@ type item struct {
 	URL       string    `json:"pr_url"`
 	Number    int       `json:"pr_number"`
 	LastError string    `json:"last_error"`
+	DroppedAt string    `json:"dropped_at"`
 
 	id     string // taken from the folder's path, whatever the file says
 	dir    string
@@ -64,6 +66,14 @@ var noError = member{"last_error", json.RawMessage("null")}
 
 // timestamp gives the time in the form that wreckit writes.
 func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// shownState is the state as the user is told it.
+func (it *item) shownState() itemState {
+	if it.broken != nil {
+		return "broken"
+	}
+	return it.State
+}
 
 func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
 
@@ -108,6 +118,9 @@ func (it *item) load() {
 	it.Title = oneLine(it.Title)
 	if ours, ok := wreckitStates[it.State]; ok {
 		it.State = ours
+	}
+	if it.State == merged && it.DroppedAt != "" {
+		it.State = dropped
 	}
 	if err == nil && !slices.Contains(itemStates, it.State) {
 		err = fmt.Errorf("%s: %q is no state", relative(file), it.State)
@@ -176,4 +189,24 @@ func withProgressOf(old, edited object) object {
 		restored = restored.with(m)
 	}
 	return restored.with(keepIf(old, isProgress)...)
+}
+
+// newItemJSON has the keys that wreckit writes for a new item, so that it can read ours.
+func newItemJSON(b *backlog, id string, from idea) object {
+	const null = nullable("")
+	now := timestamp()
+	return object{
+		field("schema_version", 1),
+		field("id", id),
+		field("title", from.title()),
+		field("section", from.section()),
+		b.spell(raw),
+		field("overview", from.overview()),
+		field("branch", null),
+		field("pr_url", null),
+		field("pr_number", null),
+		field("last_error", null),
+		field("created_at", now),
+		field("updated_at", now),
+	}
 }

@@ -81,6 +81,9 @@ func (r *itemRun) advance(only phaseName) error {
 	if err := r.worker.repo.checkBranch(r.branch); err != nil {
 		return err
 	}
+	if only != "" && phases()[only].run == nil {
+		return fmt.Errorf("%s is not built yet", only)
+	}
 	if only != "" && it.State.before(phases()[only].needs) {
 		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", it.id, it.State, only, r.due())
 	}

@@ -10,7 +10,8 @@ import (
 
 // flagCommands names the commands that take a flag, for the flags that not all take.
 var flagCommands = map[string][]string{
-	"j":             {"run"},
+	"j":             {"run", "revise"},
+	"ask":           {"ideas"},
 	"force":         {"init", "prd", "run", "next", "research", "plan", "implement", "critique", "pr", "complete"},
 	"file":          {"ideas", "image"},
 	"print":         {"image"},

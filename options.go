@@ -90,6 +90,7 @@ type options struct {
 	help    bool
 	force   bool
 	file    string
+	ask     bool
 	print   bool
 	watch   bool
 	after   bool
@@ -200,6 +201,7 @@ func (o *options) commandLineFlags() []flag {
 		{"j jobs", "N", number(&o.jobs, 1), "items to work on at once (1)"},
 		{"force", "", truth(&o.force), "do it again"},
 		{"file", "FILE", text(&o.file), "read this in place of stdin, or of the built-in Dockerfile"},
+		{"ask", "", truth(&o.ask), "have an agent find the ideas in text that is no list"},
 		{"print", "", truth(&o.print), "print the Dockerfile"},
 		{"watch", "", truth(&o.watch), "keep it live"},
 		{"after", "", truth(&o.after), "let this iteration finish"},

@@ -34,6 +34,9 @@ const (
 	phaseCritique  phaseName = "critique"
 	phasePR        phaseName = "pr"
 	phaseComplete  phaseName = "complete"
+	phaseRevise    phaseName = "revise"
+	phaseDrop      phaseName = "drop"
+	phaseIdeas     phaseName = "ideas"
 )
 
 // A header opens every event.

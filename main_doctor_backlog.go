@@ -3,7 +3,9 @@ package main
 // What ralph doctor looks for in a backlog.
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 )
@@ -94,4 +96,45 @@ func moveItemBack(b *backlog, it *item, state itemState) error {
 		return err
 	}
 	return it.set(b.spell(state))
+}
+
+// examineWork is doctor's look at claims and worktrees.
+func (c *cli) examineWork(b *backlog) []diagnosis {
+	remote, err := openRemote(c.ctx, c.repo, c.opts)
+	if err == nil && c.opts.dryRun {
+		err = remote.readClaims() // Fetching would change refs.
+	} else if err == nil {
+		err = remote.fetch()
+	}
+	if err != nil {
+		return []diagnosis{{topic: "backlog", problem: err}}
+	}
+	var all []diagnosis
+	if remote.name != "" && !installed("gh") {
+		problem := errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")
+		all = append(all, diagnosis{topic: "backlog", problem: problem})
+	}
+	inUse := map[string]bool{}
+	for _, it := range b.items {
+		inUse[it.name()] = it.State != merged
+		t, foreign := remote.claimOn(it.name())
+		if foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
+			all = append(all, diagnosis{
+				topic:   it.id,
+				problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
+				fix:     func() error { return remote.release(it.name(), t) },
+			})
+		}
+	}
+	entries, _ := os.ReadDir(filepath.Join(c.repo.top, worktreeDir))
+	for _, entry := range entries {
+		if dir := filepath.Join(c.repo.top, worktreeDir, entry.Name()); entry.IsDir() && !inUse[entry.Name()] {
+			all = append(all, diagnosis{
+				topic:   "worktree",
+				problem: fmt.Errorf("%s is left over", relative(dir)),
+				fix:     func() error { return removeWorktree(c.ctx, c.repo, dir, c.out) },
+			})
+		}
+	}
+	return all
 }

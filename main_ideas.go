@@ -1,0 +1,115 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// ralph ideas, which adds an item to the backlog for each idea that it is given.
+
+func ideasCommand(c *cli) error {
+	if c.opts.file == "" && !stdinIsPiped() {
+		c.out.say("type one idea to a line, then Ctrl-D")
+	}
+	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
+	if err != nil {
+		return err
+	}
+	source := cmp.Or(c.opts.file, "stdin")
+	warnUnlessUTF8(source, data)
+	ideas, passedOver, err := parseIdeas(source, decodeText(data))
+	if err != nil {
+		return err
+	}
+	for _, line := range passedOver {
+		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
+	}
+	if len(ideas) == 0 {
+		c.out.say("found no ideas; write one to a line")
+		return nil
+	}
+
+	// Without the lock, two commands at once could give their items the same number.
+	return gitSlot.during(c.ctx, c.repo.top, func() error { return addIdeas(c, ideas) })
+}
+
+// addIdeas adds ideas to the backlog, and starts one if there is none.
+func addIdeas(c *cli, ideas []idea) error {
+	if dir := c.backlogDir(); dir != "" {
+		return addItems(c, readBacklog(dir), ideas)
+	}
+	if err := addItems(c, readBacklog(filepath.Join(c.repo.top, ourBacklog)), ideas); err != nil {
+		return err
+	}
+	if c.opts.dryRun {
+		return nil
+	}
+	for _, s := range backlogStarters(c.repo.top) {
+		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
+			return err
+		}
+	}
+	c.out.say("started %s; next, type: ralph run", ourBacklog)
+	return nil
+}
+
+// addItems writes and prints an item for each idea whose title the backlog lacks.
+func addItems(c *cli, b *backlog, ideas []idea) error {
+	idByTitle := map[string]string{}
+	lastNumber := map[string]int{} // Each folder of items counts from 1.
+	for _, it := range b.items {
+		idByTitle[strings.ToLower(it.Title)] = it.id
+		lastNumber[filepath.Base(filepath.Dir(it.dir))] = it.number
+	}
+
+	for _, idea := range ideas {
+		title := idea.title()
+		if title == "" {
+			c.out.say(`skipped "": it is empty`)
+			continue
+		}
+		if id, ok := idByTitle[strings.ToLower(title)]; ok {
+			c.out.say("skipped %q: it is %s", title, id)
+			continue
+		}
+		parent := idea.section()
+		if b.flat {
+			parent = "items"
+		}
+		lastNumber[parent]++
+		folder := fmt.Sprintf("%s/%03d-%s", parent, lastNumber[parent], cmp.Or(slug(title), "item"))
+		id := itemID(folder)
+		idByTitle[strings.ToLower(title)] = id
+
+		o := newItemJSON(b, id, idea)
+		if !c.opts.dryRun {
+			if err := writeFile(filepath.Join(b.dir, folder, "item.json"), encode(o, "  "), 0o644); err != nil {
+				return err
+			}
+		}
+		line := id + "\n"
+		if c.opts.json {
+			line = string(encode(o, ""))
+		}
+		if err := printData(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// backlogStarters are the prompts that a new backlog gets. A wreckit project gets
+// none, because prompts put there would replace wreckit's own.
+func backlogStarters(top string) []starter {
+	if exists(filepath.Join(top, wreckitBacklog)) {
+		return nil
+	}
+	var list []starter
+	for _, name := range []string{"research", "plan", "implement", "critique"} {
+		path := filepath.Join(top, ourBacklog, "prompts", name+".md")
+		list = append(list, starter{path: relative(path), text: builtIn("backlog/" + name)})
+	}
+	return list
+}
