@@ -1,13 +1,13 @@
 package main
 
+// The items as status shows them.
+
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
-	"text/tabwriter"
 )
-
-// The items as status shows them.
 
 // An itemRow is one line of the table of items, or one element of status -json.
 type itemRow struct {
@@ -17,9 +17,16 @@ type itemRow struct {
 	URL       nullable  `json:"pr_url"`
 	Stories   *progress `json:"stories,omitempty"`
 	LastError string    `json:"last_error,omitempty"`
+	Cost      *float64  `json:"cost_usd,omitempty"` // of all its runs in this clone
+	Tokens    tokens    `json:"tokens,omitzero"`
+	Doubts    findings  `json:"doubts,omitempty"`
+	liveStatus
 }
 
-// row is the item as status shows it.
+// itemJournal is the folder of an item's state and logs.
+func itemJournal(r *repo, it *item) string { return r.own("items/" + it.name()) }
+
+// row is what the item's own files say of it.
 func (it *item) row() itemRow {
 	row := itemRow{ID: it.id, State: it.State, Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
 	if list, err := it.stories(); err == nil {
@@ -32,28 +39,91 @@ func (it *item) row() itemRow {
 	return row
 }
 
+// rowIn adds what the item's runs in a repository have used and found, and what a live one is doing.
+func (it *item) rowIn(r *repo) itemRow {
+	row := it.row()
+	dir := itemJournal(r, it)
+	s, err := readState(dir)
+	if err != nil || s.Version == 0 {
+		return row
+	}
+	spent := s.spentInAll(dir)
+	row.Cost = spent.cost
+	row.Tokens = spent.tokens
+	if it.State != merged {
+		row.Doubts = s.ItemDoubts
+	}
+	if s.Reason == "" && s.isRunBy(holder(it.dir)) {
+		row.liveStatus = s.Activity.status()
+	}
+	return row
+}
+
 // rows is never nil, so that an empty backlog is [] in JSON.
-func (b *backlog) rows() []itemRow {
+func (b *backlog) rows(r *repo) []itemRow {
 	rows := []itemRow{}
 	for _, it := range b.items {
-		rows = append(rows, it.row())
+		rows = append(rows, it.rowIn(r))
 	}
 	return rows
 }
 
+func costOf(rows []itemRow) (total *float64) {
+	for _, row := range rows {
+		total = plus(total, row.Cost)
+	}
+	return total
+}
+
+// itemTable fits the terminal, or else 80 columns. It has no column for costs if none is known.
 func itemTable(rows []itemRow) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tSTATE\tSTORIES\tPULL REQUEST\tLAST ERROR")
+	width := widthOf(os.Stdout)
+	if width == anyWidth {
+		width = 80
+	}
+	total := costOf(rows)
+	table := []tableRow{{cells: []string{"ID", "STATE", "STORIES", "COST"}}}
 	for _, row := range rows {
 		stories := "-"
 		if row.Stories != nil {
 			stories = fmt.Sprintf("%d/%d", row.Stories.Done, row.Stories.Total)
 		}
-		url := cmp.Or(oneLine(string(row.URL)), "-")
-		lastError := cmp.Or(clip(oneLine(row.LastError), 100), "-")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", oneLine(row.ID), row.State, stories, url, lastError)
+		cells := []string{oneLine(row.ID), string(row.State), stories, cmp.Or(dollars(row.Cost), "-")}
+		table = append(table, tableRow{cells, row.remarks()})
 	}
-	table.Flush()
-	return text.String()
+	if total != nil {
+		return layOut(append(table, tableRow{cells: []string{"total", "", "", dollars(total)}}), 0, width)
+	}
+	for i := range table {
+		table[i].cells = table[i].cells[:3]
+	}
+	return layOut(table, 0, width)
+}
+
+func (row itemRow) remarks() (remarks []string) {
+	if row.Quiet != nil {
+		doing := clip(oneLine(join(": ", row.Task, row.Doing)), 100)
+		remarks = append(remarks, fmt.Sprintf("%s (quiet for %s)", doing, span(*row.Quiet)))
+	}
+	if row.URL != "" {
+		remarks = append(remarks, oneLine(string(row.URL)))
+	}
+	if len(row.Doubts) > 0 {
+		remarks = append(remarks, count(len(row.Doubts), "doubt")+" in "+clip(some(row.Doubts.paths()), 60))
+	}
+	if row.LastError != "" {
+		remarks = append(remarks, clip(oneLine(row.LastError), 140))
+	}
+	return remarks
+}
+
+// details is the row in full, for status ID.
+func (row itemRow) details(width int) string {
+	return fmt.Sprintf("%s: %s\n", oneLine(row.ID), row.State) + rowsWithin(width,
+		"title", row.Title,
+		"stories", row.Stories.bar(),
+		"pull", string(row.URL),
+		"spent", join(", ", dollars(row.Cost), row.Tokens.String()),
+		"doubts", row.Doubts.lines(shownFindings, ""),
+		"error", strings.TrimSpace(row.LastError))
 }

@@ -13,7 +13,7 @@ func (l *loop) record(kind eventKind, e event) error {
 	h := e.head()
 	h.Event = kind
 	h.soFar = l.soFar()
-	if l.hasJob {
+	if l.isInJob() {
 		job := &l.ws.baseline.Job
 		h.Job = job.ID
 		h.Number = job.Iterations
@@ -23,6 +23,9 @@ func (l *loop) record(kind eventKind, e event) error {
 	}
 	return l.ws.record(e, l.goal.phase, l.opts)
 }
+
+// isInJob reports whether the baseline's job is this loop's, or that of the loop which it reviews.
+func (l *loop) isInJob() bool { return l.hasJob || l.parent != nil }
 
 // soFar is the run's result as it now stands.
 func (l *loop) soFar() result {
@@ -52,6 +55,10 @@ func (l *loop) soFar() result {
 
 // doing tells status and the live line what is going on.
 func (l *loop) doing(what string) {
+	if l.parent != nil {
+		l.parent.doing("review: " + what)
+		return
+	}
 	now := activity{
 		Iteration: l.ws.iterations + 1,
 		Limit:     l.opts.n,
@@ -60,16 +67,32 @@ func (l *loop) doing(what string) {
 		Doing:     what,
 		Heard:     time.Now(),
 	}
-	l.ws.journal.update(func(s *state) { s.Activity = now })
+	if !l.hasJob {
+		l.ws.journal.update(func(s *state) { s.Activity = now })
+		return
+	}
+	now.Number = l.ws.baseline.Job.Iterations + 1
+	soFar := l.soFar()
+	l.ws.journal.update(func(s *state) {
+		soFar.Detail = s.Detail
+		s.result = soFar
+		s.Job = l.ws.baseline.Job.ID
+		s.Activity = now
+	})
 }
 
 func (l *loop) recordStart() error {
 	l.doing("starting")
+	folder, _ := within(l.ws.repo.top, l.ws.dir)
+	if folder == "." {
+		folder = ""
+	}
 	return l.record(eventStart, &startEvent{
 		Run:           fmt.Sprint(l.began.Format("20060102-150405-"), os.Getpid()),
 		Agent:         l.agents[0].name,
 		Prompt:        l.goal.prompt.name,
 		MaxIterations: l.opts.n,
+		Folder:        folder,
 		began:         l.began,
 		sandboxed:     l.opts.sandbox != noSandbox,
 		settings:      l.settings(),
@@ -106,6 +129,7 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 		Error:     t.why,
 		Task:      e.task.name(),
 		Title:     e.task.Title,
+		CutShort:  t.cutShort != nil,
 		Call:      l.ws.journal.current().Calls,
 	}
 	if t.ending != succeeded && t.cutShort == nil {
@@ -121,7 +145,7 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 	event.Doubts = news.at(levelDoubt)
 	event.Notes = news.at(levelNote)
 	if t.claim == claimComplete {
-		event.refusal = e.findings.against()
+		event.Refusal = e.findings.against()
 	}
 	if failure, fails := e.findings.find(kindCheckFails); fails {
 		event.Check = checkFail
@@ -147,6 +171,9 @@ func (l *loop) recordStop(end outcome) error {
 		unchecked := doubt(kindUnchecked, "", "no check, -until or review has judged the work")
 		unchecked.Iteration = ws.baseline.Job.Iterations
 		e.Doubts = append(e.Doubts, unchecked)
+	}
+	if l.goal.commit && l.tally.iterations == 0 {
+		e.Commits = ws.commits
 	}
 	if l.delivery.unpushed != "" {
 		e.Detail += "; not pushed: " + l.delivery.unpushed

@@ -116,6 +116,10 @@ func (ws *workspace) keepBaseline() {
 	if ws.baseline != nil {
 		ws.journal.keep(ws.baselineFile, encode(ws.baseline, ""))
 	}
+	if ws.baseline != nil && ws.item != "" {
+		doubts := ws.baseline.Job.doubts()
+		ws.journal.update(func(s *state) { s.ItemDoubts = doubts })
+	}
 }
 
 // survey takes a loop's first look at the tree, and gives the change since the last run.

@@ -46,10 +46,13 @@ func commands() []command {
 		{"init", "[plan|prd|todo|backlog]", (*cli).init, lenient, "write starter files"},
 		{"prompt", "[NAME]", promptCommand, lenient, "print a built-in prompt, or their names"},
 		{"tasks", "[FILE]", tasksCommand, asBuild, "print the task list as ralph reads it"},
-		{"status", "", statusCommand, lenient | noWarnings | asBuild, "the run, the list and the backlog"},
+		{"status", "[ID]", statusCommand, lenient | noWarnings | asBuild,
+			"the run, the list and the backlog, or one item"},
+		{"log", "[ID] [N]", logCommand, lenient | noWarnings,
+			"a line for each iteration of the last job or of an item, or all of iteration N"},
 		{"audit", "[RANGE]", auditCommand, lenient, "the doubts and notes on a range of commits, or on the last job"},
 		{"cancel", "", cancelCommand, lenient | noWarnings, "stop the run"},
-		{"revert", "", (*cli).revert, 0, "undo ralph's last commits with new ones"},
+		{"revert", "[N]", (*cli).revert, 0, "undo iteration N, or ralph's last commits, with new commits"},
 		{"clean", "", (*cli).clean, lenient, "remove ralph's own files"},
 		{"doctor", "", doctorCommand, lenient | asBuild, "find problems, each with its remedy"},
 		{"ideas", "", ideasCommand, 0, "add the ideas on stdin to the backlog"},
@@ -66,7 +69,7 @@ func commands() []command {
 		{"image", "", (*cli).image, 0, "build the Docker image"},
 		{"sprite", "VERB...", (*cli).sprite, lenient | replaced,
 			"list, start, exec, pull, kill or attach to a lasting Sprite"},
-		{"help", "[WORD]", helpCommand, 0, "all commands, flags and exit codes"},
+		{"help", "[WORD]", helpCommand, 0, "all commands, flags and exit codes, or one with an example"},
 	}
 }
 

@@ -41,6 +41,8 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 			return settings, words, nil
 		case arg == "sprite" && len(words) == 0: // The rest is for the sprite CLI.
 			return settings, append([]string{arg}, args...), nil
+		case len(args) == 0 && slices.Equal(words, []string{"help"}): // Here a flag is the word to explain.
+			words = append(words, arg)
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
 			words = append(words, arg)
 		default:

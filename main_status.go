@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 )
@@ -15,13 +17,20 @@ type report struct {
 	Running bool `json:"running"`
 	PID     int  `json:"pid,omitempty"`
 	*result
-	Tasks *progress `json:"tasks,omitempty"`
-	Items []itemRow `json:"items,omitzero"`
+	liveStatus
+	Job       *jobTotals `json:"job,omitempty"`
+	Tasks     *progress  `json:"tasks,omitempty"`
+	Items     []itemRow  `json:"items,omitzero"`
+	ItemsCost *float64   `json:"items_cost_usd,omitempty"`
 }
 
 func statusCommand(c *cli) error {
+	var past pastJobs
 	for last := ""; ; {
-		r, text := currentStatus(c)
+		r, text, err := currentStatus(c, &past)
+		if err != nil {
+			return err
+		}
 		if c.opts.json {
 			text = string(encode(r, ""))
 		}
@@ -39,44 +48,129 @@ func statusCommand(c *cli) error {
 	}
 }
 
-func currentStatus(c *cli) (r report, text string) {
-	r.PID = holder(c.repo.top)
-	r.Running = r.PID != 0
-	s, err := readState(c.repo.own(""))
-	b, noBacklog := c.openBacklog()
-	switch {
-	case r.Running:
-		s.Seconds = seconds(time.Since(s.Started))
-		text = fmt.Sprintf("running (pid %d)\n", r.PID)
-	case err != nil:
-		text = firstLine(err) + "\n"
-	case s.Version > 0:
-		s.Reason = cmp.Or(s.Reason, reasonKilled)
-		text = fmt.Sprintf("stopped: %s\n", s.verdict())
-	case noBacklog != nil:
-		text = "no run yet\n"
+// pastJobs saves -watch from reading the same events every second.
+type pastJobs struct {
+	read string // the log's time of change, and the run's job, when it was read
+	jobs []*pastJob
+}
+
+// last gives the job of the last run in a journal's folder, or nil.
+func (p *pastJobs) last(dir string, s state) *pastJob {
+	if now := fmt.Sprint(modTime(filepath.Join(dir, "events.jsonl")), s.Job); now != p.read {
+		p.read = now
+		p.jobs, _ = readJobs(dir)
 	}
-	ofAnEarlierRun := r.Running && s.Reason != ""
-	if err == nil && s.Version > 0 && !ofAnEarlierRun {
-		r.result = &s.result
-		r.Tasks = s.Tasks
-		text += rows(
-			"", s.Detail,
-			"ran", s.result.String(),
-			"check", lastLines(s.CheckError, 5),
-			"doubts", s.Doubts.lines(shownFindings, ""),
-			"notes", s.Notes.lines(shownFindings, ""),
-			"log", relative(c.repo.own("output.log")))
+	if len(p.jobs) == 0 {
+		return nil
+	}
+	return p.jobs[len(p.jobs)-1]
+}
+
+func currentStatus(c *cli, past *pastJobs) (r report, text string, err error) {
+	if len(c.words) > 0 {
+		return itemStatus(c, past)
+	}
+	b, noBacklog := c.openBacklog()
+	r, text = runStatus(c.repo.own(""), holder(c.repo.top), past)
+	if text == "" && noBacklog != nil {
+		text = "no run yet\n"
 	}
 	if list, err := readTasks(listPath(c.opts)); err == nil {
 		r.Tasks = list.progress()
-		text += rows("tasks", r.Tasks.bar()+" in "+relative(list.path), "next", list.next(nil).label())
+		text += rowsWithin(widthOf(os.Stdout),
+			"tasks", r.Tasks.bar()+" in "+relative(list.path),
+			"next", nextTask(c, list, r).label())
 	}
 	if noBacklog == nil {
-		r.Items = b.rows()
+		r.Items = b.rows(c.repo)
+		r.ItemsCost = costOf(r.Items)
 		text += itemTable(r.Items)
 	}
-	return r, text
+	return r, text, nil
+}
+
+// nextTask is the task that a new run would take, which leaves for last those that were set aside.
+func nextTask(c *cli, list *taskList, r report) task {
+	if r.Task != "" {
+		return task{}
+	}
+	var a attempts
+	if b, err := readBaseline(baselineFile(c.repo, cwd()), &printer{quiet: true}); err == nil && b.Job.Open {
+		a.postponed = b.Job.SetAside
+	}
+	return a.next(list)
+}
+
+// itemStatus is the status of one item of the backlog, and of its last phase.
+func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
+	if c.backlogDir() == "" {
+		return r, "", usagef("there is no backlog here, so no item is called %q\nhint: ralph status", c.words[0])
+	}
+	it, err := readBacklog(c.backlogDir()).find(c.words[0])
+	if err != nil {
+		return r, "", err
+	}
+	r, ofRun := runStatus(itemJournal(c.repo, it), holder(it.dir), past)
+	row := it.rowIn(c.repo)
+	r.Items = []itemRow{row}
+	r.Tasks = row.Stories
+	return r, row.details(widthOf(os.Stdout)) + ofRun, nil
+}
+
+// runStatus tells of the last run in a journal's folder. pid is that of the ralph at work there, or 0.
+func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
+	r.PID = pid
+	r.Running = pid != 0
+	s, err := readState(dir)
+	detail := s.Detail
+	switch {
+	case r.Running && (err != nil || !s.isRunBy(pid)):
+		return r, fmt.Sprintf("running (pid %d)\n", pid)
+	case r.Running:
+		s.Seconds = seconds(time.Since(s.Started))
+		r.liveStatus = s.Activity.status()
+		text = fmt.Sprintf("running (pid %d): %s\n", pid, s.Activity.position())
+		detail = "" // It could only be of a wait, which the activity has.
+	case err != nil:
+		return r, firstLine(err) + "\n"
+	case s.Version == 0:
+		return r, ""
+	default:
+		s.Reason = cmp.Or(s.Reason, reasonKilled)
+		s.Activity = activity{}
+		text = fmt.Sprintf("stopped: %s\n", s.verdict())
+	}
+	r.result = &s.result
+	r.Tasks = s.Tasks
+
+	var folder, wholeJob, quiet string
+	if job := past.last(dir, s); job != nil {
+		totals := job.totals(spending{s.Cost, s.Tokens})
+		r.Job = &totals
+		s.Failures = totals.Failures
+		s.Waits = totals.Waits
+		folder = job.start().Folder
+		if totals.Runs > 1 {
+			wholeJob = totals.String()
+		}
+	}
+	if r.Quiet != nil {
+		quiet = "for " + span(*r.Quiet)
+	}
+	return r, text + rowsWithin(widthOf(os.Stdout),
+		"", detail,
+		"folder", folder,
+		"task", taskLabel(s.Activity.Task, s.Activity.Title),
+		"doing", s.Activity.Doing,
+		"quiet", quiet,
+		"ran", s.result.String(),
+		"job", wholeJob,
+		"trouble", trouble(s.Failures, s.Waits, len(s.Doubts.specific())),
+		"aside", strings.Join(s.SetAside, "\n"),
+		"check", lastLines(s.CheckError, 5),
+		"doubts", s.Doubts.lines(shownFindings, ""),
+		"notes", s.Notes.lines(shownFindings, ""),
+		"log", relative(filepath.Join(dir, "output.log")))
 }
 
 func cancelCommand(c *cli) error {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 )
@@ -24,22 +25,78 @@ const (
 type state struct {
 	Version int       `json:"version"`
 	Run     string    `json:"run"`
+	Job     string    `json:"job,omitempty"` // the run's, once it is known
 	Started time.Time `json:"started"`
 	result
 	Activity  activity `json:"activity,omitzero"`
 	Sandboxed bool     `json:"sandboxed,omitempty"` // A confined agent has written in this tree.
 	Calls     int      `json:"calls"`
 	Commits   []string `json:"commits"`
+
+	// These are for the table of items, which has no time to read every item's events and baseline.
+	Earlier    *earlierRuns `json:"earlier,omitempty"`
+	ItemDoubts findings     `json:"item_doubts,omitempty"`
+}
+
+// earlierRuns is what the runs before the last have used.
+type earlierRuns struct {
+	Cost   *float64 `json:"cost_usd,omitempty"`
+	Tokens tokens   `json:"tokens,omitzero"`
+}
+
+// spentInAll is what all the runs in dir have used. Only the events can tell that for a state that does not.
+func (s state) spentInAll(dir string) (spent spending) {
+	if s.Earlier != nil {
+		return spending{plus(s.Earlier.Cost, s.Cost), s.Earlier.Tokens.plus(s.Tokens)}
+	}
+	runs, _ := readRuns(dir)
+	for _, run := range runs {
+		spent.add(run.spending())
+	}
+	return spent
+}
+
+// isRunBy reports whether the state is that of a run that this process has not ended.
+func (s state) isRunBy(pid int) bool {
+	return s.Reason == "" && strings.HasSuffix(s.Run, fmt.Sprint("-", pid))
 }
 
 // activity is what a live run is busy with. It changes too often to be an event.
 type activity struct {
 	Iteration int       `json:"iteration"`
+	Number    int       `json:"number,omitempty"` // the same, counted through the job's runs
 	Limit     int       `json:"limit,omitempty"`
 	Task      string    `json:"task,omitempty"`
 	Title     string    `json:"title,omitempty"`
 	Doing     string    `json:"doing"`
 	Heard     time.Time `json:"heard"` // when there was last a sign of life
+}
+
+// position gives the iteration's number in the job, and how much of the run's limit it is.
+func (a activity) position() string {
+	number := max(a.Number, a.Iteration)
+	switch {
+	case a.Limit == 0:
+		return fmt.Sprint("iteration ", number)
+	case number == a.Iteration:
+		return fmt.Sprintf("iteration %d/%d", number, a.Limit)
+	}
+	return fmt.Sprintf("iteration %d (%d/%d)", number, a.Iteration, a.Limit)
+}
+
+// liveStatus is the activity as status -json gives it.
+type liveStatus struct {
+	Task  string   `json:"task,omitempty"`
+	Doing string   `json:"doing,omitempty"`
+	Quiet *float64 `json:"quiet_seconds,omitempty"`
+}
+
+func (a activity) status() liveStatus {
+	if a.Doing == "" {
+		return liveStatus{}
+	}
+	quiet := seconds(max(time.Since(a.Heard), 0))
+	return liveStatus{Task: a.Task, Doing: a.Doing, Quiet: &quiet}
 }
 
 var errNewer = errors.New("is from a newer ralph")
@@ -64,6 +121,7 @@ func (s *state) apply(e event) {
 	switch e := e.(type) {
 	case *startEvent:
 		s.Run = e.Run
+		s.Job = ""
 		s.Started = e.began
 		s.Sandboxed = s.Sandboxed || e.sandboxed
 	case *waitEvent:
@@ -109,6 +167,7 @@ func openJournal(r *repo, sub string, out *printer) (*journal, error) {
 	j.state = s
 	j.state.Version = stateVersion
 	j.events = newLog(j.path("events.jsonl"))
+	j.events.slims = true
 	j.output = newLog(j.path("output.log"))
 	if err := j.restore(); err != nil {
 		return nil, err
@@ -132,7 +191,13 @@ func (j *journal) close() {
 func (j *journal) record(e event, out *printer, opts *options) error {
 	e.head().Time = stamp(time.Now())
 	line := encode(e, "")
-	j.update(func(s *state) { s.apply(e) })
+	j.update(func(s *state) {
+		if e.head().Job == "" { // It is no part of the run whose result it replaces.
+			spent := s.spentInAll(j.dir)
+			s.Earlier = &earlierRuns{spent.cost, spent.tokens}
+		}
+		s.apply(e)
+	})
 	j.events.Write(line)
 	j.events.flush()
 
@@ -261,6 +326,7 @@ func callFile(dir string, call int, kind string) string {
 func (j *journal) newCall(prompt string) (*logFile, error) {
 	var call int
 	j.update(func(s *state) {
+		s.Detail = "" // Any wait is over.
 		s.Calls++
 		call = s.Calls
 	})

@@ -48,6 +48,8 @@ type header struct {
 	Job    string    `json:"job,omitempty"`
 	Number int       `json:"number,omitempty"` // of the iteration that it is about, counted through the job's runs
 
+	Shortened bool `json:"shortened,omitempty"` // It is old, and its long texts have been cut.
+
 	soFar      result   // how the run stands with this event
 	newCommits []string // the run's commits since its last event
 }
@@ -108,6 +110,7 @@ type startEvent struct {
 	Agent         string `json:"agent"`
 	Prompt        string `json:"prompt"`
 	MaxIterations int    `json:"max_iterations"`
+	Folder        string `json:"folder,omitempty"` // where it runs, if that is below the top of the work tree
 
 	began     time.Time
 	sandboxed bool
@@ -144,9 +147,10 @@ type iterationEvent struct {
 	Doubts     findings    `json:"doubts,omitempty"` // those that this iteration raised
 	Notes      findings    `json:"notes,omitempty"`
 	Verdict    string      `json:"verdict,omitempty"`
+	Refusal    string      `json:"refusal,omitempty"`   // why the agent's claim was not believed
+	CutShort   bool        `json:"cut_short,omitempty"` // The run was stopped while the agent worked.
 
-	refusal    string // why the agent's claim was not believed
-	checkBroke bool   // The check has just started to fail.
+	checkBroke bool // The check has just started to fail.
 }
 
 type asideEvent struct {
@@ -171,6 +175,7 @@ func (e *waitEvent) String() string {
 type stopEvent struct {
 	header
 	result
+	Commits []string `json:"commits,omitempty"` // what -commit made of an earlier run's work, with no iteration
 
 	end     outcome
 	summary summary

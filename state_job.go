@@ -4,6 +4,7 @@ package main
 // at the start of the next, until a run succeeds or the user accepts it.
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -100,6 +101,21 @@ func (j *jobRecord) accept() {
 	j.Worked = true
 	j.Protected = guard{}
 	j.List = listRecord{}
+}
+
+// revert takes in that the user has undone what some iterations did to paths. It gives
+// the doubts and notes that no longer stand.
+func (j *jobRecord) revert(ctx context.Context, r *repo, iterations []int, paths []string) findings {
+	before := j.findings()
+	var edits []edit
+	for _, path := range paths {
+		edits = append(edits, edit{path: path})
+	}
+	j.Audit.adopt(ctx, r, edits)
+	j.drop(func(f finding) bool {
+		return slices.Contains(iterations, f.Iteration) && slices.Contains(paths, f.Path)
+	})
+	return slices.DeleteFunc(before, j.findings().has)
 }
 
 // objections name what would keep the next run from succeeding.

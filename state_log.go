@@ -20,6 +20,7 @@ const (
 // It writes a moment late, because what is about to be cut away need not reach the disk.
 type logFile struct {
 	path  string
+	slims bool // It holds events, which are slimmed where other lines would be cut.
 	timer *time.Timer
 
 	mu   sync.Mutex
@@ -80,7 +81,9 @@ func (l *logFile) flushLocked() {
 		return
 	}
 	data := l.held.buf
-	if l.size+l.due > maxLog {
+	if l.size+l.due > maxLog && l.slims {
+		l.slim()
+	} else if l.size+l.due > maxLog {
 		data = l.lastLines(data)
 		l.file.Truncate(0)
 		l.size = 0
@@ -93,6 +96,20 @@ func (l *logFile) flushLocked() {
 	}
 	l.held.buf = l.held.buf[:0]
 	l.due = 0
+}
+
+// slim writes the log again, with less of its old events.
+func (l *logFile) slim() {
+	kept := slimmed(io.NewSectionReader(l.file, 0, l.size), l.size)
+	l.file.Truncate(0)
+	l.size = 0
+	for _, line := range kept {
+		if _, err := l.file.Write(line); err != nil {
+			l.file.Truncate(l.size)
+			return
+		}
+		l.size += int64(len(line))
+	}
 }
 
 // lastLines gives the whole lines within the last keptLog bytes of the file and data.

@@ -70,6 +70,17 @@ func windowSize(f *os.File) (rows, columns int) {
 	return int(cmp.Or(size[0], 24)), int(cmp.Or(size[1], 80))
 }
 
+// anyWidth is the width of a file or a pipe, whose lines are never wrapped.
+const anyWidth = 1 << 30
+
+// widthOf leaves a terminal's last column free, as the live lines must.
+func widthOf(f *os.File) int {
+	if _, columns := windowSize(f); columns > 0 {
+		return columns - 1
+	}
+	return anyWidth
+}
+
 func isTerminal(f *os.File) bool {
 	rows, _ := windowSize(f)
 	return rows > 0

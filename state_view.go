@@ -32,11 +32,11 @@ func showEvent(out *printer, e event) {
 			out.quoted(false, e.CheckError)
 		}
 		if len(e.Doubts)+len(e.Notes) > 0 {
-			news := rows("doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
+			news := rowsWithin(widthOf(os.Stderr)-len(out.mark), "doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
 			out.print(!out.quiet, yellow, news)
 		}
-		if e.refusal != "" {
-			out.say("claim refused: %s", e.refusal)
+		if e.Refusal != "" {
+			out.say("claim refused: %s", e.Refusal)
 		}
 	case *stopEvent:
 		showStop(out, e)
@@ -84,7 +84,7 @@ func iterationLine(e *iterationEvent) string {
 func showStop(out *printer, e *stopEvent) {
 	failed := !e.end.isSuccess()
 	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts.specific()) > 0 {
-		out.print(!out.quiet, plain, summaryRows(e))
+		out.print(!out.quiet, plain, summaryRows(e, widthOf(os.Stderr)-len(out.mark)))
 	}
 	if e.summary.lostWork != "" { // Even -q must not keep this back.
 		out.print(true, red, rows("lost", e.summary.lostWork))
@@ -102,7 +102,7 @@ func showStop(out *printer, e *stopEvent) {
 	}
 }
 
-func summaryRows(e *stopEvent) string {
+func summaryRows(e *stopEvent, width int) string {
 	s := e.summary
 	var commits, review []string
 	if s.inGit {
@@ -131,35 +131,62 @@ func summaryRows(e *stopEvent) string {
 			again += " (with the same stdin)"
 		}
 	}
-	return rows(
+	var log string
+	if e.Iterations > 0 {
+		log = join(" ", "ralph log", e.Item) + "; "
+	}
+	// The commands are not wrapped, so that they can be copied.
+	return rowsWithin(width,
 		"ran", e.result.String(),
+		"trouble", trouble(e.Failures, e.Waits, 0),
 		"tasks", join(", ", e.Tasks.bar(), s.remaining),
 		"check", join("\n", s.checkSince, lastLines(e.CheckError, 5)),
 		"doubts", e.Doubts.specific().lines(shownFindings, ""),
 		"notes", e.Notes.lines(shownFindings, ""),
 		"commits", strings.Join(commits, ", "),
-		"refused", s.refused,
-		"log", s.log,
+		"refused", s.refused) + rows(
+		"log", log+s.log,
 		"review", strings.Join(review, "; "),
 		"go on", again)
 }
 
+// trouble counts what did not go smoothly.
+func trouble(failures, waits, doubts int) string {
+	var parts []string
+	if failures > 0 {
+		parts = append(parts, count(failures, "failure"))
+	}
+	if waits > 0 {
+		parts = append(parts, count(waits, "wait"))
+	}
+	if doubts > 0 {
+		parts = append(parts, count(doubts, "doubt"))
+	}
+	return strings.Join(parts, ", ")
+}
+
 // liveLine says in one line what a run is doing.
 func liveLine(s state) string {
-	iteration := fmt.Sprint("iteration ", s.Activity.Iteration)
-	if s.Activity.Limit > 0 {
-		iteration += fmt.Sprint("/", s.Activity.Limit)
-	}
+	const longSilence = 30 * time.Second
+	a := s.Activity
 	elapsed := time.Since(s.Started).Round(time.Second).String()
-	return join("  ", iteration, elapsed, dollars(s.Cost), s.Tasks.bar(), s.Activity.Doing)
+	doing := a.Doing
+	if quiet := time.Since(a.Heard); quiet >= longSilence && !strings.HasPrefix(doing, "waiting") {
+		doing = "quiet for " + span(quiet.Seconds()) + ": " + doing
+	}
+	return join("  ", a.position(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
 }
 
 // rows lays out pairs of label and value, leaving out the empty ones.
-func rows(pairs ...string) (text string) {
+func rows(pairs ...string) string { return rowsWithin(anyWidth, pairs...) }
+
+// rowsWithin is rows for a screen that is so wide.
+func rowsWithin(width int, pairs ...string) (text string) {
+	const indent = "           "
 	for pair := range slices.Chunk(pairs, 2) {
 		if pair[1] != "" {
-			value := strings.ReplaceAll(printable(pair[1]), "\n", "\n           ")
-			text += fmt.Sprintf("  %-8s %s\n", pair[0], value)
+			value := wrap(printable(pair[1]), width-len(indent))
+			text += fmt.Sprintf("  %-8s %s\n", pair[0], strings.ReplaceAll(value, "\n", "\n"+indent))
 		}
 	}
 	return text
