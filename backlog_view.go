@@ -28,7 +28,7 @@ func itemJournal(r *repo, it *item) string { return r.own("items/" + it.name()) 
 
 // row is what the item's own files say of it.
 func (it *item) row() itemRow {
-	row := itemRow{ID: it.id, State: it.State, Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
+	row := itemRow{ID: it.id, State: it.shownState(), Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
 	if list, err := it.stories(); err == nil {
 		row.Stories = list.progress()
 	}
@@ -50,7 +50,7 @@ func (it *item) rowIn(r *repo) itemRow {
 	spent := s.spentInAll(dir)
 	row.Cost = spent.cost
 	row.Tokens = spent.tokens
-	if it.State != merged {
+	if row.State == it.State && it.State != merged { // A dropped item's doubts are of no more use either.
 		row.Doubts = s.ItemDoubts
 	}
 	if s.Reason == "" && s.isRunBy(holder(it.dir)) {

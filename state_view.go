@@ -19,7 +19,8 @@ func showEvent(out *printer, e event) {
 	case *startEvent:
 		out.say("%s", e.settings)
 	case *asideEvent:
-		out.say("setting %s aside: no task was finished in %s", taskLabel(e.Task, e.Title), count(e.Attempts, "iteration"))
+		out.say("setting %s aside: no task was finished in %s",
+			clip(taskLabel(e.Task, e.Title), 60), count(e.Attempts, "iteration"))
 	case *waitEvent:
 		out.say("%s", e)
 	case *iterationEvent:
@@ -53,10 +54,10 @@ func taskLabel(task, title string) string {
 
 func iterationLine(e *iterationEvent) string {
 	parts := []string{span(e.Seconds), dollars(e.Cost)}
-	if e.Changed {
-		parts = append(parts, "changed")
-	} else {
+	if !e.Changed {
 		parts = append(parts, "no change")
+	} else if len(e.Commits) == 0 {
+		parts = append(parts, "changed")
 	}
 	if len(e.Commits) > 0 {
 		parts = append(parts, count(len(e.Commits), "commit"))
@@ -138,7 +139,7 @@ func summaryRows(e *stopEvent, width int) string {
 	// The commands are not wrapped, so that they can be copied.
 	return rowsWithin(width,
 		"ran", e.result.String(),
-		"trouble", trouble(e.Failures, e.Waits, 0),
+		"trouble", trouble(e.Failures, e.Waits, len(e.Doubts.specific())),
 		"tasks", join(", ", e.Tasks.bar(), s.remaining),
 		"check", join("\n", s.checkSince, lastLines(e.CheckError, 5)),
 		"doubts", e.Doubts.specific().lines(shownFindings, ""),
