@@ -33,7 +33,6 @@ func (it *item) row() itemRow {
 		row.Stories = list.progress()
 	}
 	if it.broken != nil {
-		row.State = "broken"
 		row.LastError = firstLine(it.broken)
 	}
 	return row

@@ -114,6 +114,9 @@ func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 	row := it.rowIn(c.repo)
 	r.Items = []itemRow{row}
 	r.Tasks = row.Stories
+	if r.result != nil && len(r.Doubts) > 0 { // They are among the run's rows.
+		row.Doubts = nil
+	}
 	return r, row.details(widthOf(os.Stdout)) + ofRun, nil
 }
 
@@ -157,13 +160,17 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 	if r.Quiet != nil {
 		quiet = "for " + span(*r.Quiet)
 	}
+	ran := s.result.String()
+	if s.Iterations == 0 && s.Seconds == 0 { // It was a phase that is no loop.
+		ran = ""
+	}
 	return r, text + rowsWithin(widthOf(os.Stdout),
 		"", detail,
 		"folder", folder,
 		"task", taskLabel(s.Activity.Task, s.Activity.Title),
 		"doing", s.Activity.Doing,
 		"quiet", quiet,
-		"ran", s.result.String(),
+		"ran", ran,
 		"job", wholeJob,
 		"trouble", trouble(s.Failures, s.Waits, len(s.Doubts.specific())),
 		"aside", strings.Join(s.SetAside, "\n"),
