@@ -81,7 +81,7 @@ func findIteration(job *pastJob, word string) (*pastIteration, error) {
 		return nil, usagef("%q is no iteration's number\nhint: ralph log lists them", word)
 	}
 	if job == nil {
-		return nil, fmt.Errorf("no iteration is on record here\nhint: a run keeps them in %s, until ralph clean", runDir)
+		return nil, fmt.Errorf("no iteration is on record here\nhint: a run keeps them in %s", runDir)
 	}
 	return job.iteration(number)
 }
@@ -217,6 +217,10 @@ func iterationText(r *repo, dir string, it *pastIteration) string {
 	brief.Doubts = nil // They get rows of their own.
 	brief.Notes = nil
 	remarks := remarksOn(&pastIteration{&brief, it.others, it.commits}, r.revertedSince(first(it.commits)))
+	var raw string
+	if file := callFile(dir, e.Call, "out"); exists(file) {
+		raw = relative(file)
+	}
 	text := fmt.Sprintf("iteration %d\n", e.Number) + rowsWithin(widthOf(os.Stdout),
 		"phase", string(e.Phase),
 		"task", taskLabel(e.Task, e.Title),
@@ -226,7 +230,8 @@ func iterationText(r *repo, dir string, it *pastIteration) string {
 		"commits", r.subjects(it.commits),
 		"doubts", e.Doubts.lines(len(e.Doubts), ""),
 		"notes", e.Notes.lines(len(e.Notes), ""),
-		"also", strings.Join(remarks, "\n"))
+		"also", strings.Join(remarks, "\n"),
+		"raw", raw)
 
 	var cut string
 	if e.Shortened {

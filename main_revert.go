@@ -72,7 +72,7 @@ func (c *cli) revert() error {
 		c.out.say("left as it is: %s", some(slices.Compact(slices.Sorted(slices.Values(v.spared)))))
 	}
 	if tasks := u.finishedTasks(r); len(tasks) > 0 {
-		c.out.say("%s still has %s as done; open that again, and the next run takes it", relative(u.list), labels(tasks))
+		c.out.say("%s still has %s as done; open that again for the next run", relative(u.list), labels(tasks))
 	}
 
 	gone, err := forgetUndone(c, u.commits, paths, now.Head, v.head)
@@ -157,7 +157,7 @@ func lastCommits(r *repo, recorded []string, n int) ([]string, error) {
 func iterationCommits(r *repo, it *pastIteration, name string) (commits []string, err error) {
 	if len(it.commits) == 0 && it.event.Changed {
 		return nil, fmt.Errorf("%s made no commit\n"+
-			"hint: what it changed is uncommitted, or in a later iteration's commit; see git status and ralph log", name)
+			"hint: what it changed is uncommitted, or in a later iteration's commit; see git status", name)
 	}
 	if len(it.commits) == 0 {
 		return nil, fmt.Errorf("%s made no commit\nhint: ralph log shows which did", name)
@@ -186,7 +186,8 @@ func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *re
 	v, err = r.reverse(head, u.commits, spares)
 	if errors.Is(err, errConflict) {
 		return nil, nil, fmt.Errorf("cannot revert cleanly, so nothing was changed: %v\n"+
-			"hint: revert the later work first, or settle it by hand with git revert %s", err, strings.Join(u.commits, " "))
+			"hint: revert the later work first, or settle it by hand with git revert %s",
+			err, strings.Join(u.commits, " "))
 	}
 	if err != nil {
 		return nil, nil, err
@@ -207,8 +208,8 @@ func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *re
 		paths = append(paths, change.path)
 	}
 	if err := r.fastForward(v.head); err != nil {
-		return nil, nil, fmt.Errorf("cannot revert, so nothing was changed: %s\nhint: git status shows what is in the way",
-			oneLine(err.Error()))
+		return nil, nil, fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
+			"hint: git status shows what is in the way", oneLine(err.Error()))
 	}
 	return v, paths, nil
 }

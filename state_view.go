@@ -25,7 +25,8 @@ func showEvent(out *printer, e event) {
 		out.say("%s", e)
 	case *iterationEvent:
 		if e.Event == eventReview {
-			out.say("review: %s", join(", ", span(e.Seconds), dollars(e.Cost), cmp.Or(e.Verdict, e.Error, "no verdict")))
+			verdict := cmp.Or(e.Verdict, e.Error, "no verdict")
+			out.say("review: %s", join(", ", span(e.Seconds), dollars(e.Cost), verdict))
 			return
 		}
 		out.say("iteration %d: %s", e.Number, iterationLine(e))
@@ -33,7 +34,9 @@ func showEvent(out *printer, e event) {
 			out.quoted(false, e.CheckError)
 		}
 		if len(e.Doubts)+len(e.Notes) > 0 {
-			news := rowsWithin(widthOf(os.Stderr)-len(out.mark), "doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
+			news := rowsWithin(widthOf(os.Stderr)-len(out.mark),
+				"doubt", e.Doubts.lines(shownFindings, ""),
+				"note", e.Notes.lines(shownFindings, ""))
 			out.print(!out.quiet, yellow, news)
 		}
 		if e.Refusal != "" {
