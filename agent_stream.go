@@ -63,7 +63,7 @@ func newListener(p preset, r request) *listener {
 
 func (l *listener) reset() {
 	l.reply = reply{}
-	l.lines = lineWriter{max: 1 << 20, each: l.line}
+	l.lines = lineWriter{max: 2 * maxMessage, each: l.line}
 	l.plain = tail{max: maxMessage}
 	l.watch.set(agentWorking)
 }
