@@ -18,38 +18,29 @@ const (
 const (
 	completeSignal = "<promise>COMPLETE</promise>"
 	blockedSignal  = "<promise>BLOCKED</promise>"
+	statusSignal   = "EXIT_SIGNAL: true"
 
 	// signalReach is how far from the end of a message a signal still counts.
 	signalReach = 16 << 10
 )
 
-// signals are the ways in which an agent may say that it is done.
-type signals struct {
-	complete []string
-	asked    bool // The prompt holds one of them.
-}
-
-// chooseSignals takes -signal if it is set, and else ralph's own.
-func chooseSignals(configured, prompt string) signals {
-	s := signals{complete: []string{completeSignal, "PROMISE COMPLETE"}}
-	if signal := strings.TrimSpace(configured); signal != "" {
-		s.complete = []string{signal}
-	}
-	s.asked = slices.ContainsFunc(s.complete, func(signal string) bool { return strings.Contains(prompt, signal) })
-	return s
-}
-
 // findClaim reads the end of a final message. passedOver reports a signal that
 // stood there but does not count.
 func findClaim(message, prompt string, complete []string) (found claim, passedOver bool) {
 	message = printable(message)
-	all := append([]string{blockedSignal}, complete...)
+	if slices.Contains(complete, statusSignal) {
+		if found, passedOver = findStatus(message, prompt); found == claimBlocked {
+			return found, false
+		}
+	}
+	blocked := blockedSignals(complete)
+	all := slices.Concat(blocked, keepIf(complete, func(signal string) bool { return signal != statusSignal }))
 	var code fence
 	end := 0
 	for line := range strings.Lines(message) {
 		start := end
 		end += len(line)
-		inCode := code.holds(line)
+		inCode := isCodeInMessage(&code, line)
 		if len(message)-end > signalReach {
 			continue
 		}
@@ -64,7 +55,7 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 				passedOver = true
 			case echoes(prompt, message[:start+i], signal, message[start+after:]):
 				passedOver = true
-			case signal == blockedSignal:
+			case slices.Contains(blocked, signal):
 				return claimBlocked, false
 			default:
 				found = claimComplete
@@ -72,6 +63,71 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 		}
 	}
 	return found, passedOver && found == ""
+}
+
+// blockedSignals are ralph's own, and the same word in the tags of the other signals.
+func blockedSignals(complete []string) []string {
+	blocked := []string{blockedSignal}
+	for _, signal := range complete {
+		if m := re(taggedPattern).FindStringSubmatch(signal); m != nil && m[1] != "promise" {
+			blocked = append(blocked, "<"+m[1]+">BLOCKED</"+m[1]+">")
+		}
+	}
+	return blocked
+}
+
+// isCodeInMessage takes the next line. It counts as code even if it breaks out of a
+// list item's fence, because an agent may not indent what it quotes there.
+func isCodeInMessage(code *fence, line string) bool {
+	wasOpen := code.isOpen()
+	return code.holds(line) || wasOpen
+}
+
+const (
+	// statusFieldPattern gives the name and the value on a line of a status block.
+	statusFieldPattern = "^\\s*(?:[-*] )?[*`]*([A-Z_]+)[*`]*:[*`\\s]*(.*?)[*`\\s]*$"
+	statusRulePattern  = `^\s*---\w+---\s*$`
+)
+
+// findStatus reads the status block of a message. A true block is often word for
+// word an example in the prompt, so only the text before it can show it to be an echo.
+func findStatus(message, prompt string) (found claim, passedOver bool) {
+	prompt = printable(prompt)
+	var code fence
+	var blockStart, end int
+	for line := range strings.Lines(message) {
+		end += len(line)
+		inCode := isCodeInMessage(&code, line)
+		if len(message)-end > signalReach {
+			blockStart = end
+			continue
+		}
+		field := re(statusFieldPattern).FindStringSubmatch(line)
+		if field == nil {
+			passedOver = passedOver || strings.Contains(line, statusSignal)
+			if !re(statusRulePattern).MatchString(line) {
+				blockStart = end
+			}
+			continue
+		}
+		says := field[1] + ": " + strings.ToLower(field[2])
+		if field[1] != "STATUS" && field[1] != "EXIT_SIGNAL" {
+			continue
+		}
+		block := strings.TrimSpace(message[blockStart:end])
+		switch {
+		case inCode, echoes(prompt, message[:blockStart], block, message[end:]):
+			passedOver = passedOver || says == statusSignal || says == "STATUS: blocked"
+		case says == "STATUS: blocked":
+			found = claimBlocked
+		case field[1] == "STATUS", found == claimBlocked:
+		case says == statusSignal:
+			found = claimComplete
+		default:
+			found = ""
+		}
+	}
+	return found, passedOver
 }
 
 const (

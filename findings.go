@@ -48,6 +48,7 @@ const (
 	kindNothingDone     findingKind = "nothing-done"
 	kindPartlyCommitted findingKind = "partly-committed"
 	kindTaskDropped     findingKind = "task-dropped"
+	kindUnticked        findingKind = "unticked"
 	kindPromptEdited    findingKind = "prompt-edited"
 	kindFlakyCheck      findingKind = "flaky-check"
 )

@@ -25,6 +25,7 @@ func doubtGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	}
 	job.replace(taskChanges(l.list), n, kindCriterionLost, kindTaskSwapped, kindTaskDropped)
 	job.replace(nothingDone(l), n, kindNothingDone)
+	job.replace(untickedNotes(l.list), 0, kindUnticked) // These are no iteration's news.
 	leftovers := l.leftovers()
 	job.drop(func(f finding) bool {
 		return f.Kind == kindPartlyCommitted && len(leftovers) == 0 ||
@@ -178,6 +179,8 @@ func taskChanges(t *tracker) (all findings) {
 		retitled := !strings.Contains(has, letters(was.Title))
 		switch {
 		case lost[was.key]: // That is a fault already.
+		case x.Optional && x.unfinished() && !was.Optional:
+			all = append(all, doubt(kindTaskSwapped, t.shownPath(), "made optional: "+was.label()))
 		case t.markdown && !isThere && retitled:
 			all = append(all, note(kindTaskDropped, t.shownPath(), "dropped from the plan: "+was.label()))
 		case t.markdown:

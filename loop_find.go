@@ -1,99 +1,344 @@
 package main
 
-// Finding a project's prompt and its task list.
+// Finding a project's prompt, task list and signal. Every command shows this one answer.
 
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// usualPrompt is the prompt file that this project has, if any.
-func usualPrompt(opts *options) string {
-	paths := []string{
-		"PROMPT.md", "PROMPT_build.md", "prompt.md", "AGENT_PROMPT.md", ".ralph/PROMPT.md", "scripts/ralph/prompt.md",
-	}
-	p, _ := presetFor(opts.agent)
-	for _, dir := range []string{"", "scripts/ralph/"} {
-		if p.name == "claude" && exists(dir+"ralph.sh") && exists(dir+"prd.json") {
-			paths = slices.Insert(paths, slices.Index(paths, dir+"prompt.md"), dir+"CLAUDE.md")
-		}
-	}
-	return firstExisting(paths...)
+// A search is what findInputs goes by, besides the project's files.
+type search struct {
+	opts    *options
+	top     string
+	mode    string  // plan or build, if one was asked for
+	piped   *prompt // if there is text on stdin
+	inFile  func(path string) prompt
+	isStock func(path string) bool // The file is the build prompt, just as init wrote it.
+	jobList func() string          // the list that an unfinished job has been following
+
+	hasBacklog bool
+	readyItems int
 }
 
-// usualLists are the places of a list that no prompt of the user's points to.
-func usualLists() []string { return mentioned(strings.Join(listNames, " "), "scripts/ralph") }
+// inputs are what a run works from.
+type inputs struct {
+	prompt  prompt // It has no name if there is nothing to work from.
+	backlog bool   // The work is the backlog, which has prompts and lists of its own.
+	place   listPlace
+	list    string // where the list is now, if there is one
+	signals signals
 
-// listPath is the list that a run here would follow, or else any that there is.
-func listPath(opts *options) string {
+	why        reasons
+	passedOver []string
+	warnings   []string
+	unfollowed []string // These would be the list's places, so a change there is still work.
+	otherLists []string // These are not followed, and have open tasks or cannot be read.
+}
+
+// reasons say why each of the inputs is what it is.
+type reasons struct {
+	Prompt string `json:"prompt"`
+	List   string `json:"list"`
+	Signal string `json:"signal"`
+}
+
+// findInputs decides the prompt, the list and the signal.
+func findInputs(s search) *inputs {
+	in := &inputs{}
+	in.choosePrompt(s)
+	data, _ := in.prompt.read() // Whoever uses the prompt reports that it cannot be read.
+	text := decodeText([]byte(data))
+	isStock := in.prompt.path == "" || s.isStock(in.prompt.path)
+
+	in.chooseList(s, text, isStock)
+	in.chooseSignal(s, text)
+
+	isLeftToUs := isStock && s.mode == "" && s.opts.prompt == ""
+	switch {
+	case isLeftToUs && s.hasBacklog && in.yieldsToBacklog(s):
+		in.backlog = true
+		in.passOverList(in.list)
+		in.prompt = prompt{}
+		in.list = ""
+		in.warnings = nil
+		in.why.Prompt = "the project has no prompt of its own"
+		in.why.List = "each item has its own"
+		return in
+	case isLeftToUs && in.prompt.path == "" && in.list == "":
+		in.prompt = prompt{}
+		in.why.Prompt = "there is no prompt file, task list or backlog"
+	case isStock && in.list == "" && s.opts.tasks != "none":
+		in.warnings = append(in.warnings, "the stock build prompt needs a task list, and there is none; "+
+			"ralph prd or ralph plan writes one")
+	}
+	if s.readyItems > 0 {
+		in.passOver("%s in the backlog (ralph run)", count(s.readyItems, "ready item"))
+	}
+	return in
+}
+
+func (in *inputs) passOver(format string, args ...any) {
+	in.passedOver = append(in.passedOver, fmt.Sprintf(format, args...))
+}
+
+func (in *inputs) choosePrompt(s search) {
+	if s.piped != nil {
+		in.prompt = *s.piped
+		in.why.Prompt = "there is text on stdin"
+		return
+	}
+	if s.opts.prompt != "" {
+		in.prompt = s.inFile(s.opts.prompt)
+		in.why.Prompt = "you named it"
+		return
+	}
+	own := ownPrompts(s.opts, s.isStock)
+	path := firstExisting("PROMPT_" + cmp.Or(s.mode, "build") + ".md")
+	if s.mode == "" && len(own) > 0 {
+		path = own[0]
+	}
+	if path == "" {
+		in.prompt = builtInPrompt(cmp.Or(s.mode, "build"), s.opts)
+		in.why.Prompt = "there is no prompt file for it"
+	} else {
+		in.prompt = s.inFile(path)
+		in.why.Prompt = "it has a usual name"
+	}
+	if isAgentFile(path) {
+		in.why.Prompt = "it is this agent's instructions for the loop"
+	}
+	for _, other := range distinctFiles(slices.Concat(own, agentPrompts())) {
+		if !isSameFile(other, path) {
+			in.passOver("the prompt %s", other)
+		}
+	}
+}
+
+func (in *inputs) chooseList(s search, text string, isStock bool) {
+	if s.opts.tasks == "none" {
+		in.why.List = "-tasks is none"
+		in.unfollowed = placeList(s, in.prompt, namesIn(text), isStock).paths
+		return
+	}
+	if s.opts.tasks != "" {
+		in.place = requiredList(s.opts.tasks)
+		in.list = in.place.find()
+		in.why.List = "you named it"
+		return
+	}
+	names := namesIn(text)
+	in.place = placeList(s, in.prompt, names, isStock)
+	in.list = in.place.find()
+	switch {
+	case in.list == "":
+		in.why.List = "the prompt names none that is here"
+	case in.list == in.place.adopted:
+		in.why.List = "the agent has finished a task in it"
+	case isStock:
+		in.why.List = "it has a usual name"
+	default:
+		in.why.List = "the prompt names it"
+	}
+
+	list, err := readTasks(in.list)
+	if errors.Is(err, errNoList) {
+		in.why.List += ", but it has no tasks, so it gates nothing"
+	}
+	if err == nil && in.prompt.path == "-" && list.progress().finished() {
+		in.passOver("%s, which is finished", relative(in.list))
+		in.why.List = "a prompt on stdin is new work"
+		in.unfollowed = in.place.paths
+		in.place.paths = nil
+		in.list = ""
+	}
+	in.passOverLists(s, names, isStock, hasOpenTasks(in.list))
+}
+
+// placeList says where the list for a prompt is, or may appear. names are the files that it names.
+func placeList(s search, p prompt, names []string, isStock bool) (place listPlace) {
+	dir := filepath.Dir(p.path)
+	if p.path != "" {
+		place.paths = placesOfLists(names, dir)
+	}
+	if p.path == "" {
+		place.paths = usualLists()
+	} else if isStock { // It must hide nothing that the built-in prompt would find, except for a list of wishes.
+		place.paths = append(place.paths, keepIf(usualLists(), isMadeForLoops)...)
+	}
+	if findList(place.paths) == "" && isStock {
+		place.paths = append(place.paths, furtherLists()...)
+	} else if findList(place.paths) == "" {
+		place.paths = append(place.paths, inLoopFolders(keepIf(names, hasListName))...)
+	}
+	if isStock {
+		return place
+	}
+
+	isUsable := func(path string) bool { return !slices.Contains(place.paths, path) && canReach(s.opts, s.top, path) }
+	place.named = placesOfFiles(names, dir)
+	if !isStream(p.path) {
+		place.named = distinct(append([]string{absolute(p.path)}, place.named...))
+	}
+	place.named = keepIf(place.named, isUsable)
+	if s.piped == nil && (s.opts.prompt == "" || slices.Contains(usualPrompts, s.opts.prompt)) {
+		place.nearby = keepIf(slices.Concat(keepIf(usualLists(), isMadeForLoops), furtherLists()), isUsable)
+	}
+	if !hasOpenTasks(findList(place.paths)) {
+		if last := s.jobList(); slices.Contains(place.checklists(), last) {
+			place.adopted = last
+		}
+	}
+	return place
+}
+
+// canReach reports whether the agent can change a file.
+func canReach(opts *options, top, path string) bool {
+	_, inProject := within(top, path)
+	return inProject || opts.sandbox == noSandbox
+}
+
+// passOverLists names each other list that has open tasks, and each that the prompt names in vain.
+func (in *inputs) passOverLists(s search, names []string, isStock, hasWork bool) {
+	others := slices.Concat(in.place.named, in.place.paths, usualLists(), furtherLists())
+	if !hasWork {
+		others = append(others, likelyLists()...)
+	}
+	isWaiting := false
+	for _, path := range distinctFiles(others) {
+		if isSameFile(path, in.list) || trusted(s.opts, path, s.top) != nil {
+			continue
+		}
+		list, err := readTasks(path)
+		switch {
+		case errors.Is(err, errYAML) && looksLikeYAMLList(path) && !hasWork:
+			in.warnings = append(in.warnings, strings.Replace(err.Error(), "\nhint:", ";", 1))
+		case err != nil && !errors.Is(err, errNoList) && hasListName(path):
+			in.passOver("%s, which cannot be read", relative(path))
+			in.otherLists = append(in.otherLists, path)
+		case err != nil || !list.hasStates && !hasListName(path) || list.owed() == 0:
+		case slices.Contains(in.place.checklists(), path) && !hasWork && in.list == "":
+			in.passOver("%s, until the agent finishes a task in it (%d open)", relative(path), list.owed())
+			in.otherLists = append(in.otherLists, path)
+			isWaiting = true
+		default:
+			in.passOverList(path)
+		}
+	}
+	if isStock {
+		return
+	}
+	for _, name := range names {
+		isListLike := hasListName(name) || in.list == "" && !isWaiting && soundsLikeList(name)
+		if !isListLike || isSomewhere(name, slices.Concat(in.place.paths, in.place.named), in.prompt) {
+			continue
+		}
+		if hasWork {
+			in.passOver("%s, which the prompt names and is not here", name)
+		} else {
+			in.warnings = append(in.warnings, "the prompt names "+name+", which is not here; -tasks FILE sets the list")
+		}
+	}
+}
+
+func (in *inputs) passOverList(path string) {
+	if list, err := readTasks(path); err == nil && list.owed() > 0 {
+		in.passOver("%s, with %s", relative(path), count(list.owed(), "open task"))
+		in.otherLists = append(in.otherLists, path)
+	}
+}
+
+func (in *inputs) chooseSignal(s search, text string) {
+	in.signals = chooseSignals(s.opts.signal, text)
+	switch {
+	case !blank(s.opts.signal):
+		in.why.Signal = "you set it"
+	case in.signals.asked:
+		in.why.Signal = "the prompt asks for it"
+	default:
+		in.why.Signal = "it is the default"
+	}
+	if in.signals.asked && !in.signals.foreign {
+		in.signals.complete = keepIf(in.signals.complete, func(signal string) bool { return strings.Contains(text, signal) })
+	}
+	for _, signal := range in.signals.passedOver {
+		in.passOver("the signal %s", signal)
+	}
+}
+
+// yieldsToBacklog reports whether the backlog has a better claim than the list.
+func (in *inputs) yieldsToBacklog(s search) bool {
+	if in.list == "" {
+		return true
+	}
+	if in.place.required || s.readyItems == 0 {
+		return false
+	}
+	return !slices.Contains(usualLists(), in.list) || isSpent(in.list)
+}
+
+// anyList is the list that a run follows, or else the likeliest of the others.
+func (in *inputs) anyList(opts *options) string {
 	if opts.tasks == "none" {
 		return ""
 	}
-	if opts.tasks != "" {
-		return opts.tasks
-	}
-	path := cmp.Or(opts.prompt, usualPrompt(opts))
-	text, _ := readText(path)
-	if list := findList(mentioned(text, filepath.Dir(path))); list != "" {
-		return list
-	}
-	return findList(usualLists())
+	return cmp.Or(in.list, first(in.otherLists), findList(usualLists()))
 }
 
-// placeList says where the list for a prompt is, or may appear. tasks is the setting.
-func placeList(tasks string, p prompt, text string) listPlace {
-	if tasks != "" && tasks != "none" {
-		return listPlace{paths: []string{absolute(tasks)}, required: true}
+func (in *inputs) promptName() string {
+	if in.backlog {
+		return "the backlog's"
 	}
-	if p.path == "" {
-		return listPlace{paths: usualLists()}
-	}
-	return listPlace{paths: mentioned(decodeText([]byte(text)), filepath.Dir(p.path))}
+	return cmp.Or(in.prompt.name, "none")
 }
 
-// mentioned lists the places of the lists that a prompt names, in its order.
-func mentioned(prompt, promptDir string) (paths []string) {
-	const most = 100
-	names := strings.ReplaceAll(strings.Join(listNames, "|"), ".", `\.`)
-	listPath := `(?:^|[^\pL\pM\w./-])((?:[\pL\pM\w./-]*/)?(` + names + `))\b`
-	for line := range strings.Lines(prompt) {
-		if !slices.ContainsFunc(listNames, func(name string) bool { return strings.Contains(line, name) }) {
-			continue
-		}
-		for _, m := range re(listPath).FindAllStringSubmatch(line, -1) {
-			for _, path := range []string{m[1], filepath.Join(promptDir, m[2]), ".ralph/" + m[2], ".agent/" + m[2]} {
-				if path = absolute(path); !slices.Contains(paths, path) && len(paths) < most {
-					paths = append(paths, path)
-				}
-			}
-		}
+func (in *inputs) listName() string {
+	if in.list == "" {
+		return "none"
 	}
-	return paths
+	return relative(in.list)
 }
 
-// findList is the first of paths that holds a list, or else the first that exists.
-func findList(paths []string) string {
-	var finished, prose string
-	for _, path := range keepIf(paths, exists) {
-		list, err := readTasks(path)
-		switch {
-		case errors.Is(err, errNoList):
-			prose = cmp.Or(prose, path)
-		case err == nil && list.progress().finished():
-			finished = cmp.Or(finished, path)
-		case finished == "" || supersedes(path, finished):
-			return path
-		}
-	}
-	return cmp.Or(finished, prose)
+func (in *inputs) signal() string { return first(in.signals.complete) }
+
+// rows give the answer, and why.
+func (in *inputs) rows() string {
+	return rows(
+		"prompt", in.promptName()+" ("+in.why.Prompt+")",
+		"list", in.listName()+" ("+in.why.List+")",
+		"signal", in.signal()+" ("+in.why.Signal+")",
+		"not used", in.leftAside())
 }
 
-// supersedes reports whether a list with open tasks is new work after a finished one.
-// A TODO.md is too often a list of wishes for that.
-func supersedes(open, finished string) bool {
-	name := filepath.Base(open)
-	return name != "TODO.md" && name != filepath.Base(finished) && !modTime(open).Before(modTime(finished))
+func (in *inputs) leftAside() string {
+	const most = 8
+	text := strings.Join(in.passedOver[:min(len(in.passedOver), most)], "; ")
+	if len(in.passedOver) > most {
+		text += fmt.Sprintf("; and %d more", len(in.passedOver)-most)
+	}
+	return text
+}
+
+// explain follows a run's first line, which has the answer, with the reasons and what was passed over.
+func (in *inputs) explain(out *printer) {
+	out.say("why this prompt: %s; list: %s; signal: %s", in.why.Prompt, in.why.List, in.why.Signal)
+	in.tellPassedOver(out)
+}
+
+func (in *inputs) tellPassedOver(out *printer) {
+	if len(in.passedOver) > 0 {
+		out.say("not used: %s", in.leftAside())
+	}
+	in.warn(out)
+}
+
+func (in *inputs) warn(out *printer) {
+	const most = 5
+	for _, warning := range in.warnings[:min(len(in.warnings), most)] {
+		out.warn("%s", warning)
+	}
 }

@@ -51,10 +51,12 @@ func turnGate(_ context.Context, _ *loop, e evidence) (findings, error) {
 }
 
 // listGate holds the work to its task list.
-func listGate(_ context.Context, l *loop, _ evidence) (findings, error) {
+func listGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	if unreadable := l.list.update(byAgent); len(unreadable) > 0 {
 		return unreadable, nil
 	}
+	l.list.readChecklists(e.change.paths, e.change.by)
+	l.list.takeUpChecklist()
 	return l.list.standing(), nil
 }
 

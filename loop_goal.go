@@ -17,6 +17,7 @@ type goal struct {
 	phase  phaseName
 	prompt prompt
 	list   listPlace
+	inputs *inputs  // if the prompt and the list were looked for
 	watch  []string // files that count as a change even if git ignores them
 
 	gates      []gate

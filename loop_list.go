@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 )
 
 // A listPlace says where a loop's task list is. The zero listPlace means that it has none.
@@ -14,6 +15,29 @@ type listPlace struct {
 	paths    []string          // where it may be, or appear
 	required bool              // It was named outright.
 	onChange func(text string) // If set, this gets each new version.
+
+	// One of these becomes the list if the agent finishes a task in it.
+	named   []string // the prompt, and the other files that it names
+	nearby  []string // the usual lists that it does not name
+	adopted string   // the one that has
+}
+
+func requiredList(path string) listPlace {
+	return listPlace{paths: []string{absolute(path)}, required: true}
+}
+
+func (p listPlace) checklists() []string { return slices.Concat(p.named, p.nearby) }
+
+// find is where the list is now, if anywhere.
+func (p listPlace) find() string {
+	if p.required {
+		return first(p.paths)
+	}
+	path := findList(p.paths)
+	if exists(p.adopted) && !hasOpenTasks(path) {
+		return p.adopted
+	}
+	return path
 }
 
 type tracker struct {
@@ -31,6 +55,8 @@ type tracker struct {
 
 	hasLostTasks bool // at some time in this run
 
+	checklists map[string]*checklist // by path
+
 	current  task
 	advanced bool // The last update found a task finished or pruned.
 	attempts attempts
@@ -38,11 +64,8 @@ type tracker struct {
 
 // begin finds the list. Unless lenient, it must be readable.
 func (t *tracker) begin(lenient bool) error {
-	if t.place.required {
-		t.path = first(t.place.paths)
-	} else {
-		t.path = findList(t.place.paths)
-	}
+	t.path = t.place.find()
+	t.beginChecklists()
 	if t.path == "" || lenient {
 		return nil
 	}
@@ -68,7 +91,8 @@ func (t *tracker) read() (*taskList, error) {
 func (t *tracker) resume(record *listRecord, who actor) {
 	t.record = record
 	isOwed := len(record.Lost) > 0 || who == byAgent
-	if record.Path != t.path && !(isOwed && slices.Contains(t.place.paths, record.Path)) || record.Path == "" {
+	isInPlace := slices.Contains(t.place.paths, record.Path) || t.checklists[record.Path] != nil
+	if record.Path != t.path && !(isOwed && isInPlace) || record.Path == "" {
 		*record = listRecord{}
 		return
 	}
@@ -98,7 +122,7 @@ func (t *tracker) keep() {
 func (t *tracker) update(who actor) findings {
 	t.advanced = false
 	if t.list == nil && !t.place.required {
-		t.path = findList(t.place.paths)
+		t.path = t.place.find()
 	}
 	if t.path == "" {
 		return nil
@@ -147,28 +171,46 @@ func (t *tracker) standing() findings {
 	if p == nil {
 		return nil
 	}
-	if p.finished() {
-		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")
+	owed := t.list.owed() + len(t.lost)
+	if owed == 0 {
+		return t.finished(p)
 	}
-	if p.Total == 0 {
-		return nil
-	}
-	text := fmt.Sprintf("%d of %d tasks not finished", p.Total-p.Done, p.Total)
+	text := fmt.Sprintf("%d of %d tasks not finished", owed, p.Total)
 	if p.Total == 1 {
 		text = "the one task is not finished"
 	}
 	all := found(levelOpen, kindList, text)
 	if len(t.lost) > 0 {
 		text := "open tasks were removed from the list, and must be put back: " + labels(t.lost)
+		if isLost := keysOf(t.lost); slices.ContainsFunc(t.list.leftOut, func(x task) bool { return isLost[x.key] }) {
+			text += " (to cancel or defer a task is to remove it)"
+		}
 		return append(all, found(levelFault, kindList, text)...)
 	}
 	return append(all, t.stuck()...)
+}
+
+// finished is for a list that has no task left, or only optional ones. Those are
+// worked on for as long as the agent does not signal.
+func (t *tracker) finished(p *progress) findings {
+	switch {
+	case p.Total == 0, t.hasSequel():
+		return nil
+	case p.finished():
+		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")
+	case t.current.State == "" && p.Done > 0:
+		return found(levelProof, kindList, "only optional tasks are left in "+relative(t.path))
+	}
+	return found(levelSupport, kindList, "only optional tasks are left in "+relative(t.path))
 }
 
 // stuck ends the run if tasks are left and none of them can be worked on.
 func (t *tracker) stuck() findings {
 	if t.current.State != "" || len(t.lost) > 0 {
 		return nil
+	}
+	if t.list.owed() == 0 {
+		return t.finished(t.progress())
 	}
 	return ends(reasonBlocked, kindList, "no task can be worked on: "+t.remaining())
 }
@@ -221,7 +263,7 @@ func (t *tracker) adopt(list *taskList) {
 	sharesTasks := false
 	for _, x := range list.tasks {
 		was, known := last[x.key]
-		edited[x.key] = !known || was.State != x.State || taskWording(was) != taskWording(x)
+		edited[x.key] = !known || was.State != x.State || was.Optional != x.Optional || taskWording(was) != taskWording(x)
 		sharesTasks = sharesTasks || known && was.Title == x.Title
 	}
 	if !sharesTasks && len(list.tasks) > 0 {
@@ -238,17 +280,18 @@ func (t *tracker) adopt(list *taskList) {
 }
 
 // addedText is the wording of the tasks that were not first written so, which may have taken over from those.
-func (t *tracker) addedText() (text string) {
+func (t *tracker) addedText() string {
 	if t.list == nil {
 		return ""
 	}
+	var text strings.Builder
 	written := keysOf(t.written)
 	for _, x := range t.list.tasks {
 		if !written[x.key] {
-			text += taskWording(x)
+			text.WriteString(taskWording(x))
 		}
 	}
-	return text
+	return text.String()
 }
 
 // shownPath is the list's path as doubts give it.
@@ -286,6 +329,8 @@ func (t *tracker) remaining() string {
 			why = "set aside"
 		} else if x.State == taskOpen && len(x.needs) > 0 {
 			why = "needs " + some(x.needs)
+		} else if x.State == taskOpen && x.Optional {
+			why = "optional"
 		}
 		names = append(names, fmt.Sprintf("%s (%s)", clip(x.label(), 60), why))
 	}
@@ -301,6 +346,9 @@ func (t *tracker) note(seenAs func(string) string) string {
 	note := fmt.Sprintf("The task list is %s, with %d of %d done.", seenAs(t.path), p.Done, p.Total)
 	if t.current.State != "" {
 		note += "\nNext task: " + t.current.label()
+	}
+	if t.current.Optional {
+		note += "\nThat task is optional."
 	}
 	aside := keepIf(t.list.tasks, func(x task) bool { return t.attempts.aside[x.key] && x.unfinished() })
 	if len(aside) > 0 {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -79,6 +80,9 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	if err := l.recordStart(); err != nil {
 		return e, err
 	}
+	if l.goal.inputs != nil {
+		l.goal.inputs.explain(ws.out)
+	}
 	agents := slices.Concat(l.agents, l.reviewers)
 	isNew, err := ws.openSandbox(ctx, l.opts, agents, l.goal.watch)
 	if err != nil {
@@ -133,6 +137,9 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 		l.list.attempts.postponed = slices.Clone(ws.baseline.Job.SetAside)
 		l.list.resume(&ws.baseline.Job.List, c.by)
 	}
+	if c.by == byAgent {
+		l.list.resumeChecklists(c.paths)
+	}
 	l.list.update(c.by)
 	ws.isSeen = true
 	l.hasJob = true
@@ -166,6 +173,9 @@ func (l *loop) settings() string {
 	if l.list.path != "" {
 		parts = append(parts, "list "+relative(l.list.path))
 	}
+	if s := chooseSignals(opts.signal, l.prompt); s.foreign {
+		parts = append(parts, "signal "+s.complete[0])
+	}
 	if check := join(" and ", opts.check, opts.until); check != "" && l.goal.writesCode {
 		parts = append(parts, "check "+check)
 	} else {
@@ -181,6 +191,10 @@ func (l *loop) settings() string {
 		parts = append(parts, "up to "+count(opts.n, "iteration"))
 	} else {
 		parts = append(parts, "no iteration limit")
+	}
+	// The loop that this prompt comes from runs once by default.
+	if filepath.Base(l.goal.prompt.path) == "AGENT_PROMPT.md" && opts.n != 1 && !opts.step {
+		parts = append(parts, "no pauses (-step adds them)")
 	}
 	if opts.sandbox != noSandbox {
 		parts = append(parts, "sandbox "+string(opts.sandbox))
@@ -200,6 +214,10 @@ func (l *loop) dryRun() error {
 	}
 	l.list.update(byUser)
 	text := l.settings() + "\n"
+	if in := l.goal.inputs; in != nil {
+		text += in.rows()
+		in.warn(l.ws.out)
+	}
 	for _, s := range l.opts.given {
 		value := quote(s.value)
 		if s.name == "on-complete" || s.name == "on-error" {

@@ -43,7 +43,7 @@ func commands() []command {
 		{"build", "", buildCommand, looping, "loop build"},
 		{"critic", "", criticCommand, looping, "one review pass, which adds what it finds to the task list"},
 		{"prd", "[FILE]", prdCommand, looping, "turn requirements into a prd.json"},
-		{"init", "[plan|prd|todo|backlog]", (*cli).init, lenient, "write starter files"},
+		{"init", "[plan|prd|todo|backlog] [DIR]", (*cli).init, lenient, "write starter files"},
 		{"prompt", "[NAME]", promptCommand, lenient, "print a built-in prompt, or their names"},
 		{"tasks", "[FILE]", tasksCommand, asBuild, "print the task list as ralph reads it"},
 		{"status", "[ID]", statusCommand, lenient | noWarnings | asBuild,
@@ -169,6 +169,13 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		}
 		c.settings = append(c.settings, more...)
 		c.words = nil
+	}
+	if cmd.name == "init" {
+		var dir string
+		if c.words, dir, err = initFolder(c.words); err != nil {
+			return cmd, err
+		}
+		opts.dir = pathFrom(opts.dir, dir)
 	}
 	return cmd, checkUsage(cmd, c.words, c.settings)
 }

@@ -47,11 +47,11 @@ func (c *cli) removablePaths() map[string]bool {
 	if !c.opts.all {
 		return removable
 	}
-	removable[relative(listPath(c.opts))] = false
+	removable[relative(c.usualInputs().anyList(c.opts))] = false
 
 	// Nothing records which agent or way of working init was for, so all are tried.
 	all := []starter{c.cursorStarter()}
-	for _, kind := range []string{"plan", "prd", "todo", "backlog"} {
+	for _, kind := range initKinds {
 		list, _ := c.starters(kind)
 		all = append(all, list...)
 	}

@@ -14,6 +14,7 @@ import (
 type diagnosis struct {
 	topic   string
 	good    string
+	isNote  bool // It is neither.
 	problem error
 	fix     func() error
 }
@@ -22,6 +23,9 @@ func doctorCommand(c *cli) error {
 	status := 0
 	for _, d := range examine(c) {
 		verdict := "ok"
+		if d.isNote {
+			verdict = "note"
+		}
 		text := d.good
 		if d.problem != nil && d.fix != nil && c.opts.fix && !c.opts.dryRun {
 			verdict = "fixed"
@@ -51,8 +55,7 @@ func examine(c *cli) []diagnosis {
 		{topic: "config", good: "read", problem: badConfig},
 		{topic: "agent", good: c.opts.agent, problem: examineAgents(c)},
 		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
-		examinePrompt(c),
-		examineList(c.opts),
+	}, examineInputs(c), []diagnosis{
 		examineCheck(c),
 		examineState(c.repo),
 	}, c.examineSandbox(), c.examineBacklog())
@@ -95,26 +98,42 @@ func examineGit(r *repo) error {
 	return nil
 }
 
-func examinePrompt(c *cli) diagnosis {
-	path := cmp.Or(c.opts.prompt, usualPrompt(c.opts))
-	d := diagnosis{topic: "prompt", good: cmp.Or(path, "built-in")}
-	if path != "" {
-		_, d.problem = filePrompt(c.ctx, path, c.repo.top, c.opts, c.out).read()
-	} else if listPath(c.opts) == "" && c.backlogDir() == "" {
+func examineInputs(c *cli) []diagnosis {
+	in := c.usualInputs()
+	all := []diagnosis{
+		examinePrompt(in),
+		examineList(in, c.opts),
+		{topic: "signal", good: in.signal() + " (" + in.why.Signal + ")"},
+	}
+	if len(in.passedOver) > 0 {
+		all = append(all, diagnosis{topic: "not used", good: in.leftAside(), isNote: true})
+	}
+	for _, warning := range in.warnings {
+		all = append(all, diagnosis{topic: "list", good: warning, isNote: true})
+	}
+	return all
+}
+
+func examinePrompt(in *inputs) diagnosis {
+	d := diagnosis{topic: "prompt", good: in.promptName() + " (" + in.why.Prompt + ")"}
+	if in.prompt.name != "" {
+		_, d.problem = in.prompt.read()
+	} else if !in.backlog {
 		d.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
 	}
 	return d
 }
 
-func examineList(opts *options) diagnosis {
-	path := listPath(opts)
-	d := diagnosis{topic: "list", good: "none"}
+func examineList(in *inputs, opts *options) diagnosis {
+	d := diagnosis{topic: "list", good: in.listName()}
+	path := in.anyList(opts)
 	list, err := readTasks(path)
-	if err == nil {
-		d.good = join(" ", relative(path), list.progress().bar())
-	} else if path != "" && !errors.Is(err, errNoList) {
+	if err == nil && in.list != "" {
+		d.good = join(" ", d.good, list.progress().bar())
+	} else if err != nil && path != "" && !errors.Is(err, errNoList) {
 		d.problem = err
 	}
+	d.good += " (" + in.why.List + ")"
 	return d
 }
 

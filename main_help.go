@@ -16,7 +16,7 @@ func helpCommand(c *cli) error {
 	if len(c.words) > 0 {
 		return explain(c.words[0])
 	}
-	const row = "  %-29s %s\n"
+	const row = "  %-28s  %s\n"
 	var commandRows, flagRows, keyRows string
 	for _, cmd := range commands() {
 		commandRows += fmt.Sprintf(row, cmd.name+" "+cmd.args, cmd.about)

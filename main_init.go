@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -20,19 +21,71 @@ type initSums map[string]string
 
 const initSumsFile = "init.json"
 
+// releasedSums are those of the prompts that the first release wrote, by file name.
+// They are needed where init.json is missing, as it is in every clone.
+var releasedSums = map[string]string{
+	"PROMPT_build.md": "f23da7a47dbb7e529f5368ebecb4e15a6defe2be3f5de866fb9421024f159f82",
+	"PROMPT_plan.md":  "8aa5664ce4ea1801c332ec07cc86bc6ca39dc117e1271c9c35461d82cabeb657",
+	"critic.md":       "2f9ecf50f8cfa6b43eb4fc790b286b276eae7e42712fe4c99aa8d9ea5f9719f4",
+	"AGENT_PROMPT.md": "0f9a9b970aae6a6998f1c5c842704c30231cf5669a27006d728c2dd540542c6e",
+	"research.md":     "716af453027cb8e49ce617e53b5ecb67f34bfcef929656be423bf0e5b503ff08",
+	"plan.md":         "497d256b1cd6903807012c418aaf9f6c7b57a0c0e00366745a0c59a7fb15c702",
+	"implement.md":    "516c1c466a56a943ff2c4a8e26ee095c4fe5ad6a3aabbd157903508487d11d7a",
+	"critique.md":     "90d8ade59961fef406e45bbcbea64bd2888e9392157b702b746a0903f72a1e85",
+}
+
+var initKinds = []string{"plan", "prd", "todo", "backlog"}
+
+// initFolder takes the folder out of init's words, if they end in one.
+func initFolder(words []string) (rest []string, dir string, err error) {
+	if len(words) == 0 || slices.Contains(initKinds, words[len(words)-1]) {
+		return words, "", nil
+	}
+	dir = words[len(words)-1]
+	if near := nearest(dir, initKinds); near != "" && len(words) == 1 && !exists(dir) && editDistance(dir, near) == 1 {
+		return nil, "", usagef("init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s", dir, near)
+	}
+	return words[:len(words)-1], dir, nil
+}
+
 func (c *cli) init() error {
 	list, next := c.starters(first(c.words))
 	sums := c.readInitSums()
 	for _, s := range list {
+		if own := c.hiddenBy(s, sums); own != "" {
+			c.out.say("left out %s, which would hide your prompt %s", s.path, own)
+			next = "type: ralph -dry-run, to see what a run would use"
+			continue
+		}
 		if err := c.writeStarter(s, sums); err != nil {
 			return err
 		}
 	}
-	if cmp.Or(c.opts.check, c.opts.project.test, detect().test) == "" {
+	if cmp.Or(c.opts.check, c.starterValues()["test"]) == "" {
 		c.out.say("found no test command; set check in ralph.toml, or nothing verifies the work")
 	}
 	c.out.say("next, %s", next)
 	return nil
+}
+
+// hiddenBy is the project's own prompt, for any agent, that a run would take s for.
+func (c *cli) hiddenBy(s starter, sums initSums) string {
+	place := slices.Index(usualPrompts, s.path)
+	if place < 0 || exists(s.path) {
+		return ""
+	}
+	isOurs := func(path string) bool { return !starter{path: path}.edited(sums) || c.isStockPrompt(path) }
+	own := first(append(ownPrompts(c.opts, isOurs), agentPrompts()...))
+	if slices.Contains(usualPrompts[:place], own) {
+		return ""
+	}
+	return own
+}
+
+// isStockPrompt reports whether a file is the build prompt, just as some release's init wrote it.
+func (c *cli) isStockPrompt(path string) bool {
+	stock := starter{path: "PROMPT_build.md", text: builtIn("build")}
+	return absolute(path) == absolute(stock.path) && exists(path) && !stock.edited(c.readInitSums())
 }
 
 // writeStarter replaces a file only with -force, and then keeps a copy if it was edited.
@@ -75,7 +128,7 @@ func (c *cli) readInitSums() initSums {
 	return sums
 }
 
-// edited reports whether the file differs both from s and from what init last wrote.
+// edited reports whether the file differs both from s and from what init once wrote.
 func (s starter) edited(sums initSums) bool {
 	if !exists(s.path) {
 		return false
@@ -84,7 +137,8 @@ func (s starter) edited(sums initSums) bool {
 	if err != nil {
 		return true
 	}
-	return string(data) != s.text && !matchesDigest(data, sums[absolute(s.path)])
+	wasWritten := matchesDigest(data, sums[absolute(s.path)]) || matchesDigest(data, releasedSums[filepath.Base(s.path)])
+	return string(data) != s.text && !wasWritten
 }
 
 // starters gives the files of one way of working, and what to type next.
@@ -149,8 +203,8 @@ func (c *cli) starterValues() map[string]string {
 		"agent":       "",
 		"sandbox":     "",
 	}
-	if test != "" {
-		values["check"] = jsonString(test)
+	if check := cmp.Or(c.opts.flagged("check"), join(" && ", values["build"], values["lint"], test)); check != "" {
+		values["check"] = jsonString(check)
 	}
 	if agent := c.opts.flagged("agent"); agent != "" {
 		values["agent"] = jsonString(agent)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,13 +39,16 @@ func runLoop(c *cli, asked mode) error {
 	}
 	defer budget.close()
 
-	p, isFound := choosePrompt(c, asked)
-	if !isFound && c.backlogDir() != "" {
+	in := c.findInputs(asked)
+	if in.backlog {
+		in.tellPassedOver(c.out)
 		return workBacklog(c, order{})
 	}
-	if !isFound {
+	p := in.prompt
+	if p.name == "" {
+		in.tellPassedOver(c.out)
 		return usagef("no prompt: there is no PROMPT.md or task list here, and nothing on stdin\n" +
-			"hint: name a file, or start with ralph init")
+			"hint: name a prompt file, or a list with -tasks FILE, or start with ralph init")
 	}
 
 	// A prompt can bring settings of its own.
@@ -66,12 +68,31 @@ func runLoop(c *cli, asked mode) error {
 	if m == modePlan {
 		g := stepGoal(c.opts, phasePlan, p)
 		g.idleIsDone = true
-		return follow(c, budget, g, c.opts.tasks)
+		// A plan is free to write any list, and to rewrite it, so it follows none.
+		g.watch = slices.Concat(filesToWatch(c, in), usualLists())
+		return follow(c, budget, g)
 	}
 	if err := refuseBlindStrict(c.opts); err != nil {
 		return err
 	}
-	return follow(c, budget, codeGoal(c.opts, p), c.opts.tasks)
+	g := codeGoal(c.opts, p)
+	g.inputs = in
+	g.list = in.place
+	g.watch = filesToWatch(c, in)
+	return follow(c, budget, g)
+}
+
+// filesToWatch are the lists whose changes count even if git ignores them. Each costs
+// every iteration a look, so of the other files that the prompt names only a few are.
+func filesToWatch(c *cli, in *inputs) []string {
+	const mostChecklists = 20
+	checklists := keepIf(in.otherLists, func(path string) bool { return slices.Contains(in.place.checklists(), path) })
+	paths := slices.Concat(in.place.paths, in.unfollowed, checklists[:min(len(checklists), mostChecklists)])
+	paths = keepIf(paths, func(path string) bool { return canReach(c.opts, c.repo.top, path) })
+	if in.list != "" {
+		paths = append(paths, in.list)
+	}
+	return distinct(paths)
 }
 
 func refuseBlindStrict(opts *options) error {
@@ -79,27 +100,6 @@ func refuseBlindStrict(opts *options) error {
 		return usagef("-strict has nothing to go by\nhint: add -check, -until or -review")
 	}
 	return nil
-}
-
-// choosePrompt reports false if there is nothing to work from.
-func choosePrompt(c *cli, asked mode) (prompt, bool) {
-	inFile := func(path string) prompt { return filePrompt(c.ctx, path, c.repo.top, c.opts, c.out) }
-	if asked == "" && c.opts.flagged("prompt") == "" && stdinIsPiped() {
-		piped := inFile("-")
-		if _, err := piped.read(); !errors.Is(err, errEmpty) {
-			return piped, true
-		}
-	}
-	path := c.opts.prompt
-	if path == "" && asked == "" {
-		path = usualPrompt(c.opts)
-	} else if path == "" {
-		path = firstExisting("PROMPT_" + string(asked) + ".md")
-	}
-	if path != "" {
-		return inFile(path), true
-	}
-	return builtInPrompt(string(cmp.Or(asked, modeBuild)), c.opts), asked != "" || listPath(c.opts) != ""
 }
 
 func criticCommand(c *cli) error {
@@ -118,32 +118,24 @@ func criticCommand(c *cli) error {
 		}
 		return "the review was not finished"
 	})
-	return follow(c, budget, stepGoal(c.opts, phaseCritic, p, reviewed), cmp.Or(c.opts.tasks, listPath(c.opts)))
+	g := stepGoal(c.opts, phaseCritic, p, reviewed)
+	if path := c.usualInputs().anyList(c.opts); path != "" {
+		g.list = requiredList(path)
+	} else if c.opts.tasks != "none" {
+		g.list = listPlace{paths: usualLists()}
+	}
+	g.watch = g.list.paths
+	return follow(c, budget, g)
 }
 
-// follow finds a goal's task list, goes to its branch, and runs the loop. tasks is as for -tasks.
-func follow(c *cli, budget *budget, g goal, tasks string) error {
-	text, err := g.prompt.read()
-	if err != nil {
+// follow goes to the branch that a goal's list names, and runs the loop.
+func follow(c *cli, budget *budget, g goal) error {
+	if _, err := g.prompt.read(); err != nil {
 		return err
 	}
-	g.list = placeList(tasks, g.prompt, text)
-	g.watch = g.list.paths
-	if g.phase == phasePlan {
-		g.watch = slices.Concat(g.watch, usualLists())
-	}
-	if g.phase == phasePlan || tasks == "none" {
-		g.list = listPlace{} // A plan is free to write any list, and to rewrite it.
-	}
-
 	var prd *taskList
-	if list, err := readTasks(findList(g.list.paths)); err == nil {
-		if g.prompt.path == "-" && !g.list.required && list.progress().finished() {
-			c.out.say("ignoring %s, which is finished", relative(list.path))
-			g.list = listPlace{}
-		} else if g.writesCode && !list.markdown {
-			prd = list
-		}
+	if list, err := readTasks(g.list.find()); err == nil && g.writesCode && !list.markdown {
+		prd = list
 	}
 	if prd != nil {
 		if g.branch == "" && c.repo.isGit() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -30,7 +31,7 @@ func prdCommand(c *cli) error {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
 	var script string
-	if detect().test == "" { // Only a new project needs one.
+	if detect() == (project{}) { // Only a new project needs one.
 		script = relative(filepath.Dir(path) + "/init.sh")
 	}
 
@@ -39,7 +40,7 @@ func prdCommand(c *cli) error {
 	g := stepGoal(c.opts, phasePRD, fixedPrompt("built-in prd", text), written)
 	g.branch = ""
 	g.watch = []string{path}
-	g.list = listPlace{paths: g.watch, required: true}
+	g.list = requiredList(path)
 	err = runHere(c, budget, g, func() error {
 		if err := retirePRD(c, path); err != nil {
 			return err
@@ -81,7 +82,7 @@ func prdPath(opts *options) string {
 	if opts.tasks != "" && opts.tasks != "none" {
 		return opts.tasks
 	}
-	if path := firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json"); path != "" {
+	if path := firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json", "plans/prd.json"); path != "" {
 		return path
 	}
 	if exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt") {
@@ -106,7 +107,7 @@ func leftBehind(r *repo, list *taskList, branch string) error {
 	if err != nil {
 		return nil // The loop reports a list that it cannot read.
 	}
-	there := keysOf(theirs.tasks)
+	there := keysOf(slices.Concat(theirs.tasks, theirs.leftOut))
 	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
 		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\n"+
 			"hint: merge them into that branch, or name a new one", relative(list.path), branch, labels(lost))

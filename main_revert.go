@@ -103,7 +103,7 @@ func chooseUndoing(c *cli, recorded []string) (u undoing, err error) {
 	if err != nil {
 		return u, err
 	}
-	list := absolute(listPath(c.opts))
+	list := absolute(c.usualInputs().anyList(c.opts))
 	r.diaryDirs = []string{cwd()}
 	if job != nil {
 		dir := filepath.Join(r.top, job.start().Folder)

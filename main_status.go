@@ -18,10 +18,11 @@ type report struct {
 	PID     int  `json:"pid,omitempty"`
 	*result
 	liveStatus
-	Job       *jobTotals `json:"job,omitempty"`
-	Tasks     *progress  `json:"tasks,omitempty"`
-	Items     []itemRow  `json:"items,omitzero"`
-	ItemsCost *float64   `json:"items_cost_usd,omitempty"`
+	Job       *jobTotals    `json:"job,omitempty"`
+	Tasks     *progress     `json:"tasks,omitempty"`
+	Inputs    *inputsReport `json:"inputs,omitempty"`
+	Items     []itemRow     `json:"items,omitzero"`
+	ItemsCost *float64      `json:"items_cost_usd,omitempty"`
 }
 
 func statusCommand(c *cli) error {
@@ -75,12 +76,7 @@ func currentStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 	if text == "" && noBacklog != nil {
 		text = "no run yet\n"
 	}
-	if list, err := readTasks(listPath(c.opts)); err == nil {
-		r.Tasks = list.progress()
-		text += rowsWithin(widthOf(os.Stdout),
-			"tasks", r.Tasks.bar()+" in "+relative(list.path),
-			"next", nextTask(c, list, r).label())
-	}
+	text += statusOfInputs(c, &r)
 	if noBacklog == nil {
 		r.Items = b.rows(c.repo)
 		r.ItemsCost = costOf(r.Items)

@@ -10,10 +10,23 @@ import (
 	"strings"
 )
 
+// usualList is the list that a run would follow, or else any that there is. It says which.
+func usualList(c *cli) string {
+	in := c.usualInputs()
+	path := in.anyList(c.opts)
+	if in.list != "" {
+		c.out.say("list %s (%s)", in.listName(), in.why.List)
+	} else if path != "" {
+		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", relative(path), quote(relative(path)))
+	}
+	in.tellPassedOver(c.out)
+	return path
+}
+
 func tasksCommand(c *cli) error {
 	path := first(c.words)
 	if path == "" {
-		path = listPath(c.opts)
+		path = usualList(c)
 	}
 	list, err := readTasks(path)
 	if errors.Is(err, fs.ErrNotExist) {

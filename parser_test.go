@@ -100,6 +100,13 @@ func TestTOML(t *testing.T) {
 	}
 }
 
+func TestTOMLKeysWithDotsAndSignedWords(t *testing.T) {
+	root, _, err := parseTOML("f", "n = [+nan, -nan, nan, +inf, -inf]\n[x.y]\na = 1\n[\"x.y\"]\na = 2")
+	if got, want := fmt.Sprint(root), "map[n:[NaN NaN NaN +Inf -Inf] x:map[y:map[a:1]] x.y:map[a:2]]"; got != want {
+		t.Errorf("got %s, %v\nwant %s", got, err, want)
+	}
+}
+
 func TestTOMLErrors(t *testing.T) {
 	deep := "a = " + strings.Repeat("[", 200)
 	for text, want := range map[string]string{
@@ -195,7 +202,7 @@ func randomTask(rng *rand.Rand, id, priority int, finished bool) (entry, checkbo
 	status := pickFrom(rng, "todo", "in_progress")
 	box := pickFrom(rng, " [ ] ", " [~] ")
 	if finished {
-		status = pickFrom(rng, "done", "Completed")
+		status = pickFrom(rng, "done", "Completed", "passing", "closed")
 		box = pickFrom(rng, " [x] ", " [X] ")
 	}
 	doneKey := pickFrom(rng, "passes", "passed", "complete", "completed", "tested", "done", "status")
@@ -235,6 +242,8 @@ func TestRandomListsReadAsWritten(t *testing.T) {
 		listKey := pickFrom(rng, "userStories", "user_stories", "tasks")
 		for _, file := range []struct{ name, text, next string }{
 			{"a.json", fmt.Sprintf("{%q:[%s]}", listKey, strings.Join(entries, ",")), next},
+			{"a.json", fmt.Sprintf(`{"a":{"tasks":[{}]},"master":{"tasks":[%s]}}`, strings.Join(entries, ",")), next},
+			{"a.jsonl", strings.Join(entries, pickFrom(rng, "\n", "\n\n")), next},
 			{"a.md", "# P\n" + strings.Join(checkboxes, "\n"), ""},
 		} {
 			for _, data := range savedForms(file.text) {
@@ -247,6 +256,61 @@ func TestRandomListsReadAsWritten(t *testing.T) {
 					t.Fatalf("%s\ngave %+v, and next %+v", file.text, got, list.next(nil))
 				}
 			}
+		}
+	}
+}
+
+// randomFence writes a fence that holds a task and some false ends, inside quotes
+// and list items. Inside any, it may be left for their end to close.
+func randomFence(rng *rand.Rand) string {
+	var opening, continuing string
+	for range rng.IntN(4) {
+		marker := pickFrom(rng, "> ", "- ", "12. ", "*   ")
+		opening += marker
+		if marker != "> " {
+			marker = strings.Repeat(" ", len(marker))
+		}
+		continuing += marker
+	}
+	mark := pickFrom(rng, "```", "````", "~~~")
+	text := opening + mark + pickFrom(rng, "", "md") + "\n"
+	for range rng.IntN(4) {
+		text += continuing + pickFrom(rng, "", "    "+mark, "> "+mark, "- "+mark, mark+" x", mark[1:]) + "\n"
+	}
+	text += continuing + "- [ ] hidden\n"
+	if opening == "" || rng.IntN(2) == 0 {
+		text += continuing + pickFrom(rng, "", "   ") + mark + "\n"
+	}
+	return text
+}
+
+func TestRandomFencesHideOnlyWhatTheyHold(t *testing.T) {
+	rng := rand.New(rand.NewPCG(4, 4))
+	for range 2000 {
+		text := randomFence(rng) + "- [ ] a\n\n" + randomFence(rng) + "- [ ] b\n"
+		list, err := parseTasks("a.md", text)
+		if err != nil || len(list.tasks) != 2 || list.tasks[0].Title != "a" || list.tasks[1].Title != "b" {
+			t.Fatalf("%s\ngave %+v, %v", text, list, err)
+		}
+	}
+}
+
+func TestRandomHeadingsOrderTasks(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 5))
+	for range 500 {
+		headings := []string{"Critical", "High Priority", "Priority: Medium", "Low", "Optional"}
+		if rng.IntN(2) == 0 {
+			headings = []string{"P0", "P1: soon", "Priority 2", "P3 (later)", "Nice to have"}
+		}
+		order := rng.Perm(len(headings))[:1+rng.IntN(len(headings))]
+		text := "# Plan\n"
+		for _, rank := range order {
+			text += "## " + pickFrom(rng, "", "🔥 ", "2. ") + headings[rank] + "\n"
+			text += pickFrom(rng, "", "### Part\n") + fmt.Sprintln("- [ ]", rank)
+		}
+		list, err := parseTasks("a.md", text)
+		if err != nil || list.next(nil).Title != fmt.Sprint(slices.Min(order)) {
+			t.Fatalf("%s\ngave %+v, %v", text, list, err)
 		}
 	}
 }
@@ -276,7 +340,7 @@ func FuzzTasks(f *testing.F) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, name := range []string{"a.json", "a.md"} {
+		for _, name := range []string{"a.json", "a.jsonl", "a.md"} {
 			list, err := parseTasks(name, decodeText(data))
 			if err != nil {
 				wantErrorWith(t, err, name)

@@ -170,24 +170,41 @@ type listRecord struct {
 	Lost     []storedTask `json:"lost"`
 }
 
+// openJobsList is the list of the job in a baseline's file, unless that job is over.
+func openJobsList(baselineFile string) string {
+	var stored struct {
+		Job struct {
+			Open bool
+			List struct{ Path string }
+		}
+	}
+	if err := readJSON(baselineFile, &stored); err != nil || !stored.Job.Open {
+		return ""
+	}
+	return stored.Job.List.Path
+}
+
 type storedTask struct {
 	Key      string    `json:"key"`
 	State    taskState `json:"state"`
 	ID       string    `json:"id,omitempty"`
 	Title    string    `json:"title"`
 	Criteria []string  `json:"criteria,omitempty"`
+	Optional bool      `json:"optional,omitempty"`
 }
 
 func storeTasks(tasks []task) (stored []storedTask) {
 	for _, t := range tasks {
-		stored = append(stored, storedTask{t.key, t.State, t.ID, t.Title, t.criteria})
+		stored = append(stored, storedTask{t.key, t.State, t.ID, t.Title, t.criteria, t.Optional})
 	}
 	return stored
 }
 
 func restoreTasks(stored []storedTask) (tasks []task) {
 	for _, s := range stored {
-		tasks = append(tasks, task{key: s.Key, State: s.State, ID: s.ID, Title: s.Title, criteria: s.Criteria})
+		tasks = append(tasks, task{
+			key: s.Key, State: s.State, ID: s.ID, Title: s.Title, criteria: s.Criteria, Optional: s.Optional,
+		})
 	}
 	return tasks
 }

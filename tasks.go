@@ -18,12 +18,18 @@ const (
 	taskOpen    taskState = "open"
 	taskDone    taskState = "done"
 	taskBlocked taskState = "blocked"
+
+	// Tasks in these two states are left out of the list.
+	taskCancelled taskState = "cancelled"
+	taskDeferred  taskState = "deferred"
 )
 
 type task struct {
 	State taskState `json:"state"`
 	ID    string    `json:"id"`
 	Title string    `json:"title"`
+
+	Optional bool `json:"optional,omitempty"`
 
 	key      string   // It is the name, made unique within the list.
 	phase    int      // Tasks of one phase share it, and priority counts only among them.
@@ -34,19 +40,34 @@ type task struct {
 
 func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
 func (t task) unfinished() bool { return t.State != taskDone }
+func (t task) isOwed() bool     { return t.unfinished() && !t.Optional }
+func (t task) isLeftOut() bool  { return t.State == taskCancelled || t.State == taskDeferred }
 func (t task) label() string    { return clip(join(" ", t.ID, t.Title), 300) }
+
+// comesBefore reports whether t is to be done before a task that stands earlier in the file.
+func (t task) comesBefore(earlier task) bool {
+	if t.Optional != earlier.Optional {
+		return earlier.Optional
+	}
+	return t.phase == earlier.phase && t.priority < earlier.priority
+}
 
 type taskList struct {
 	path, branch string
 	text         string
 	markdown     bool
+	hasStates    bool // Some task says how it stands, which a file of data does not.
 	tasks        []task
+	leftOut      []task
 	warnings     []string
 }
 
+const maxTasks = 50_000
+
 var (
-	listNames = []string{"prd.json", "feature_list.json", "IMPLEMENTATION_PLAN.md", "fix_plan.md", "TODO.md"}
-	errNoList = errors.New("no task list")
+	errNoList   = errors.New("no task list")
+	errYAML     = errors.New("is YAML, which ralph does not read")
+	errTooLarge = errors.New("the list is over the limit")
 )
 
 // jsonStartPattern tells JSON from Markdown that starts with a link or a box.
@@ -62,25 +83,59 @@ func readTasks(path string) (*taskList, error) {
 
 func parseTasks(path, text string) (*taskList, error) {
 	l := &taskList{path: path, text: text, markdown: isMarkdownList(path, text), tasks: []task{}}
+	name := relative(path)
 	var err error
-	if l.markdown {
-		err = l.readMarkdown(relative(path))
-	} else {
-		err = l.readJSON(relative(path))
+	switch {
+	case isYAML(path):
+		converted := strings.TrimSuffix(name, filepath.Ext(name)) + ".json"
+		err = fmt.Errorf("%s %w\nhint: convert it: yq -o=json %s >%s", name, errYAML, quote(name), quote(converted))
+	case l.markdown:
+		err = l.readMarkdown(name)
+	case hasTooManyValues(text):
+		err = l.tooLarge()
+	case isJSONLines(path, text):
+		err = l.readJSONLines(name)
+	default:
+		err = l.readJSON(name)
 	}
 	if err != nil {
 		return nil, err
 	}
 	l.assignKeys()
+	l.leftOut = keepIf(l.tasks, task.isLeftOut)
+	l.tasks = slices.DeleteFunc(l.tasks, task.isLeftOut)
 	return l, nil
 }
 
+func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
+
+func isYAML(path string) bool { return extension(path) == ".yaml" || extension(path) == ".yml" }
+
+func (l *taskList) add(t task) error {
+	if len(l.tasks) == maxTasks {
+		return l.tooLarge()
+	}
+	l.tasks = append(l.tasks, t)
+	return nil
+}
+
+func (l *taskList) tooLarge() error {
+	limit := "50,000 tasks"
+	if !l.markdown {
+		limit += " or 1,000,000 JSON values"
+	}
+	return fmt.Errorf("%s: %w of %s\nhint: split it, or move the finished tasks to another file",
+		relative(l.path), errTooLarge, limit)
+}
+
+func (l *taskList) warn(text string) { l.warnings = append(l.warnings, text) }
+
 // isMarkdownList goes by the file's ending, and by its text if that says nothing.
 func isMarkdownList(path, text string) bool {
-	switch strings.ToLower(filepath.Ext(path)) {
+	switch extension(path) {
 	case ".md":
 		return true
-	case ".json":
+	case ".json", ".jsonl", ".ndjson":
 		return false
 	}
 	return !re(jsonStartPattern).MatchString(text)
@@ -93,7 +148,7 @@ func (l *taskList) assignKeys() {
 		seen[t.name()]++
 		l.tasks[i].key = fmt.Sprint(t.name(), "#", seen[t.name()])
 		if seen[t.name()] == 2 && t.ID != "" {
-			l.warnings = append(l.warnings, "the id "+t.ID+" is used more than once")
+			l.warn("the id " + t.ID + " is used more than once")
 		}
 	}
 }
@@ -108,6 +163,9 @@ func (l *taskList) progress() *progress {
 	return p
 }
 
+// owed counts the tasks that must still be done.
+func (l *taskList) owed() int { return len(keepIf(l.tasks, task.isOwed)) }
+
 // next gives the task to work on, other than those whose keys are set aside. Its
 // State is empty if there is none.
 func (l *taskList) next(aside map[string]bool) task {
@@ -118,7 +176,7 @@ func (l *taskList) next(aside map[string]bool) task {
 		if t.State != taskOpen || aside[t.key] || slices.ContainsFunc(t.needs, isUnmet) {
 			continue
 		}
-		if best.State == "" || (t.phase == best.phase && t.priority < best.priority) {
+		if best.State == "" || t.comesBefore(best) {
 			best = t
 		}
 	}
@@ -126,8 +184,13 @@ func (l *taskList) next(aside map[string]bool) task {
 }
 
 // doneByName says, for each id and title, whether every task that has it is done.
+// A cancelled task will never be, so nothing waits for it.
 func (l *taskList) doneByName() map[string]bool {
 	done := map[string]bool{}
+	for _, t := range l.leftOut {
+		done[t.ID] = t.State == taskCancelled
+		done[t.Title] = t.State == taskCancelled
+	}
 	for _, t := range l.tasks {
 		done[t.ID] = true
 		done[t.Title] = true

@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -26,21 +27,41 @@ var (
 	criterionTextKeys = []string{"text", "description", "criterion", "step", "title", "name"}
 )
 
-var stateWords = map[string]taskState{
-	"done":      taskDone,
-	"complete":  taskDone,
-	"completed": taskDone,
-	"true":      taskDone,
-	"yes":       taskDone,
-	"1":         taskDone,
-	"false":     taskOpen,
-	"no":        taskOpen,
-	"0":         taskOpen,
-	"blocked":   taskBlocked,
-	"skipped":   taskBlocked,
+// stateWords has the words for each state, in the spelling of fold.
+var stateWords = map[taskState][]string{
+	taskDone: {
+		"done", "complete", "completed", "passing", "passed", "pass", "closed", "finished", "resolved",
+		"true", "yes", "1",
+	},
+	taskOpen: {
+		"open", "todo", "pending", "new", "ready", "backlog", "planned", "queued", "notstarted", "incomplete",
+		"inprogress", "started", "doing", "active", "wip", "hooked", "review", "inreview", "failing", "failed", "fail",
+		"false", "no", "0",
+	},
+	taskBlocked:   {"blocked", "skipped"},
+	taskCancelled: {"cancelled", "canceled", "wontfix", "wontdo", "tombstone"},
+	taskDeferred:  {"deferred", "postponed"},
 }
 
 var priorityWords = map[string]float64{"critical": 0, "high": 1, "medium": 2, "low": 3}
+
+// hasTooManyValues counts without decoding, which takes a hundred bytes of memory for each {}.
+func hasTooManyValues(text string) bool {
+	const most = 1_000_000
+	values := 0
+	inString := false
+	for i := 0; i < len(text) && values <= most; i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case !inString && (c == ',' || c == '[' || c == '{'):
+			values++
+		}
+	}
+	return values > most
+}
 
 func (l *taskList) readJSON(name string) error {
 	var root any
@@ -50,6 +71,12 @@ func (l *taskList) readJSON(name string) error {
 		}
 	}
 	found, err := l.addList(root, 0)
+	if err == nil && !found {
+		found, err = l.addTagged(root)
+	}
+	if errors.Is(err, errTooLarge) {
+		return err
+	}
 	if err == nil && !found {
 		err = errNoList
 	}
@@ -68,7 +95,9 @@ func (l *taskList) addList(value any, phase int) (bool, error) {
 		if _, ok := entry.(map[string]any); !ok {
 			return false, fmt.Errorf("entry %d of the list is not an object", i+1)
 		}
-		l.addTask(fields(entry), phase)
+		if err := l.addTask(fields(entry), phase); err != nil {
+			return false, err
+		}
 	}
 	if len(entries) > 0 {
 		return true, nil
@@ -107,7 +136,7 @@ func taskEntries(value any) (entries []any, found bool) {
 	return nil, found
 }
 
-func (l *taskList) addTask(f map[string]any, phase int) {
+func (l *taskList) addTask(f map[string]any, phase int) error {
 	t := task{
 		State:    stateOf(f),
 		ID:       scalar(f["id"]),
@@ -117,17 +146,35 @@ func (l *taskList) addTask(f map[string]any, phase int) {
 		needs:    needsOf(f),
 		criteria: criteriaOf(f),
 	}
-	if statesDisagree(f) {
-		l.warnings = append(l.warnings, t.name()+": passes and status disagree, and passes counts")
-	}
 	if t.name() == "" {
 		t.Title = fmt.Sprint("task ", len(l.tasks)+1)
 	}
-	l.tasks = append(l.tasks, t)
+	if statesDisagree(f) {
+		l.warn(t.name() + ": passes and status disagree, and passes counts")
+	}
+	for _, key := range doneKeys {
+		word := scalar(f[key])
+		l.hasStates = l.hasStates || stateWord(word) != ""
+		if word != "" && stateWord(word) == "" && t.State == taskOpen {
+			l.warn(fmt.Sprintf("%s: %s %q is not known, and counts as open", t.name(), key, clip(word, 40)))
+		}
+	}
+	return l.add(t)
 }
 
 // stateWord gives the state that a value names, or the empty state.
-func stateWord(value any) taskState { return stateWords[fold(scalar(value))] }
+func stateWord(value any) taskState {
+	word := fold(scalar(value))
+	if word == "" {
+		return ""
+	}
+	for state, words := range stateWords {
+		if slices.Contains(words, word) {
+			return state
+		}
+	}
+	return ""
+}
 
 // stateOf reads a task's fields. Any of them can say that it is done, unless passes is there.
 func stateOf(f map[string]any) taskState {
@@ -136,8 +183,10 @@ func stateOf(f map[string]any) taskState {
 	if passes == taskDone || (passes == "" && slices.ContainsFunc(doneKeys, saysDone)) {
 		return taskDone
 	}
-	if passes == taskBlocked || stateWord(f["status"]) == taskBlocked {
-		return taskBlocked
+	for _, state := range []taskState{taskCancelled, taskDeferred, taskBlocked} {
+		if passes == state || stateWord(f["status"]) == state {
+			return state
+		}
 	}
 	isTrue := func(key string) bool { return fold(scalar(f[key])) == "true" }
 	reason, _ := f["blockedreason"].(string)
@@ -156,8 +205,12 @@ func statesDisagree(f map[string]any) bool {
 	return (passes == taskDone) != (stateWord(f["status"]) == taskDone)
 }
 
-// priorityOf reads 2, "P2" or "medium". A task without a priority comes last.
+// priorityOf reads 2, "P2" or "medium". A task without a priority comes last, and so
+// does an epic, which is finished by its parts.
 func priorityOf(f map[string]any) float64 {
+	if scalar(f["issuetype"]) == "epic" {
+		return math.Inf(1)
+	}
 	word := strings.ToLower(scalar(f["priority"]))
 	if n, ok := priorityWords[word]; ok {
 		return n
@@ -172,8 +225,10 @@ func priorityOf(f map[string]any) float64 {
 func needsOf(f map[string]any) (needs []string) {
 	for _, key := range needsKeys {
 		for _, need := range asList(f[key]) {
-			name := cmp.Or(scalar(need), scalar(fields(need)["id"]))
-			if name != "" && fold(name) != "none" {
+			link := fields(need)
+			name := cmp.Or(scalar(need), firstScalar(link, []string{"dependsonid", "id"}))
+			isLoose := slices.Contains(looseLinks, fold(firstScalar(link, []string{"dependencytype", "type"})))
+			if name != "" && fold(name) != "none" && !isLoose {
 				needs = append(needs, name)
 			}
 		}

@@ -19,7 +19,12 @@ const (
 	boxMark = `([xX]|[^\]\d\s\p{Zs}\pL]?)`
 
 	// checkboxPattern gives the mark and the title. A ( after the box would make it a link.
-	checkboxPattern = boxLead + `\[` + boxPadding + boxMark + boxPadding + `\](?:[*_]+\s)?([^(].*)`
+	checkboxPattern = boxLead + `\[` + boxPadding + boxMark + boxPadding + `\](?:\\?[*_]+[\s\p{Zs}])?([^(].*)`
+
+	// starredPattern matches Kiro's optional task. A formatter may have escaped the star.
+	starredPattern = `^[\s\p{Zs}>]*(?:[-*+]|\d[\d.]*[.)])[\s\p{Zs}]*\[[^\]]*\]\\?\*[\s\p{Zs}]`
+
+	struckOutPattern = `^~~[^~]+~~$`
 
 	// codeOrCommentPattern matches code too, because a <!-- in code opens no comment.
 	codeOrCommentPattern = "`[^`]*`|<!--.*?-->|<!--.*"
@@ -38,20 +43,28 @@ var boxMarks = map[string]taskState{
 // readMarkdown fails if a fence or comment that is never closed hides a task.
 func (l *taskList) readMarkdown(name string) error {
 	var code fence
+	var headings outline
 	inComment := false
 	hiddenLine := 0 // It is that of the first task in the fence or comment that is open.
-	for i, line := range strings.Split(printable(l.text), "\n") {
+	number := 0
+	for line := range strings.SplitSeq(printable(l.text), "\n") {
+		number++
+		fences := code.opened
 		if inComment {
 			inComment = !strings.Contains(line, "-->")
 		} else if !code.holds(line) {
+			hiddenLine = 0
 			line, inComment = withoutComments(line)
-			l.addCheckbox(line)
+			headings.take(line, number)
+			if err := l.addCheckbox(line, headings.current()); err != nil {
+				return err
+			}
 			continue
 		}
-		if !inComment && code == "" {
+		if !inComment && !code.isOpen() || code.opened > fences {
 			hiddenLine = 0
 		} else if hiddenLine == 0 && re(checkboxPattern).MatchString(line) {
-			hiddenLine = i + 1
+			hiddenLine = number
 		}
 	}
 	if hiddenLine > 0 {
@@ -66,16 +79,23 @@ func (l *taskList) readMarkdown(name string) error {
 }
 
 // addCheckbox adds the task on a line, if there is one.
-func (l *taskList) addCheckbox(line string) {
+func (l *taskList) addCheckbox(line string, under section) error {
 	match := re(checkboxPattern).FindStringSubmatch(line)
-	if match == nil {
-		return
+	if match == nil || blank(match[2]) {
+		return nil
 	}
-	title := oneLine(match[2])
-	if title == "" {
-		return
+	t := task{
+		State:    cmp.Or(boxMarks[match[1]], taskOpen),
+		Title:    oneLine(match[2]),
+		Optional: under.optional || re(starredPattern).MatchString(line),
+		phase:    under.phase,
+		priority: under.priority,
 	}
-	l.tasks = append(l.tasks, task{State: cmp.Or(boxMarks[match[1]], taskOpen), Title: title})
+	if t.unfinished() && (under.leftOut || re(struckOutPattern).MatchString(t.Title)) {
+		t.State = taskCancelled
+	}
+	l.hasStates = true
+	return l.add(t)
 }
 
 // withoutComments drops a line's HTML comments, and reports whether the last is left open.

@@ -5,6 +5,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -81,10 +82,10 @@ func (r *tomlReader) tableHeader(root table) (table, string) {
 	r.need("]")
 	name := strings.Join(keys, ".")
 	parent, last := r.parent(root, keys)
-	if _, isArray := parent[last].([]any); isArray || r.opened[name] {
+	if _, isArray := parent[last].([]any); isArray || r.opened[exactName(keys)] {
 		r.fail("the table %s is defined twice; join the two", name)
 	}
-	return r.open(parent, last, name)
+	return r.open(parent, keys)
 }
 
 // arrayHeader reads the rest of [[a.b]], which adds a table to an array of them.
@@ -99,14 +100,18 @@ func (r *tomlReader) arrayHeader(root table) (table, string) {
 	}
 	parent[last] = append(list, table{})
 	clear(r.opened) // Each table of the array may have the same tables inside it.
-	return r.open(parent, last, name)
+	return r.open(parent, keys)
 }
 
-func (r *tomlReader) open(parent table, key, name string) (table, string) {
-	r.opened[name] = true
+func (r *tomlReader) open(parent table, keys []string) (table, string) {
+	name := strings.Join(keys, ".")
+	r.opened[exactName(keys)] = true
 	r.offsets[name] = r.at
-	return r.child(parent, key), name + "."
+	return r.child(parent, keys[len(keys)-1]), name + "."
 }
+
+// exactName tells a.b from "a.b".
+func exactName(keys []string) string { return fmt.Sprintf("%q", keys) }
 
 // parent gives the table that holds the last of a dotted key's parts, and that part.
 func (r *tomlReader) parent(t table, keys []string) (table, string) {
@@ -203,6 +208,9 @@ func (r *tomlReader) bareValue() any {
 	word := strings.ToLower(r.match(tomlWordPattern))
 	if word == "true" || word == "false" {
 		return word == "true"
+	}
+	if word == "+nan" || word == "-nan" { // ParseFloat allows a sign only before inf.
+		return math.NaN()
 	}
 	if n, err := strconv.ParseFloat(strings.ReplaceAll(word, "_", ""), 64); err == nil {
 		return n
