@@ -24,6 +24,8 @@ const (
 	bareSignalPattern = `(?:^|[^\w$/.{>:])(<<<[A-Z_:]+>>>|(?:LOOP|RALPH|ALL(?:_[A-Z]+)?)_(?:COMPLETE|DONE))` +
 		`(?:$|[^\w=.]|\.(?:\W|$))`
 
+	makesFilePattern = `(?i)\btouch\W+\w+_|\bfile (called|named)\b`
+
 	asksForStatusPattern = `EXIT_SIGNAL\b.*\b(?i:true)\b|---RALPH_STATUS---`
 
 	// These match a signal's words, in capitals and with spaces between.
@@ -53,10 +55,14 @@ func chooseSignals(configured, prompt string) signals {
 	s.passedOver = endingsIn(prompt)
 	slices.SortStableFunc(s.passedOver, func(a, b string) int { return cmp.Compare(reachOf(b), reachOf(a)) })
 	best := first(s.passedOver)
-	if best == "" || reachOf(best) == reachOnePart && re(oneAtATimePattern).MatchString(prompt) {
+	if reachOf(best) == reachUnknown || reachOf(best) == reachOnePart && re(oneAtATimePattern).MatchString(prompt) {
 		return s
 	}
-	return signals{complete: append([]string{best}, s.complete...), asked: true, foreign: true, passedOver: s.passedOver[1:]}
+	s.complete = append([]string{best}, s.complete...)
+	s.asked = true
+	s.foreign = true
+	s.passedOver = s.passedOver[1:]
+	return s
 }
 
 // endingsIn lists what a prompt has that looks like a way to say that something is finished.
@@ -64,9 +70,9 @@ func endingsIn(prompt string) (endings []string) {
 	const most = 20
 	for line := range strings.Lines(prompt) {
 		for _, signal := range signalsOnLine(line) {
-			words := signalWords(signal)
-			isEnding := re(finishedPattern).MatchString(words) && !re(unfinishedPattern).MatchString(words)
-			if (isEnding || signal == statusSignal) && !slices.Contains(endings, signal) && len(endings) < most {
+			mayEnd := reachOf(signal) != reachUnknown || strings.HasPrefix(signal, "<promise>")
+			goesOn := re(unfinishedPattern).MatchString(signalWords(signal))
+			if mayEnd && !goesOn && !slices.Contains(endings, signal) && len(endings) < most {
 				endings = append(endings, signal)
 			}
 		}
@@ -84,7 +90,8 @@ func signalsOnLine(line string) (all []string) {
 			}
 		}
 	}
-	if strings.Contains(line, "_COMPLETE") || strings.Contains(line, "_DONE") {
+	hasBareWord := strings.Contains(line, "_COMPLETE") || strings.Contains(line, "_DONE")
+	if hasBareWord && !re(makesFilePattern).MatchString(line) {
 		for _, m := range re(bareSignalPattern).FindAllStringSubmatch(line, -1) {
 			all = append(all, m[1])
 		}
@@ -108,7 +115,8 @@ func signalWords(signal string) string {
 type reach int
 
 const (
-	reachOnePart reach = iota
+	reachUnknown reach = iota // Its words do not mean finished.
+	reachOnePart
 	reachUnsaid
 	reachComplete // Beside DONE, this is the word for the whole.
 	reachWholeJob
@@ -116,7 +124,11 @@ const (
 
 func reachOf(signal string) reach {
 	switch words := signalWords(signal); {
-	case signal == statusSignal, re(wholeJobPattern).MatchString(words):
+	case signal == statusSignal:
+		return reachWholeJob
+	case !re(finishedPattern).MatchString(words):
+		return reachUnknown
+	case re(wholeJobPattern).MatchString(words):
 		return reachWholeJob
 	case re(onePartPattern).MatchString(words):
 		return reachOnePart

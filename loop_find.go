@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -263,7 +264,8 @@ func (in *inputs) chooseSignal(s search, text string) {
 		in.why.Signal = "it is the default"
 	}
 	if in.signals.asked && !in.signals.foreign {
-		in.signals.complete = keepIf(in.signals.complete, func(signal string) bool { return strings.Contains(text, signal) })
+		isAsked := func(signal string) bool { return strings.Contains(text, signal) }
+		in.signals.complete = keepIf(in.signals.complete, isAsked)
 	}
 	for _, signal := range in.signals.passedOver {
 		in.passOver("the signal %s", signal)
@@ -307,7 +309,7 @@ func (in *inputs) signal() string { return first(in.signals.complete) }
 
 // rows give the answer, and why.
 func (in *inputs) rows() string {
-	return rows(
+	return rowsWithin(widthOf(os.Stdout),
 		"prompt", in.promptName()+" ("+in.why.Prompt+")",
 		"list", in.listName()+" ("+in.why.List+")",
 		"signal", in.signal()+" ("+in.why.Signal+")",

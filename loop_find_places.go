@@ -20,6 +20,8 @@ var (
 	listNames = []string{"prd.json", "feature_list.json", "IMPLEMENTATION_PLAN.md", "fix_plan.md", "TODO.md"}
 )
 
+const mostNamedFiles = 1000
+
 const (
 	promptNamePattern = `(?i)^(ralph[-_])?prompt([-_]build)?\.(md|txt)$`
 	listLikePattern   = `(?i)(^|[-_@.])(tasks?|todos?|plan|prd|backlog|stories|features)([-_.]|$)`
@@ -90,7 +92,13 @@ func isAgentPrompt(path string) bool {
 			return true
 		}
 	}
-	return chooseSignals("", text).asked && slices.ContainsFunc(names, soundsLikeList)
+	lists := keepIf(names, soundsLikeList)
+	if !chooseSignals("", text).asked || len(lists) == 0 {
+		return false
+	}
+	// A root file that names no list of this project's only describes some loop.
+	places := slices.Concat(placesOfLists(lists, "."), inLoopFolders(lists), placesOfFiles(lists, "."))
+	return dir != "." || firstExisting(places...) != "" || firstExisting("ralph.sh", "scripts/ralph/ralph.sh") != ""
 }
 
 // loopFolders are the folders with ralph in their name, and those called ralph one level further down.
@@ -139,7 +147,8 @@ func likelyLists() (paths []string) {
 	for _, dir := range append([]string{".", "docs", "tasks", "plans", ".taskmaster/tasks"}, loopFolders()...) {
 		paths = append(paths, filesIn(dir, listFilePattern)...)
 	}
-	for _, pattern := range []string{"specs/*/tasks.md", ".kiro/specs/*/tasks.md", "docs/plans/*.md", ".beads/issues.jsonl"} {
+	ofOtherTools := []string{"specs/*/tasks.md", ".kiro/specs/*/tasks.md", "docs/plans/*.md", ".beads/issues.jsonl"}
+	for _, pattern := range ofOtherTools {
 		matches, _ := filepath.Glob(pattern)
 		paths = append(paths, matches...)
 	}
@@ -183,7 +192,6 @@ func looksLikeYAMLList(path string) bool {
 
 // namesIn lists the text files that a prompt names, in its order.
 func namesIn(prompt string) (names []string) {
-	const mostOthers = 1000
 	seen := map[string]bool{}
 	for word := range strings.FieldsSeq(prompt) {
 		if !strings.Contains(word, ".") {
@@ -195,7 +203,7 @@ func namesIn(prompt string) (names []string) {
 			if m := re(afterWordsPattern).FindStringSubmatch(name); m != nil && !exists(name) {
 				name = m[1]
 			}
-			if !seen[name] && (len(names) < mostOthers || hasListName(name)) {
+			if !seen[name] && (len(names) < mostNamedFiles || hasListName(name)) {
 				seen[name] = true
 				names = append(names, name)
 			}
@@ -227,17 +235,16 @@ func placesOfFiles(names []string, promptDir string) (paths []string) {
 			continue
 		}
 		written := strings.TrimPrefix(name, "@")
-		pattern := re(placeholderPattern).ReplaceAllString(written, "*")
-		if strings.Contains(pattern, "*") {
-			pattern = strings.TrimPrefix(pattern, "/")
+		beside := filepath.Join(promptDir, plainName(name))
+		if pattern := re(placeholderPattern).ReplaceAllString(written, "*"); strings.Contains(pattern, "*") {
 			matches, _ := filepath.Glob(pattern)
 			deeper, _ := filepath.Glob(strings.Replace(pattern, "*", "*/*", 1))
-			paths = slices.Concat(paths, matches, deeper)
+			paths = slices.Concat(paths, []string{beside}, matches, deeper)
 			continue
 		}
-		beside := []string{name, filepath.Join(promptDir, written), filepath.Join(promptDir, plainName(name))}
-		paths = append(paths, cmp.Or(firstExisting(append([]string{written}, beside...)...), written))
+		paths = append(paths, cmp.Or(firstExisting(written, name, filepath.Join(promptDir, written), beside), written))
 	}
+	paths = paths[:min(len(paths), mostNamedFiles)]
 	for i, path := range paths {
 		paths[i] = absolute(path)
 	}
@@ -246,10 +253,11 @@ func placesOfFiles(names []string, promptDir string) (paths []string) {
 
 // isSomewhere reports whether one of places has the file that a prompt names.
 func isSomewhere(name string, places []string, p prompt) bool {
-	if re(placeholderPattern).MatchString(name) { // The agent is left to guess at it too.
+	if hasListName(name) && re(placeholderPattern).MatchString(name) { // The agent is left to guess at it too.
 		places = placesOfLists([]string{name}, filepath.Dir(p.path))
 	}
-	return slices.ContainsFunc(places, func(path string) bool { return plainName(path) == plainName(name) && exists(path) })
+	hasName := func(path string) bool { return plainName(path) == plainName(name) }
+	return firstExisting(keepIf(places, hasName)...) != ""
 }
 
 // findList is the first of paths that holds a list, or else the first that exists.

@@ -182,7 +182,8 @@ func (t *tracker) standing() findings {
 	all := found(levelOpen, kindList, text)
 	if len(t.lost) > 0 {
 		text := "open tasks were removed from the list, and must be put back: " + labels(t.lost)
-		if isLost := keysOf(t.lost); slices.ContainsFunc(t.list.leftOut, func(x task) bool { return isLost[x.key] }) {
+		isLost := keysOf(t.lost)
+		if slices.ContainsFunc(t.list.leftOut, func(x task) bool { return isLost[x.key] }) {
 			text += " (to cancel or defer a task is to remove it)"
 		}
 		return append(all, found(levelFault, kindList, text)...)

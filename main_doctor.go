@@ -93,7 +93,8 @@ func examineGit(r *repo) error {
 		return errors.New(problem + "\nhint: git status says how")
 	}
 	if !r.ok("var", "GIT_COMMITTER_IDENT") {
-		return errors.New("git does not know who commits\nhint: git config --global user.name NAME, and user.email likewise")
+		return errors.New("git does not know who commits\n" +
+			"hint: git config --global user.name NAME, and user.email likewise")
 	}
 	return nil
 }

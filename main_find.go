@@ -84,9 +84,9 @@ func statusOfInputs(c *cli, r *report) (text string) {
 			"tasks", r.Tasks.bar()+" in "+relative(list.path),
 			"next", nextTask(c, list, *r).label())
 	}
-	text += in.rows()
+	text += "a plain ralph would use\n" + in.rows()
 	for _, warning := range in.warnings {
-		text += rows("warning", warning)
+		text += rowsWithin(widthOf(os.Stdout), "warning", warning)
 	}
 	return text
 }

@@ -43,7 +43,8 @@ func initFolder(words []string) (rest []string, dir string, err error) {
 	}
 	dir = words[len(words)-1]
 	if near := nearest(dir, initKinds); near != "" && len(words) == 1 && !exists(dir) && editDistance(dir, near) == 1 {
-		return nil, "", usagef("init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s", dir, near)
+		const form = "init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s"
+		return nil, "", usagef(form, dir, near)
 	}
 	return words[:len(words)-1], dir, nil
 }
@@ -137,8 +138,8 @@ func (s starter) edited(sums initSums) bool {
 	if err != nil {
 		return true
 	}
-	wasWritten := matchesDigest(data, sums[absolute(s.path)]) || matchesDigest(data, releasedSums[filepath.Base(s.path)])
-	return string(data) != s.text && !wasWritten
+	wasReleased := matchesDigest(data, releasedSums[filepath.Base(s.path)])
+	return string(data) != s.text && !wasReleased && !matchesDigest(data, sums[absolute(s.path)])
 }
 
 // starters gives the files of one way of working, and what to type next.

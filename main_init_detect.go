@@ -85,7 +85,8 @@ func detectLanguage() project {
 
 // detectPython leaves the test to the Makefile, if that has one and nothing names pytest.
 func detectPython() project {
-	for _, path := range []string{"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt"} {
+	manifests := []string{"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt"}
+	for _, path := range manifests {
 		if text, _ := readText(path); strings.Contains(text, "pytest") {
 			return project{test: "pytest"}
 		}

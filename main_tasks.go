@@ -17,7 +17,8 @@ func usualList(c *cli) string {
 	if in.list != "" {
 		c.out.say("list %s (%s)", in.listName(), in.why.List)
 	} else if path != "" {
-		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", relative(path), quote(relative(path)))
+		name := relative(path)
+		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", name, quote(name))
 	}
 	in.tellPassedOver(c.out)
 	return path

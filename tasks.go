@@ -40,7 +40,6 @@ type task struct {
 
 func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
 func (t task) unfinished() bool { return t.State != taskDone }
-func (t task) isOwed() bool     { return t.unfinished() && !t.Optional }
 func (t task) isLeftOut() bool  { return t.State == taskCancelled || t.State == taskDeferred }
 func (t task) label() string    { return clip(join(" ", t.ID, t.Title), 300) }
 
@@ -164,7 +163,14 @@ func (l *taskList) progress() *progress {
 }
 
 // owed counts the tasks that must still be done.
-func (l *taskList) owed() int { return len(keepIf(l.tasks, task.isOwed)) }
+func (l *taskList) owed() (n int) {
+	for _, t := range l.tasks {
+		if t.unfinished() && !t.Optional {
+			n++
+		}
+	}
+	return n
+}
 
 // next gives the task to work on, other than those whose keys are set aside. Its
 // State is empty if there is none.

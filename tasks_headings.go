@@ -17,7 +17,7 @@ const (
 	// word, because "Optional chaining" and "High scores" are features.
 	headingWordEnd = `( (tasks?|items?|work|features?|enhancements?|improvements?|extras?|goals?|ideas?|steps?))?` +
 		`($|\s*[^\pL\pN\s-]|\s+-)`
-	optionalPattern = `(^|: )(optional|nice[ -]to[ -]haves?|stretch|future)` + headingWordEnd + `|[(\[]optional\b`
+	optionalPattern = `(^|: )(optional|nice[ -]to[ -]haves?|stretch|future)` + headingWordEnd + `|[(\[]optional[)\]]`
 	leftOutPattern  = `^(cancell?ed|deferred|won.?t (do|fix))` + headingWordEnd
 	rankPattern     = `^(?:priority:? *)?(critical|high|medium|low)(?:[ -]priority\b|` + headingWordEnd + `)` +
 		`|^(?:priority:? *p?|p)(\d)\b`
