@@ -93,9 +93,9 @@ func (b *backlog) awaits(it *item) []string {
 	})
 }
 
-// hasReady reports whether some item could be taken to a pull request.
-func (b *backlog) hasReady() bool {
-	return slices.ContainsFunc(b.items, func(it *item) bool {
+// readyItems are those that could be taken to a pull request.
+func (b *backlog) readyItems() []*item {
+	return keepIf(b.items, func(it *item) bool {
 		return it.broken == nil && it.State.before(inPR) && len(b.awaits(it)) == 0
 	})
 }

@@ -63,7 +63,9 @@ func findInputs(s search) *inputs {
 	switch {
 	case isLeftToUs && s.hasBacklog && in.yieldsToBacklog(s):
 		in.backlog = true
-		in.passOverList(in.list)
+		if list, err := readTasks(in.list); err == nil {
+			in.passOverList(list)
+		}
 		in.prompt = prompt{}
 		in.list = ""
 		in.warnings = nil
@@ -157,30 +159,39 @@ func (in *inputs) chooseList(s search, text string, isStock bool) {
 		in.place.paths = nil
 		in.list = ""
 	}
-	in.passOverLists(s, names, isStock, hasOpenTasks(in.list))
+	hasWork := err == nil && slices.ContainsFunc(list.tasks, task.unfinished)
+	in.passOverLists(s, hasWork)
+	if !isStock {
+		in.noteMissingLists(names, hasWork)
+	}
 }
 
 // placeList says where the list for a prompt is, or may appear. names are the files that it names.
 func placeList(s search, p prompt, names []string, isStock bool) (place listPlace) {
 	dir := filepath.Dir(p.path)
-	if p.path != "" {
+	switch {
+	case p.path == "":
+		place.paths = usualLists()
+	case isStock: // It must hide nothing that the built-in prompt would find, except for a list of wishes.
+		place.paths = append(placesOfLists(names, dir), keepIf(usualLists(), isMadeForLoops)...)
+	default:
 		place.paths = placesOfLists(names, dir)
 	}
-	if p.path == "" {
-		place.paths = usualLists()
-	} else if isStock { // It must hide nothing that the built-in prompt would find, except for a list of wishes.
-		place.paths = append(place.paths, keepIf(usualLists(), isMadeForLoops)...)
-	}
-	if findList(place.paths) == "" && isStock {
-		place.paths = append(place.paths, furtherLists()...)
-	} else if findList(place.paths) == "" {
-		place.paths = append(place.paths, inLoopFolders(keepIf(names, hasListName))...)
+	if firstExisting(place.paths...) == "" {
+		isBare := func(name string) bool { return hasListName(name) && filepath.Dir(name) == "." }
+		further := furtherLists()
+		if !isStock {
+			further = inOtherFolders(keepIf(names, isBare))
+		}
+		place.paths = append(place.paths, further...)
 	}
 	if isStock {
 		return place
 	}
 
-	isUsable := func(path string) bool { return !slices.Contains(place.paths, path) && canReach(s.opts, s.top, path) }
+	isUsable := func(path string) bool {
+		return !slices.Contains(place.paths, path) && canReach(s.opts, s.top, path)
+	}
 	place.named = placesOfFiles(names, dir)
 	if !isStream(p.path) {
 		place.named = distinct(append([]string{absolute(p.path)}, place.named...))
@@ -189,10 +200,8 @@ func placeList(s search, p prompt, names []string, isStock bool) (place listPlac
 	if s.piped == nil && (s.opts.prompt == "" || slices.Contains(usualPrompts, s.opts.prompt)) {
 		place.nearby = keepIf(slices.Concat(keepIf(usualLists(), isMadeForLoops), furtherLists()), isUsable)
 	}
-	if !hasOpenTasks(findList(place.paths)) {
-		if last := s.jobList(); slices.Contains(place.checklists(), last) {
-			place.adopted = last
-		}
+	if last := s.jobList(); slices.Contains(place.checklists(), last) {
+		place.adopted = last
 	}
 	return place
 }
@@ -203,39 +212,54 @@ func canReach(opts *options, top, path string) bool {
 	return inProject || opts.sandbox == noSandbox
 }
 
-// passOverLists names each other list that has open tasks, and each that the prompt names in vain.
-func (in *inputs) passOverLists(s search, names []string, isStock, hasWork bool) {
+// passOverLists names each other list that has open tasks. hasWork says that the chosen one has some.
+func (in *inputs) passOverLists(s search, hasWork bool) {
 	others := slices.Concat(in.place.named, in.place.paths, usualLists(), furtherLists())
 	if !hasWork {
 		others = append(others, likelyLists()...)
 	}
-	isWaiting := false
 	for _, path := range distinctFiles(others) {
 		if isSameFile(path, in.list) || trusted(s.opts, path, s.top) != nil {
 			continue
 		}
 		list, err := readTasks(path)
 		switch {
+		case err == nil && (list.hasStates || hasListName(path)):
+			in.passOverList(list)
 		case errors.Is(err, errYAML) && looksLikeYAMLList(path) && !hasWork:
 			in.warnings = append(in.warnings, strings.Replace(err.Error(), "\nhint:", ";", 1))
-		case err != nil && !errors.Is(err, errNoList) && hasListName(path):
+		case err != nil && !errors.Is(err, errNoList) && (hasListName(path) || isBrokenList(path, in.place)):
 			in.passOver("%s, which cannot be read", relative(path))
 			in.otherLists = append(in.otherLists, path)
-		case err != nil || !list.hasStates && !hasListName(path) || list.owed() == 0:
-		case slices.Contains(in.place.checklists(), path) && !hasWork && in.list == "":
-			in.passOver("%s, until the agent finishes a task in it (%d open)", relative(path), list.owed())
-			in.otherLists = append(in.otherLists, path)
-			isWaiting = true
-		default:
-			in.passOverList(path)
 		}
 	}
-	if isStock {
+}
+
+// isBrokenList tells a list from the other files that a prompt names, which need not be readable as one.
+func isBrokenList(path string, place listPlace) bool {
+	return slices.Contains(place.named, path) && soundsLikeList(path) && !isYAML(path)
+}
+
+func (in *inputs) passOverList(list *taskList) {
+	if list.owed() == 0 {
 		return
 	}
+	in.otherLists = append(in.otherLists, list.path)
+	if in.list == "" && slices.Contains(in.place.checklists(), list.path) {
+		in.passOver("%s, until the agent finishes a task in it (%d open)", relative(list.path), list.owed())
+	} else {
+		in.passOver("%s, with %s", relative(list.path), count(list.owed(), "open task"))
+	}
+}
+
+// noteMissingLists names each list that the prompt names in vain.
+func (in *inputs) noteMissingLists(names []string, hasWork bool) {
+	isNamed := func(path string) bool { return slices.Contains(in.place.named, path) }
+	hasNothing := in.list == "" && !slices.ContainsFunc(in.otherLists, isNamed)
+	places := slices.Concat(in.place.paths, in.unfollowed, in.place.named)
 	for _, name := range names {
-		isListLike := hasListName(name) || in.list == "" && !isWaiting && soundsLikeList(name)
-		if !isListLike || isSomewhere(name, slices.Concat(in.place.paths, in.place.named), in.prompt) {
+		isListLike := hasListName(name) || hasNothing && soundsLikeList(name)
+		if !isListLike || isSomewhere(name, places, in.prompt) {
 			continue
 		}
 		if hasWork {
@@ -243,13 +267,6 @@ func (in *inputs) passOverLists(s search, names []string, isStock, hasWork bool)
 		} else {
 			in.warnings = append(in.warnings, "the prompt names "+name+", which is not here; -tasks FILE sets the list")
 		}
-	}
-}
-
-func (in *inputs) passOverList(path string) {
-	if list, err := readTasks(path); err == nil && list.owed() > 0 {
-		in.passOver("%s, with %s", relative(path), count(list.owed(), "open task"))
-		in.otherLists = append(in.otherLists, path)
 	}
 }
 
@@ -274,13 +291,10 @@ func (in *inputs) chooseSignal(s search, text string) {
 
 // yieldsToBacklog reports whether the backlog has a better claim than the list.
 func (in *inputs) yieldsToBacklog(s search) bool {
-	if in.list == "" {
-		return true
-	}
-	if in.place.required || s.readyItems == 0 {
+	if in.place.required {
 		return false
 	}
-	return !slices.Contains(usualLists(), in.list) || isSpent(in.list)
+	return !slices.Contains(usualLists(), in.list) || s.readyItems > 0 && isSpent(in.list)
 }
 
 // anyList is the list that a run follows, or else the likeliest of the others.

@@ -97,24 +97,28 @@ func isAgentPrompt(path string) bool {
 		return false
 	}
 	// A root file that names no list of this project's only describes some loop.
-	places := slices.Concat(placesOfLists(lists, "."), inLoopFolders(lists), placesOfFiles(lists, "."))
+	places := slices.Concat(placesOfLists(lists, "."), inOtherFolders(lists), placesOfFiles(lists, "."))
 	return dir != "." || firstExisting(places...) != "" || firstExisting("ralph.sh", "scripts/ralph/ralph.sh") != ""
 }
 
 // loopFolders are the folders with ralph in their name, and those called ralph one level further down.
 func loopFolders() (dirs []string) {
-	entries, _ := os.ReadDir(".")
-	for _, entry := range entries {
-		if !entry.IsDir() || entry.Name() == "node_modules" {
-			continue
-		}
-		if strings.Contains(strings.ToLower(entry.Name()), "ralph") {
-			dirs = append(dirs, entry.Name())
-		} else if exists(entry.Name() + "/ralph/.") {
-			dirs = append(dirs, entry.Name()+"/ralph")
+	for _, dir := range folders() {
+		if strings.Contains(strings.ToLower(dir), "ralph") {
+			dirs = append(dirs, dir)
+		} else if dir != "node_modules" && exists(dir+"/ralph/.") {
+			dirs = append(dirs, dir+"/ralph")
 		}
 	}
 	return dirs
+}
+
+func folders() (names []string) {
+	entries, _ := os.ReadDir(".")
+	for _, entry := range keepIf(entries, os.DirEntry.IsDir) {
+		names = append(names, entry.Name())
+	}
+	return names
 }
 
 func filesIn(dir, pattern string) (paths []string) {
@@ -134,7 +138,7 @@ func usualLists() []string {
 
 // furtherLists come after those, and only if they hold tasks, since a PRD.md is often prose.
 func furtherLists() []string {
-	paths := append(inLoopFolders(listNames), absolute("RALPH_TASK.md"), absolute("PRD.md"))
+	paths := slices.Concat([]string{absolute("RALPH_TASK.md")}, inOtherFolders(listNames), []string{absolute("PRD.md")})
 	return keepIf(paths, func(path string) bool {
 		_, err := readTasks(path)
 		return exists(path) && !errors.Is(err, errNoList)
@@ -158,8 +162,17 @@ func likelyLists() (paths []string) {
 	return paths
 }
 
-func inLoopFolders(names []string) []string {
-	return inFolders(names, append(loopFolders(), "plans")...)
+// inOtherFolders finds files of these names in a loop's folder or plans, or else the only one in any folder here.
+func inOtherFolders(names []string) []string {
+	const notLivePattern = `(?i)archive|backup|example|sample|template|fixture|test|^(old|done|node_modules|vendor)$`
+	if paths := inFolders(names, append(loopFolders(), "plans")...); len(paths) > 0 {
+		return paths
+	}
+	dirs := slices.DeleteFunc(folders(), re(notLivePattern).MatchString)
+	if paths := distinct(inFolders(keepIf(names, isMadeForLoops), dirs...)); len(paths) == 1 {
+		return paths
+	}
+	return nil
 }
 
 // inFolders lists the files of these names that the folders have.

@@ -44,8 +44,7 @@ func (c *cli) search() search {
 	}
 	if b, err := c.openBacklog(); err == nil {
 		s.hasBacklog = true
-		isReady := func(it *item) bool { return it.State.before(inPR) && len(b.awaits(it)) == 0 }
-		s.readyItems = len(keepIf(b.items, isReady))
+		s.readyItems = len(b.readyItems())
 	}
 	return s
 }
