@@ -90,6 +90,26 @@ func (a *auditor) adopt(ctx context.Context, r *repo, edits []edit) {
 	a.apply(a.readEdits(context.WithoutCancel(ctx), r, edits, &room), 0, false)
 }
 
+// compareWith has the next change to some files judged against how a commit has them.
+func (a *auditor) compareWith(ctx context.Context, r *repo, commit string, paths []string) error {
+	var names []string
+	paths = keepIf(paths, func(path string) bool {
+		_, kept := a.Files[path]
+		return kept && !strings.Contains(path, "\n")
+	})
+	for _, path := range paths {
+		names = append(names, commit+":"+path)
+	}
+	room := maxMarksStored
+	return readBlobs(ctx, r, names, func(i int, content io.Reader) (err error) {
+		a.Files[paths[i]] = nil
+		if content != nil {
+			a.Files[paths[i]], err = readMarks(paths[i], content, &room)
+		}
+		return err
+	})
+}
+
 // readEdits reads the files of interest from the work tree.
 func (a *auditor) readEdits(ctx context.Context, r *repo, edits []edit, room *int) (revisions []*revision) {
 	edits = slices.SortedFunc(slices.Values(edits), func(x, y edit) int { return strings.Compare(x.path, y.path) })

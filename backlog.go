@@ -48,7 +48,7 @@ func readBacklog(dir string) *backlog {
 		b.byID[it.id] = it
 	}
 	slices.SortStableFunc(b.items, func(x, y *item) int { return cmp.Compare(x.number, y.number) })
-	if filepath.Base(dir) == wreckitBacklog {
+	if b.isWreckits() {
 		b.flat = len(b.items) == 0 || exists(filepath.Join(dir, "items"))
 	}
 	return b
@@ -65,7 +65,7 @@ func (b *backlog) spell(state itemState) member {
 	return field("state", state)
 }
 
-// find gives the one item that word names, by its whole id or for short.
+// find gives the one item that word names, by its whole id, for short, or by its pull request.
 func (b *backlog) find(word string) (*item, error) {
 	if it := b.byID[strings.TrimSuffix(word, "/")]; it != nil {
 		return it, nil
@@ -92,6 +92,22 @@ func (b *backlog) awaits(it *item) []string {
 		return err != nil || other.State != merged
 	})
 }
+
+// dependents lists the items that name one in depends_on.
+func (b *backlog) dependents(id string) (ids []string) {
+	isThatOne := func(word string) bool {
+		it, err := b.find(word)
+		return err == nil && it.id == id
+	}
+	for _, it := range b.items {
+		if it.State.before(inPR) && slices.ContainsFunc(it.DependsOn, isThatOne) {
+			ids = append(ids, it.id)
+		}
+	}
+	return ids
+}
+
+func (b *backlog) isWreckits() bool { return filepath.Base(b.dir) == wreckitBacklog }
 
 // readyItems are those that could be taken to a pull request.
 func (b *backlog) readyItems() []*item {

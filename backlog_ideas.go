@@ -4,6 +4,8 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"strings"
 )
 
@@ -12,9 +14,30 @@ type idea struct {
 	Title       string
 	Body        string
 	Description string
+
+	// These name the issue that it comes from, and are passed over if they do not look like one.
+	Number  any
+	URL     any
+	HTMLURL any `json:"html_url"`
 }
 
-func (i idea) overview() string { return strings.TrimSpace(cmp.Or(i.Body, i.Description)) }
+// UnmarshalJSON takes a string too, whose first line is the title.
+func (i *idea) UnmarshalJSON(data []byte) error {
+	var text string
+	if json.Unmarshal(data, &text) == nil {
+		i.Title, i.Body, _ = strings.Cut(strings.TrimSpace(text), "\n")
+		return nil
+	}
+	type asObject idea
+	return json.Unmarshal(data, (*asObject)(i))
+}
+
+// issue prefers an address, since the issue may be in another repository.
+func (i idea) issue() string {
+	return cmp.Or(issueReference(i.HTMLURL), issueReference(i.URL), issueReference(i.Number))
+}
+
+func (i idea) overview() string { return strings.TrimSpace(printable(cmp.Or(i.Body, i.Description))) }
 
 // title is the start of the text, if the idea has no title of its own.
 func (i idea) title() string { return cmp.Or(oneLine(i.Title), clip(oneLine(i.overview()), 80)) }
@@ -51,6 +74,7 @@ const (
 	ideasInFence = `^\s*\x60{3,}\w*\n([^\x60]*(?:\x60\x60?[^\x60]+)*)\x60{3,}\s*$`
 
 	ideaComment = `(?s)<!--.*?-->`
+	ideaLabel   = `:\**$|^\*\*.*\*\*$` // Over a list, it serves as a heading.
 	ideaDivider = `^\s*([-=*_]\s*){3,}$`
 	ideaHeading = `^(#{1,6})\s+(.*?)(?:\s+#+)?$`                     // captures the marks and the title
 	ideaBullet  = `^\s*(?:[-*+•]|\d+[.)])\s+(?:\[([ xX])\]\s*)?(.*)` // captures any tick and the title
@@ -61,18 +85,25 @@ const (
 func parseIdeas(source, text string) (ideas []idea, passedOver []string, err error) {
 	if re(ideasInJSON).MatchString(text) {
 		err := parseJSON(source, text, &ideas)
-		return ideas, nil, err
+		return ideas, nil, hinted(err, askHint)
 	}
 	text = re(ideasInFence).ReplaceAllString(text, "$1")
-	text = re(ideaComment).ReplaceAllString(text, "")
+	text = re(ideaComment).ReplaceAllString(printable(text), "")
 
 	r := &ideaReader{lines: strings.Split(text, "\n")}
+	doubter := newListDoubter(r.lines)
 	for len(r.lines) > 0 {
 		line := strings.TrimRight(r.next(), " \t")
 		if blank(line) || re(ideaDivider).MatchString(line) {
 			continue
 		}
-		if found, ok := r.ideaAt(line); ok {
+		next := r.peek()
+		found, ok := r.ideaAt(line)
+		if why := doubter.objection(line, next, ok); why != "" {
+			return nil, nil, fmt.Errorf("%s is no list of ideas: %q %s\nhint: %s",
+				source, clip(oneLine(line), 60), why, askHint)
+		}
+		if ok {
 			ideas = append(ideas, found)
 		} else {
 			passedOver = append(passedOver, line)
@@ -115,7 +146,8 @@ func (r *ideaReader) ideaAt(line string) (idea, bool) {
 		ticked := strings.EqualFold(bullet[1], "x")
 		return idea{Title: bullet[2], Body: body}, !ticked
 	}
-	return idea{Title: line, Body: body}, true
+	isLabel := re(ideaLabel).MatchString(line) && blank(body) && re(ideaBullet).MatchString(r.peek())
+	return idea{Title: line, Body: body}, !isLabel
 }
 
 // ideaUnderHeading takes the paragraph after a heading as its body. A heading over

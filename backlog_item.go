@@ -39,18 +39,23 @@ func (s itemState) before(other itemState) bool {
 // An item has the keys of item.json that ralph reads. It is never encoded, because
 // that would lose the other keys; set and edit change the file.
 type item struct {
-	Title     string    `json:"title"`
-	Overview  string    `json:"overview"`
-	Section   string    `json:"section"`
-	DependsOn []string  `json:"depends_on"`
-	State     itemState `json:"state"`
-	Branch    string    `json:"branch"`
-	Head      string    `json:"head_sha"` // the last commit of the finished branch
-	Review    review    `json:"review"`
-	URL       string    `json:"pr_url"`
-	Number    int       `json:"pr_number"`
-	LastError string    `json:"last_error"`
-	DroppedAt string    `json:"dropped_at"`
+	Title     string      `json:"title"`
+	Overview  string      `json:"overview"`
+	Section   string      `json:"section"`
+	DependsOn []string    `json:"depends_on"`
+	State     itemState   `json:"state"`
+	Branch    string      `json:"branch"`
+	Head      string      `json:"head_sha"` // the last commit of the finished branch
+	Review    review      `json:"review"`
+	URL       string      `json:"pr_url"`
+	Number    looseNumber `json:"pr_number"`
+	LastError string      `json:"last_error"`
+	DroppedAt string      `json:"dropped_at"`
+	Priority  any         `json:"priority"` // a number or a word, as in a task
+	Issue     any         `json:"issue"`    // the number or address of the issue that it came from
+
+	Revising bool     `json:"revising"` // The pull request has yet to get the stories that revise wrote.
+	Answered []string `json:"answered"` // the keys of the feedback that has stories
 
 	id     string // taken from the folder's path, whatever the file says
 	dir    string
@@ -58,8 +63,26 @@ type item struct {
 	broken error // why item.json cannot be used
 }
 
+// A looseNumber is a whole number that other tools may have written as "12" or 12.0.
+type looseNumber int
+
+func (n *looseNumber) UnmarshalJSON(data []byte) error {
+	text := strings.Trim(string(data), `"# `)
+	if text == "" || text == "null" {
+		return nil
+	}
+	value, err := strconv.ParseFloat(text, 64)
+	if err != nil || value != float64(int(value)) {
+		return fmt.Errorf("pr_number cannot be %s", clip(oneLine(string(data)), 40))
+	}
+	*n = looseNumber(value)
+	return nil
+}
+
 // progressKeys say how far an item has come, so an agent may not change them.
-var progressKeys = []string{"state", "branch", "head_sha", "review", "pr_url", "pr_number"}
+var progressKeys = []string{
+	"state", "branch", "head_sha", "review", "pr_url", "pr_number", "issue", "revising", "answered", "dropped_at",
+}
 
 // noError is the change that clears an item's last error.
 var noError = member{"last_error", json.RawMessage("null")}
@@ -82,8 +105,15 @@ func (it *item) name() string { return strings.ReplaceAll(it.id, "/", "-") }
 
 // answersTo reports whether word is short for this item. For features/001-dark-mode,
 // that is 1, dark-mode, 001-dark-mode or features-001-dark-mode, with or without
-// "features/" in front.
+// "features/" in front, or else its pull request's address or #7.
 func (it *item) answersTo(word string) bool {
+	if wanted := re(pullURL).FindStringSubmatch(word); wanted != nil {
+		own := re(pullURL).FindStringSubmatch(it.URL)
+		return own != nil && slices.EqualFunc(own[1:], wanted[1:], strings.EqualFold)
+	}
+	if digits, isPull := strings.CutPrefix(word, "#"); isPull {
+		return it.Number > 0 && digits == fmt.Sprint(it.Number) || strings.HasSuffix(it.URL, "/pull/"+digits)
+	}
 	section, short := filepath.Split(strings.ToLower(word))
 	if !strings.HasPrefix(it.id, section) {
 		return false
@@ -109,13 +139,37 @@ func (it *item) text(name string) string {
 
 func (it *item) stories() (*taskList, error) { return readTasks(it.path("prd.json")) }
 
+func (it *item) hasOpenStories() bool {
+	list, err := it.stories()
+	return err == nil && slices.ContainsFunc(list.tasks, task.unfinished)
+}
+
+func (it *item) priority() float64 { return priorityOf(map[string]any{"priority": it.Priority}) }
+
+// issueReference gives an issue's number or address as a pull request would name it, and nothing for other text.
+func issueReference(value any) string {
+	const (
+		issueNumber = `^#?[1-9]\d*$`
+		issueURL    = `^https?://[\w.:-]+/[\w.-]+/[\w.-]+/issues/\d+$`
+	)
+	text := scalar(value)
+	if re(issueNumber).MatchString(text) {
+		return "#" + strings.TrimPrefix(text, "#")
+	}
+	return re(issueURL).FindString(text)
+}
+
 // load reads item.json afresh. A fault is kept in it.broken, so that one bad item
 // does not stop the others.
 func (it *item) load() {
 	*it = item{id: it.id, dir: it.dir, number: it.number}
 	file := it.path("item.json")
 	err := readJSON(file, it)
+	if err != nil && !strings.Contains(err.Error(), "item.json") {
+		err = fmt.Errorf("%s: %w", relative(file), err)
+	}
 	it.Title = oneLine(it.Title)
+	it.Overview = printable(it.Overview)
 	if ours, ok := wreckitStates[it.State]; ok {
 		it.State = ours
 	}
@@ -133,6 +187,10 @@ func (it *item) load() {
 // set changes some keys of item.json, and keeps the others.
 func (it *item) set(changes ...member) error {
 	return it.edit(func(o object) object { return o.with(changes...) })
+}
+
+func (it *item) markDropped() error {
+	return it.set(field("state", merged), field("dropped_at", timestamp()), noError)
 }
 
 // edit rewrites item.json. It starts from what is on disk, because the user or an
@@ -195,7 +253,7 @@ func withProgressOf(old, edited object) object {
 func newItemJSON(b *backlog, id string, from idea) object {
 	const null = nullable("")
 	now := timestamp()
-	return object{
+	o := object{
 		field("schema_version", 1),
 		field("id", id),
 		field("title", from.title()),
@@ -209,4 +267,8 @@ func newItemJSON(b *backlog, id string, from idea) object {
 		field("created_at", now),
 		field("updated_at", now),
 	}
+	if issue := from.issue(); issue != "" {
+		o = append(o, field("issue", issue))
+	}
+	return o
 }

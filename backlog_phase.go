@@ -4,12 +4,15 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 )
+
+// errNothingDue ends the work on an item, and is no failure.
+var errNothingDue = errors.New("nothing is due")
 
 type phase struct {
 	needs   itemState
@@ -25,6 +28,8 @@ func phases() map[phaseName]phase {
 		phaseCritique:  {implementing, implementing, critique},
 		phasePR:        {implementing, inPR, propose},
 		phaseComplete:  {implementing, "", complete},
+		phaseRevise:    {inPR, "", revise},
+		phaseDrop:      {raw, "", drop},
 	}
 }
 
@@ -36,9 +41,16 @@ type itemRun struct {
 	tree   string // the worktree
 	ws     *workspace
 
-	opts     *options // of the current phase
-	force    bool     // The phase must be done again, even if its files are there.
-	verified string   // the proof, as of the last time that the check passed
+	phase    phaseName // the current one
+	opts     *options  // of the current phase
+	force    bool      // The phase must be done again, even if its files are there.
+	verified string    // the proof, as of the last time that the check passed
+
+	hasClaim   bool // and the item is not yet handed over in a pull request
+	isResumed  bool // The claim was this clone's before this run.
+	hasChanged bool // An agent has changed something.
+	hasWorked  bool // Some call of an agent has succeeded.
+	lastTurn   *turn
 }
 
 // An unfinished error is the end of a phase's loop, which has told the user of it.
@@ -51,13 +63,13 @@ func (r *itemRun) due() phaseName {
 	it := r.item
 	list, err := it.stories()
 	switch {
-	case !it.State.before(inPR):
+	case inPR.before(it.State), it.State == inPR && !r.isUnfinished():
 		return ""
 	case it.State == raw:
 		return phaseResearch
-	case it.State == researched || err != nil || len(list.tasks) == 0:
+	case it.State == researched, it.State != inPR && (err != nil || len(list.tasks) == 0):
 		return phasePlan
-	case r.verified == "" || !list.progress().finished():
+	case r.verified == "" || err != nil || !list.progress().finished():
 		return phaseImplement
 	case it.Review.Commit != r.head():
 		return phaseCritique
@@ -78,18 +90,25 @@ func (r *itemRun) advance(only phaseName) error {
 	if it.broken != nil {
 		return it.broken
 	}
+	r.branch = r.worker.branchOf(it)
 	if err := r.worker.repo.checkBranch(r.branch); err != nil {
 		return err
-	}
-	if only != "" && phases()[only].run == nil {
-		return fmt.Errorf("%s is not built yet", only)
 	}
 	if only != "" && it.State.before(phases()[only].needs) {
 		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", it.id, it.State, only, r.due())
 	}
-	r.force = r.worker.opts.force
+	defer r.releaseIfIdle()
+	r.force = r.worker.opts.force && (only != "" || it.State.before(inPR))
 	if only != "" {
-		return r.take(only)
+		if err := r.take(only); err != nil {
+			return err
+		}
+		if only != phaseRevise {
+			if it.State == inPR {
+				r.showPending()
+			}
+			return nil
+		}
 	}
 	if r.force { // The other phases follow from a new plan.
 		for _, name := range []phaseName{phaseResearch, phasePlan} {
@@ -100,7 +119,7 @@ func (r *itemRun) advance(only phaseName) error {
 		r.force = false
 	}
 	for name := r.due(); name != ""; name = r.due() {
-		if err := r.take(name); err != nil {
+		if err := r.take(name); err != nil || name == phasePR {
 			return err
 		}
 	}
@@ -109,11 +128,12 @@ func (r *itemRun) advance(only phaseName) error {
 
 // take runs one phase.
 func (r *itemRun) take(name phaseName) (err error) {
+	r.phase = name
 	if r.opts, err = r.worker.optionsFor(r.worker.order.scopes(name)...); err != nil {
 		r.opts = r.worker.opts
 		return err
 	}
-	if name != phaseComplete {
+	if phases()[name].reaches != "" { // The others need no worktree, or not always.
 		if err := r.enter(); err != nil {
 			return err
 		}
@@ -128,11 +148,15 @@ func (r *itemRun) take(name phaseName) (err error) {
 func (r *itemRun) enter() (err error) {
 	w := r.worker
 	w.show(r.item)
-	if err := r.claim(r.item.State); err != nil || r.ws.repo != nil {
+	if err := r.claim(); err != nil || r.ws.repo != nil {
 		return err
 	}
-	if len(r.item.DependsOn) > 0 && !exists(r.tree) { // What it depends on may have just been merged.
-		if err := w.remote.fetch(); err != nil {
+	// What it depends on may have just been merged, and a reviewer may have pushed.
+	if err := w.remote.fetch(r.branch); err != nil {
+		return err
+	}
+	if r.item.State == raw && r.item.Branch == "" {
+		if err := r.startAfresh(); err != nil {
 			return err
 		}
 	}
@@ -145,18 +169,43 @@ func (r *itemRun) enter() (err error) {
 	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {
 		return err
 	}
+	if !exists(r.ws.baselineFile) && r.ws.baseline.Ignored == nil { // No agent has been here.
+		err := gitSlot.during(w.ctx, w.repo.common, func() error { return r.ws.repo.updateSubmodules(w.ctx, snapshot{}) })
+		if err != nil {
+			r.ws.out.warn("cannot fill in the submodules, so -setup must: %v", err)
+		}
+	}
 	if r.force {
 		r.ws.baseline.Frozen = nil
 	}
 	if w.opts.accept {
 		r.ws.baseline.accept()
 	}
-	return r.item.set(field("branch", r.branch))
+	if err := r.item.set(field("branch", r.branch)); err != nil || exists(r.ws.dir) {
+		return err
+	}
+	return fmt.Errorf("the branch %s has no folder %s\nhint: commit and push that, or run ralph from one above",
+		r.branch, w.folder())
 }
 
-func (r *itemRun) claim(state itemState) error {
-	it := r.item
-	return r.worker.remote.claim(it.name(), ticket{State: state, URL: it.URL, Number: it.Number}, r.force && it.State == inPR)
+// startAfresh keeps a new item from inheriting the work of an earlier one that had its name.
+// That branch stays, here and on the remote, so the new one needs another name.
+func (r *itemRun) startAfresh() error {
+	w := r.worker
+	if err := retireWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
+		return err
+	}
+	if tip := r.localTip(); tip != "" && w.repo.isAncestor(tip, w.remote.base) && !slices.Contains(keptBranches(r), r.branch) {
+		w.repo.git("branch", "-q", "-D", r.branch)
+	}
+	usual := r.branch
+	for n := 2; r.localTip() != "" || r.pushedTip() != ""; n++ {
+		r.branch = fmt.Sprint(usual, "-", n)
+	}
+	if r.branch != usual {
+		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
+	}
+	return nil
 }
 
 // reach moves the state forward, never back.
@@ -175,8 +224,13 @@ func (r *itemRun) fail(phase phaseName, err error) int {
 		u.end = outcomeOf(r.worker.ctx, err)
 		r.ws.announce(phase, r.opts, u.end)
 	}
-	isLasting := err != errUnmerged && !errors.Is(err, errTaken)
-	if text := firstLine(u); isLasting && text != r.item.LastError {
+	isLasting := err != errUnmerged && !errors.Is(err, errTaken) && r.item.State.before(merged) &&
+		!r.item.State.before(phases()[r.worker.order.phase].needs)
+	text := firstLine(u)
+	if r.item.State == inPR && r.isUnpushed() {
+		text = notPushed + text
+	}
+	if isLasting && text != r.item.LastError {
 		r.item.set(field("last_error", text))
 	}
 	r.worker.show(r.item)
@@ -189,9 +243,24 @@ func (r *itemRun) pursue(g goal) error {
 	if err != nil {
 		return err
 	}
+	r.ws.baseline.upstream = r.worker.repo.resolve(r.worker.remote.base)
+	r.lastTurn = &turn{}
+	g.gates = append([]gate{r.noteTurn}, g.gates...)
+	checkout := lookAtCheckout(r)
 	end := r.ws.pursue(r.worker.ctx, r.opts, g, false)
 	if err := r.item.restore(before, r.ws.out); err != nil {
 		return err
+	}
+	if r.lastTurn.ran {
+		if err := reportStrays(r, checkout); err != nil {
+			return err
+		}
+	}
+	// A story that is given an id could no longer be told from one that has vanished.
+	if r.worker.backlog.isWreckits() && r.ws.isSeen && len(r.ws.baseline.Job.List.Lost) == 0 {
+		if err := readStories(r.item).fitForWreckit(); err != nil {
+			return err
+		}
 	}
 	if end.reason != reasonDone {
 		return unfinished{end}
@@ -199,10 +268,49 @@ func (r *itemRun) pursue(g goal) error {
 	return nil
 }
 
+// noteTurn is a gate that only watches.
+func (r *itemRun) noteTurn(_ context.Context, _ *loop, e evidence) (findings, error) {
+	r.lastTurn = e.turn
+	r.hasWorked = r.hasWorked || e.turn.ran && e.turn.ending == succeeded
+	r.hasChanged = r.hasChanged || e.turn.ran && len(e.change.paths) > 0
+	return nil, nil
+}
+
+// blame says whether a loop's failure would befall any other item too.
+func (r *itemRun) blame(err error) blame {
+	var u unfinished
+	switch {
+	case !errors.As(err, &u):
+		return onItem
+	case u.end.reason == reasonAgentFailed && r.lastTurn.ending != failed:
+		return onWorker // The login was refused, or the service stayed away.
+	case u.end.reason == reasonAgentFailed && !r.hasWorked:
+		return onEither
+	case u.end.reason == reasonError && !r.canStartAgents():
+		return onWorker
+	}
+	return onItem
+}
+
+func (r *itemRun) canStartAgents() bool {
+	if r.ws.box == nil {
+		return !r.ws.boxFailed
+	}
+	agents, _ := r.opts.agents()
+	if r.opts.reviewer != nil {
+		reviewers, _ := r.opts.reviewer.agents()
+		agents = append(agents, reviewers...)
+	}
+	return !slices.ContainsFunc(agents, func(a *agent) bool {
+		return a.probe(r.worker.ctx, r.ws.box.run, r.ws.dir, r.opts.sandbox) != nil
+	})
+}
+
 func (r *itemRun) dryRun(only phaseName) (err error) {
 	w := r.worker
 	name := cmp.Or(only, r.due())
-	line := fmt.Sprintf("%s: %s, on the branch %s from %s\n", r.item.id, cmp.Or(name, "nothing to do"), r.branch, w.remote.baseName)
+	line := fmt.Sprintf("%s: %s, on the branch %s from %s\n",
+		r.item.id, cmp.Or(name, "nothing to do"), r.branch, w.remote.baseName)
 	if err := printData(line); err != nil || w.order.id == "" || builtIn("backlog/"+string(name)) == "" {
 		return err
 	}
@@ -225,6 +333,10 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 		g.phase = name
 		g.list = listPlace{paths: []string{it.path("prd.json")}, required: true}
 		g.commit = true
+		if it.State == inPR {
+			g.gates = append([]gate{r.mergeGate}, g.gates...)
+		}
+		g.push = g.push && it.State != inPR && !exists(filepath.Join(r.tree, ".gitmodules")) // verify must come first.
 
 		// The review is a phase of its own here. If there is one, it may settle the doubts.
 		g.lastGates = nil
@@ -236,60 +348,8 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 	g.watch = []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")}
 
 	// A copy of the backlog's files in the pull request would block git pull.
-	backlogDir, _ := within(r.worker.repo.top, r.worker.backlog.dir)
-	g.protect = append(slices.Clone(g.protect), backlogDir)
+	g.protect = append(slices.Clone(g.protect), ":(top)"+r.worker.backlogPath())
 	return g
-}
-
-// prompt is the backlog's own template for a phase, or else the built-in one.
-func (r *itemRun) prompt(name phaseName) prompt {
-	file := filepath.Join(r.worker.backlog.dir, "prompts", string(name)+".md")
-	p := prompt{name: "built-in"}
-	if exists(file) {
-		p.name = relative(file)
-	}
-	p.read = func() (template string, err error) {
-		template = builtIn("backlog/" + string(name))
-		if exists(file) {
-			template, err = readText(file)
-		}
-		template = strings.TrimRight(template, "\n") + embedded("phases.txt")
-		if name == phaseCritique {
-			template += embedded("verdict.txt")
-		}
-		return fill(template, r.variables(name)), err
-	}
-	return p
-}
-
-// variables are wreckit's, and a few for assets/phases.txt.
-func (r *itemRun) variables(name phaseName) map[string]string {
-	const longestProgress = 64 << 10
-	it := r.item
-	m := r.worker.remote
-	start, _ := r.worker.repo.git("merge-base", m.base, "refs/heads/"+r.branch)
-	return map[string]string{
-		"id":                 it.id,
-		"title":              it.Title,
-		"overview":           it.Overview,
-		"section":            cmp.Or(it.Section, "items"),
-		"item_path":          r.ws.seenAs(it.dir),
-		"branch_name":        r.branch,
-		"base_branch":        m.baseName,
-		"completion_signal":  chooseSignals(r.opts.signal, "").complete[0],
-		"research":           it.text("research.md"),
-		"plan":               it.text("plan.md"),
-		"prd":                it.text("prd.json"),
-		"progress":           lastBytes(it.text("progress.log"), longestProgress),
-		"sdk_mode":           "",
-		"skill_context":      "",
-		"scope_limits":       "",
-		"is_" + string(name): "true",
-		"json_id":            jsonString(it.id),
-		"json_branch":        jsonString(r.branch),
-		"doubts":             r.ws.baseline.Job.doubts().lines(50, "- "),
-		"start":              cmp.Or(start, m.baseName),
-	}
 }
 
 // writes makes the gate of a phase that ends when some files are written.
@@ -342,9 +402,8 @@ func implement(r *itemRun) error {
 // critique turns a rejection into a story, twice at most. With -review, that agent
 // is the critic, and its approval settles the doubts.
 func critique(r *itemRun) error {
-	const reviewStory = "Address the review: "
 	it := r.item
-	if !r.force && it.Review.Commit != "" && it.Review.Commit == r.worker.repo.resolve("refs/heads/"+r.branch) {
+	if !r.force && it.Review.Commit != "" && it.Review.Commit == r.localTip() {
 		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
@@ -363,7 +422,7 @@ func critique(r *itemRun) error {
 		job.approve()
 	}
 	stories := readStories(it)
-	isLast := stories.key == "" || strings.Count(it.text("prd.json"), `"`+reviewStory) >= mostRejections-1
+	isLast := stories.key == "" || stories.rejections() >= mostRejections-1
 	if v.Status == rejected && isLast && (isAskedFor || r.opts.strict) {
 		job.Rejection = &v
 	}

@@ -3,50 +3,12 @@ package main
 // Pull requests, through gh: opening one, and noticing that it has been merged.
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
-
-// A pull is a pull request, as gh describes it.
-type pull struct {
-	URL         string
-	Number      int
-	State       pullState
-	BaseRefName string
-	MergedAt    string
-	MergeCommit struct{ Oid string }
-}
-
-type pullState string
-
-const (
-	pullClosed pullState = "CLOSED"
-	pullMerged pullState = "MERGED"
-)
-
-func gh(ctx context.Context, r *repo, stdin string, args ...string) (string, error) {
-	j := job{
-		argv:  append([]string{"gh"}, args...),
-		stdin: stdin,
-		dir:   r.top,
-		env:   []string{"GH_PROMPT_DISABLED=1"},
-		limit: 2 * time.Minute,
-	}
-	return j.output(ctx, execute)
-}
-
-// viewPull takes a pull request's number or its branch.
-func viewPull(ctx context.Context, r *repo, which string) (p pull, err error) {
-	out, err := gh(ctx, r, "", "pr", "view", which, "--json", "url,number,state,baseRefName,mergeCommit,mergedAt")
-	if err != nil {
-		return p, err
-	}
-	return p, parseJSON("gh's answer", out, &p)
-}
 
 // propose pushes the finished branch and opens its pull request, unless there is one.
 func propose(r *itemRun) error {
@@ -56,8 +18,10 @@ func propose(r *itemRun) error {
 		return err
 	}
 	proposedBefore := it.Head == r.head()
-	if err := it.set(field("head_sha", r.head())); err != nil {
-		return err
+	if it.State != inPR { // Tidying deletes a branch at this commit, so an open item gets it only once it is pushed.
+		if err := it.set(field("head_sha", r.head())); err != nil {
+			return err
+		}
 	}
 	const unfinishable = "the work is finished on the branch %s, but a pull request needs %s\n" +
 		"hint: add that and run ralph again, or: git merge %[1]s"
@@ -67,20 +31,34 @@ func propose(r *itemRun) error {
 	if !installed("gh") {
 		return fmt.Errorf(unfinishable+" && git push", r.branch, "gh")
 	}
+	if it.State == inPR && !r.force { // It may have been merged or closed while the agent worked.
+		if p, err := w.hub.view(r.selector()); err == nil && p.isOver() {
+			return fmt.Errorf("%s is no longer open\nhint: the work stays on the branch %s", p.URL, r.branch)
+		}
+	}
 	if err := w.repo.push(w.ctx, r.branch, keptBranches(r)); err != nil {
 		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
 	}
+	w.repo.git("update-ref", w.remote.tracking(r.branch), r.head()) // A clone of one branch would not note the push.
 	p, err := openPull(r, proposedBefore)
 	if err != nil {
 		return hinted(err, "the work is pushed as "+r.branch+"; see gh auth status, then run ralph again")
 	}
 	it.URL = p.URL
-	it.Number = p.Number
-	if err := r.claim(inPR); err != nil {
+	it.Number = looseNumber(p.Number)
+	if err := w.remote.claim(it.name(), r.pullTicket()); err != nil {
 		return err
 	}
+	r.hasClaim = false
 	r.ws.announce(phasePR, r.opts, because(reasonDone, "%s", p.URL))
-	return it.set(w.backlog.spell(inPR), field("pr_url", p.URL), field("pr_number", p.Number), noError)
+	return it.edit(func(o object) object {
+		return o.without("revising").with(
+			w.backlog.spell(inPR),
+			field("pr_url", p.URL),
+			field("pr_number", p.Number),
+			field("head_sha", r.head()),
+			noError)
+	})
 }
 
 // keptBranches are never pushed or deleted.
@@ -91,7 +69,15 @@ func keptBranches(r *itemRun) []string {
 // verify makes sure that the branch, as it is now, passes the gates and holds all the work.
 func verify(r *itemRun) error {
 	b := r.ws.baseline
-	if r.verified != r.proof() || len(b.byHand) > 0 {
+	isBehind := false
+	if r.item.State == inPR { // A reviewer may have pushed while the agent worked.
+		if err := r.worker.remote.fetch(r.branch); err != nil {
+			return err
+		}
+		tip := r.pushedTip()
+		isBehind = tip != "" && !r.worker.repo.isAncestor(tip, r.head())
+	}
+	if r.verified != r.proof() || len(b.byHand) > 0 || isBehind {
 		g := r.goal(phaseImplement)
 		g.judgeOnly = true
 		g.push = false
@@ -104,13 +90,26 @@ func verify(r *itemRun) error {
 		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
 	}
 	if doubts := b.Job.doubts(); r.opts.strict && len(doubts) > 0 {
-		return halt{because(reasonDoubted, "-strict allows no doubt:\n%s"+accept, doubts.lines(shownFindings, "  "), relative(r.tree))}
+		shown := doubts.lines(shownFindings, "  ")
+		return halt{because(reasonDoubted, "-strict allows no doubt:\n%s"+accept, shown, relative(r.tree))}
 	}
 	if r.worker.repo.ok("diff", "--quiet", "--no-ext-diff", r.worker.remote.base+"..."+r.head(), "--") {
 		return errors.New("every story is done, but the branch changes nothing\n" +
-			"hint: open a story again in prd.json, or delete the item")
+			"hint: open a story again in prd.json, or ralph drop the item")
 	}
-	return nil
+	return refuseUnpushedSubmodules(r)
+}
+
+func refuseUnpushedSubmodules(r *itemRun) error {
+	w := r.worker
+	fork, _ := w.repo.git("merge-base", w.remote.base, r.head())
+	paths := r.ws.repo.unpushedSubmodules(w.ctx, fork, r.pushedTip())
+	if len(paths) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the branch points at a commit in the submodule %s that is not pushed\n"+
+		"hint: git -C %s push origin HEAD:refs/heads/%s, then run ralph again",
+		some(paths), quote(relative(filepath.Join(r.tree, paths[0]))), r.branch)
 }
 
 // openPull gives the branch's pull request, and creates it if need be. A merged
@@ -118,91 +117,69 @@ func verify(r *itemRun) error {
 func openPull(r *itemRun, proposedBefore bool) (pull, error) {
 	w := r.worker
 	title := clip(r.item.Title, 200)
-	p, err := viewPull(w.ctx, w.repo, r.branch)
-	if err != nil || p.State == pullClosed || p.State == pullMerged && !proposedBefore {
-		_, err := gh(w.ctx, w.repo, pullBody(r),
+	which := r.branch
+	isRevision := r.item.State == inPR && !r.force
+	if isRevision {
+		which = r.selector()
+	}
+	p, err := w.hub.view(which)
+	if !isRevision && (err != nil || p.State == pullClosed || p.State == pullMerged && !proposedBefore) {
+		_, err := w.hub.gh(pullBody(r),
 			"pr", "create", "--base", w.remote.baseName, "--head", r.branch, "--title", title, "--body-file", "-")
 		if err != nil {
 			return p, err
 		}
-		return viewPull(w.ctx, w.repo, r.branch)
+		return w.hub.view(r.branch)
 	}
-	if w.opts.force {
-		_, err = gh(w.ctx, w.repo, pullBody(r), "pr", "edit", fmt.Sprint(p.Number), "--title", title, "--body-file", "-")
+	if err != nil {
+		return p, err
 	}
-	return p, err
-}
-
-// pullBody stays within GitHub's limit of 65,536 characters.
-func pullBody(r *itemRun) string {
-	it := r.item
-	var stories string
-	if list, err := it.stories(); err == nil {
-		for _, t := range list.tasks {
-			stories += "- [x] " + t.label() + "\n"
-		}
+	if isRevision {
+		err = describeRevision(r)
+	} else if w.opts.force {
+		err = w.hub.describe(p, fmt.Sprint(p.Number), title, pullBody(r))
 	}
-	return join("\n\n",
-		clip(it.Overview, 5000),
-		"## Plan", clip(strings.TrimSpace(it.text("plan.md")), 24000),
-		"## Stories", clip(strings.TrimSpace(stories), 15000),
-		"## Check", checkReport(r),
-		findingsReport("Doubts", r.ws.baseline.Job.doubts()),
-		findingsReport("Notes", r.ws.baseline.Job.findings().at(levelNote)),
-		"## Review", clip(reviewReport(it.Review, r.head()), 10000),
-	) + "\n"
-}
-
-func findingsReport(heading string, all findings) string {
-	if len(all) == 0 {
-		return ""
+	if err != nil {
+		r.ws.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s", p.URL, firstLine(err))
 	}
-	return "## " + heading + "\n\n" + fenced(clip(all.lines(30, ""), 4000))
-}
-
-func checkReport(r *itemRun) string {
-	check := join(" && ", r.opts.check, r.opts.until)
-	if check == "" {
-		return "No check was set."
-	}
-	text := "`" + check + "` passed at " + r.head()
-	if modified := r.ws.baseline.Seen.modified(); len(modified) > 0 {
-		text += ", with uncommitted changes to " + some(modified)
-	}
-	return text + "."
-}
-
-func reviewReport(v review, head string) string {
-	if v.Commit != head {
-		return "This commit was not reviewed."
-	}
-	if v.Status == approved {
-		return "Approved by a reviewing agent. " + v.Reason
-	}
-	return "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)
+	return p, nil
 }
 
 var errUnmerged = errors.New("it has not been merged yet")
 
+const closedUnmerged = " was closed without being merged into "
+
+func closedError(r *itemRun, p pull) error {
+	return fmt.Errorf("%s%s%s\nhint: reopen it, or open another with ralph pr -force %s, or give it up with ralph drop",
+		p.URL, closedUnmerged, r.worker.remote.baseName, r.item.id)
+}
+
 // complete marks the item done if it has been merged.
 func complete(r *itemRun) error {
-	if r.item.State == merged {
+	if !r.item.State.before(merged) {
 		return nil
 	}
 	p, err := findMerge(r)
 	if err != nil {
 		return err
 	}
+	var leftOver string
+	if r.item.State == inPR && r.localTip() != r.item.Head && r.isUnpushed() {
+		leftOver = notPushed + "the branch " + r.branch + " has commits that came too late for the merge"
+		r.ws.out.warn("%s", leftOver)
+	}
 	if err := tidy(r); err != nil {
 		r.ws.out.warn("%v", err)
 	}
 	r.ws.announce(phaseComplete, r.opts, because(reasonDone, "merged"))
-	return r.item.set(
-		r.worker.backlog.spell(merged),
-		field("completed_at", timestamp()),
-		field("merged_at", nullable(p.MergedAt)),
-		field("merge_commit_sha", nullable(p.MergeCommit.Oid)),
-		noError)
+	return r.item.edit(func(o object) object {
+		return o.without("dropped_at").without("revising").with(
+			r.worker.backlog.spell(merged),
+			field("completed_at", timestamp()),
+			field("merged_at", nullable(p.MergedAt)),
+			field("merge_commit_sha", nullable(p.MergeCommit.Oid)),
+			field("last_error", nullable(leftOver)))
+	})
 }
 
 // findMerge finds out how the item was merged, with gh or by hand, if it was.
@@ -216,21 +193,19 @@ func findMerge(r *itemRun) (pull, error) {
 		}
 		return pull{}, errUnmerged
 	}
-	which := r.branch
-	if it.Number > 0 {
-		which = fmt.Sprint(it.Number)
-	}
-	p, err := viewPull(w.ctx, w.repo, which)
+	p, err := w.hub.view(r.selector())
 	if err != nil || p.State == pullMerged && p.BaseRefName == w.remote.baseName {
 		return p, err
 	}
-	if p.State == pullMerged || p.State == pullClosed {
-		return p, fmt.Errorf("%s was closed without being merged into %s\n"+
-			"hint: reopen it, or open another with ralph pr -force %s", p.URL, w.remote.baseName, it.id)
+	if p.isOver() {
+		return p, closedError(r, p)
 	}
-	if it.LastError != "" { // It has been opened again.
-		it.set(noError)
+	if r.isUnpushed() { // Someone may have pushed it from elsewhere.
+		if err := w.remote.fetch(r.branch); err != nil {
+			return p, err
+		}
 	}
+	r.showPending()
 	return p, errUnmerged
 }
 

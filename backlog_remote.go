@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,15 +26,23 @@ var errTaken = errors.New("taken")
 // A ticket is a claim. Each is a commit on top of the last, so a plain push is
 // an atomic test that nobody else came first.
 type ticket struct {
-	Holder string    `json:"holder"`
-	Clone  string    `json:"clone"` // empty once released
+	Holder string    `json:"holder"` // the machine and the folder
+	Clone  string    `json:"clone"`  // a random word that only the holder has stored; empty once released
 	At     time.Time `json:"at"`
 	State  itemState `json:"state"`
-	URL    string    `json:"pr_url,omitempty"`
-	Number int       `json:"pr_number,omitempty"`
+
+	// These are about an open pull request.
+	URL      string   `json:"pr_url,omitempty"`
+	Number   int      `json:"pr_number,omitempty"`
+	Branch   string   `json:"branch,omitempty"`
+	Answered []string `json:"answered,omitempty"`
+	Revising bool     `json:"revising,omitempty"`
 
 	commit string
 }
+
+// isAtWork is false once the pull request is open, until someone revises it.
+func (t ticket) isAtWork() bool { return t.Clone != "" && (t.State != inPR || t.Revising) }
 
 type remote struct {
 	ctx      context.Context
@@ -43,7 +52,6 @@ type remote struct {
 	base     string // and its ref
 
 	mu      sync.Mutex
-	clone   string            // this clone's id in claims
 	tickets map[string]ticket // by item name, as last fetched
 }
 
@@ -76,22 +84,19 @@ func (m *remote) defaultBranch() string {
 	return ""
 }
 
-func (m *remote) cloneFile() string { return filepath.Join(m.repo.common, "ralph-clone") }
-
-// fetch learns the base and the claims, and gives this clone its id if it has none.
-func (m *remote) fetch() error {
+// fetch learns the base and the claims, and the branches whose names begin so.
+func (m *remote) fetch(branches ...string) error {
 	if m.name == "" {
 		return nil
 	}
+	args := []string{"fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc",
+		"--no-recurse-submodules", "--", m.name,
+		"+refs/heads/" + m.baseName + ":" + m.base, "+" + claimRefs + "*:" + claimRefs + "*"}
+	for _, branch := range branches { // Unlike a name, a pattern need not match anything.
+		args = append(args, "+refs/heads/"+branch+"*:"+m.tracking(branch)+"*")
+	}
 	return gitSlot.during(m.ctx, m.repo.common, func() error {
-		if !exists(m.cloneFile()) {
-			if err := writeFile(m.cloneFile(), fmt.Appendf(nil, "%016x", rand.Uint64()), 0o644); err != nil {
-				return err
-			}
-		}
-		_, err := m.repo.host(m.ctx, "", "fetch", "-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-auto-gc",
-			"--no-recurse-submodules", "--", m.name, "+refs/heads/"+m.baseName+":"+m.base, "+"+claimRefs+"*:"+claimRefs+"*")
-		if err != nil {
+		if _, err := m.repo.host(m.ctx, "", args...); err != nil {
 			return fmt.Errorf("cannot fetch %s and the claims from %s: %w\n"+
 				"hint: check the remote, and that the branch is pushed", m.baseName, m.name, err)
 		}
@@ -102,17 +107,12 @@ func (m *remote) fetch() error {
 // readClaims reads the claims as they were last fetched.
 func (m *remote) readClaims() error {
 	const claimLine = `(?m)^(\S+) (\w+) (.*)`
-	clone, err := readText(m.cloneFile())
-	if err := unlessAbsent(err); err != nil {
-		return err
-	}
 	refs, err := m.repo.git("for-each-ref", "--format=%(refname:lstrip=3) %(objectname) %(subject)", claimRefs)
 	if err != nil {
 		return err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.clone = clone
 	m.tickets = map[string]ticket{}
 	for _, match := range re(claimLine).FindAllStringSubmatch(refs, -1) {
 		t := ticket{commit: match[2]}
@@ -125,26 +125,61 @@ func (m *remote) readClaims() error {
 // claimOn gives an item's claim, and whether another clone holds it.
 func (m *remote) claimOn(name string) (t ticket, foreign bool) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	t = m.tickets[name]
-	return t, t.Clone != "" && t.Clone != m.clone
+	m.mu.Unlock()
+	return t, t.Clone != "" && !m.holds(name, t)
 }
 
-// claim takes an item or renews its claim. With takeOver it also takes one whose
-// pull request is open, since nobody is at work on that.
-func (m *remote) claim(name string, t ticket, takeOver bool) (err error) {
+// holds reports whether this clone made a claim. A copy that was made since has the
+// claim's word too, so the place counts as well, unless the clone has only moved.
+func (m *remote) holds(name string, t ticket) bool {
+	machine, _ := os.Hostname()
+	top, isThisMachine := strings.CutPrefix(t.Holder, machine+":")
+	if !isThisMachine || !hasStored(m.repo, name, t.Clone) {
+		return false
+	}
+	if top == m.repo.top {
+		return true
+	}
+	there, err := findRepo(top)
+	return err != nil || !there.isGit() || there.common == m.repo.common || !hasStored(there, name, t.Clone)
+}
+
+// claimFile has the words of all this clone's claims on an item, since a try that is
+// refused may have lost to another run of this same clone.
+func claimFile(r *repo, name string) string { return filepath.Join(r.common, "ralph-claims", name) }
+
+func hasStored(r *repo, name, word string) bool {
+	own, _ := readText(claimFile(r, name))
+	ofAllClaims, _ := readText(filepath.Join(r.common, "ralph-clone")) // Earlier releases had one word for all.
+	return slices.Contains(strings.Fields(own), word) || word == ofAllClaims
+}
+
+// holder is how tickets name this clone.
+func (m *remote) holder() string {
+	machine, _ := os.Hostname()
+	return machine + ":" + m.repo.top
+}
+
+// claim takes an item or renews its claim. One whose pull request is open may be
+// taken from another clone, if nobody is at work on it.
+func (m *remote) claim(name string, t ticket) (err error) {
 	if m.name == "" {
 		return nil
 	}
 	for range 3 {
 		last, foreign := m.claimOn(name)
-		if foreign && !(takeOver && last.State == inPR) {
+		if foreign && (last.isAtWork() || t.State != inPR) {
 			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(last.Holder), stamp(last.At))
 		}
-		m.mu.Lock()
-		t.Clone = m.clone
-		m.mu.Unlock()
-		if err = m.post(name, t, last); err == nil {
+		t.Clone = last.Clone
+		if stored, _ := readText(claimFile(m.repo, name)); foreign || !slices.Contains(strings.Fields(stored), last.Clone) {
+			t.Clone = fmt.Sprintf("%016x", rand.Uint64())
+			if err := writeFile(claimFile(m.repo, name), []byte(stored+t.Clone+"\n"), 0o644); err != nil {
+				return err
+			}
+		}
+		if err = m.post(m.ctx, name, t, last); err == nil {
 			return nil
 		}
 		// The push may have been refused because another came first.
@@ -155,30 +190,50 @@ func (m *remote) claim(name string, t ticket, takeOver bool) (err error) {
 	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
 }
 
-func (m *remote) release(name string, last ticket) error {
-	return m.post(name, ticket{State: raw}, last)
+// release frees an item. What the claim knows of an open pull request stays, or it would be done again.
+func (m *remote) release(ctx context.Context, name string, last ticket) error {
+	if last.State != inPR {
+		return m.post(ctx, name, ticket{State: raw}, last)
+	}
+	if !last.Revising {
+		return nil
+	}
+	t := last
+	t.Revising = false
+	return m.post(ctx, name, t, last)
+}
+
+// markDropped releases a claim of this clone's, and tells the others not to take the item up.
+func (m *remote) markDropped(name string) error {
+	last, foreign := m.claimOn(name)
+	if m.name == "" || foreign {
+		return nil
+	}
+	return m.post(m.ctx, name, ticket{State: dropped}, last)
 }
 
 // post pushes a ticket on top of last. That must be the very one that the caller
 // judged by, since another item's fetch may bring in a newer one at any time.
-func (m *remote) post(name string, t, last ticket) (err error) {
-	machine, _ := os.Hostname()
-	t.Holder = machine + ":" + m.repo.top
+func (m *remote) post(ctx context.Context, name string, t, last ticket) (err error) {
+	t.Holder = m.holder()
 	t.At = time.Now().UTC().Round(time.Second)
 	emptyTree, _ := m.repo.git("mktree")
-	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph",
-		"commit-tree", "--no-gpg-sign", "-m", string(encode(t, "")), emptyTree}
+	args := []string{"-c", "user.name=ralph", "-c", "user.email=ralph", "commit-tree", "--no-gpg-sign", emptyTree}
 	if last.commit != "" {
 		args = append(args, "-p", last.commit)
 	}
-	if t.commit, err = m.repo.git(args...); err != nil {
+	if t.commit, err = m.repo.gitWith(string(encode(t, "")), args...); err != nil {
 		return err
 	}
-	if err := m.repo.send(m.ctx, "--no-verify", m.name, t.commit+":"+claimRefs+name); err != nil {
+	if err := m.repo.send(ctx, "--no-verify", m.name, t.commit+":"+claimRefs+name); err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.tickets[name] = t
-	return nil
+
+	// A fetch that began before the push would otherwise bring back the ticket before this one.
+	return gitSlot.during(ctx, m.repo.common, func() error {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.tickets[name] = t
+		return nil
+	})
 }

@@ -18,6 +18,7 @@ type order struct {
 	id        string    // only this item
 	phase     phaseName // only this phase
 	firstOnly bool      // only the first item that can be had
+	text      string    // what to revise, if the user says
 }
 
 // scopes are the tables in ralph.toml that apply to a phase of this order.
@@ -25,6 +26,9 @@ func (o order) scopes(phase phaseName) []string {
 	scopes := []string{"run"}
 	if o.firstOnly {
 		scopes = append(scopes, "next")
+	}
+	if o.phase == phaseRevise {
+		scopes = append(scopes, string(phaseRevise))
 	}
 	if phase == phasePR { // The pull request answers for the implement phase's check.
 		scopes = append(scopes, string(phaseImplement))
@@ -41,15 +45,44 @@ type worker struct {
 	order      order
 	backlog    *backlog
 	remote     *remote
+	hub        *hub
 	budget     *budget
 
-	mu    sync.Mutex
-	taken []itemRow
+	mu       sync.Mutex
+	taken    []itemRow
+	suspects int  // items in a row whose agent only ever failed
+	isUnfit  bool // No item could succeed here.
+}
+
+// backlogPath is the backlog's folder, relative to the top.
+func (w *worker) backlogPath() string {
+	path, _ := within(w.repo.top, w.backlog.dir)
+	return path
+}
+
+// folder is where ralph was started, relative to the top. The agent works in the same folder of a worktree.
+func (w *worker) folder() string {
+	folder, _ := within(w.repo.top, cwd())
+	if anyAbove(folder, func(path string) bool { return path == ".ralph" || path == wreckitBacklog }) {
+		return "."
+	}
+	return folder
 }
 
 // run carries out the order, and returns the exit status of the first item that failed.
 func (w *worker) run() (int, error) {
 	items := w.backlog.items
+	if !w.opts.dryRun {
+		if err := w.remote.fetch(); err != nil {
+			return 0, err
+		}
+		// Only its claim may know which item a pull request is for.
+		if strings.HasPrefix(w.order.id, "#") || re(pullURL).MatchString(w.order.id) {
+			for _, it := range items {
+				w.adoptClaim(it)
+			}
+		}
+	}
 	related := items
 	if w.order.id != "" {
 		it, err := w.backlog.find(w.order.id)
@@ -83,17 +116,15 @@ func (w *worker) run() (int, error) {
 // catchUp learns what has happened elsewhere: pull requests opened, merged or closed.
 func (w *worker) catchUp(items []*item) error {
 	m := w.remote
-	if err := m.fetch(); err != nil {
-		return err
-	}
 	if ahead, _ := w.repo.git("rev-list", "--count", m.base+"..refs/heads/"+m.baseName); ahead != "" && ahead != "0" {
-		w.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them", m.name, m.baseName, ahead)
+		w.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them",
+			m.name, m.baseName, ahead)
 	}
 	for _, it := range items {
 		if it.broken != nil {
 			continue
 		}
-		w.adoptPullRequest(it)
+		w.adoptClaim(it)
 		mayBeMerged := it.State == inPR && installed("gh") || it.State == implementing && it.Head != ""
 		if mayBeMerged && w.order.phase != phaseComplete {
 			w.workOn(it, phaseComplete)
@@ -103,19 +134,27 @@ func (w *worker) catchUp(items []*item) error {
 	return context.Cause(w.ctx)
 }
 
-// adoptPullRequest takes an item's state from its claim, if that knows of a newer pull request.
-func (w *worker) adoptPullRequest(it *item) {
+// adoptClaim takes an item's state from its claim, if that knows of a drop or a newer pull request.
+func (w *worker) adoptClaim(it *item) {
 	t, foreign := w.remote.claimOn(it.name())
-	isNewer := it.State.before(inPR) || it.State == inPR && t.Number > it.Number
+	if it.broken != nil || !it.State.before(merged) {
+		return
+	}
+	// An item that has been dropped here and is back is one that the user wants after all.
+	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
+		it.markDropped()
+	}
+	isNewer := it.State.before(inPR) || t.Number > int(it.Number)
 	if t.State != inPR || !isNewer {
 		return
 	}
 	if !foreign { // The item has been reset here, perhaps to be done again.
-		if p, _ := viewPull(w.ctx, w.repo, fmt.Sprint(t.Number)); p.State == pullClosed {
+		if p, _ := w.hub.view(fmt.Sprint(t.Number)); p.State == pullClosed {
 			return
 		}
 	}
-	it.set(w.backlog.spell(inPR), field("branch", w.branchOf(it)), field("pr_url", t.URL), field("pr_number", t.Number))
+	branch := cmp.Or(t.Branch, w.branchOf(it))
+	it.set(w.backlog.spell(inPR), field("branch", branch), field("pr_url", t.URL), field("pr_number", t.Number))
 }
 
 func (w *worker) branchOf(it *item) string { return cmp.Or(it.Branch, w.opts.prefix+it.name()) }
@@ -123,26 +162,56 @@ func (w *worker) branchOf(it *item) string { return cmp.Or(it.Branch, w.opts.pre
 // ready picks the items that can be worked on, and says what holds up the others.
 func (w *worker) ready(items []*item) (ready []*item, err error) {
 	named := w.order.id != ""
+	phase := w.order.phase
 	for _, it := range items {
-		again := w.order.phase != "" && w.opts.force && it.State != merged
 		switch waits := w.backlog.awaits(it); {
 		case it.broken != nil:
 			w.out.fail(it.broken)
-		case w.order.phase == phaseComplete:
+		case phase == phaseComplete, phase == phaseDrop:
 			ready = append(ready, it)
-		case !it.State.before(inPR) && !again:
+		case phase == phaseRevise && it.State != inPR && named:
+			return nil, fmt.Errorf("%s is %s, and has no open pull request\n"+
+				"hint: ralph run opens one, and ralph ideas adds more work", it.id, it.State)
+		case phase == phaseRevise && it.State != inPR:
+		case it.State == inPR && w.wantsOpenItem(it):
+			ready = append(ready, it)
+		case it.State == inPR && named:
+			w.out.say("%s is in_pr already, at %s\nhint: ralph revise %[1]s changes it; to do it again from the base, "+
+				"ralph drop %[1]s and add the idea again", it.id, it.URL)
+		case !it.State.before(inPR):
 			if named {
 				w.out.say("%s is %s already", it.id, join(" ", string(it.State), it.URL))
 			}
 		case len(waits) > 0 && !named:
 			w.out.say("%s waits for %s to be merged", it.id, some(waits))
 		case len(waits) > 0 && !w.opts.force:
-			return nil, fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same", it.id, some(waits))
+			return nil, fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same",
+				it.id, some(waits))
 		default:
 			ready = append(ready, it)
 		}
 	}
+	slices.SortStableFunc(ready, func(x, y *item) int { return cmp.Compare(x.priority(), y.priority()) })
 	return ready, nil
+}
+
+// wantsOpenItem reports whether the order applies to an item whose pull request is open.
+// ralph run only pushes finished work there, and says what else is needed.
+func (w *worker) wantsOpenItem(it *item) bool {
+	if w.order.phase != "" {
+		return w.order.phase == phaseRevise || w.opts.force
+	}
+	r := w.newRun(it)
+	if !installed("gh") || w.repo.checkBranch(r.branch) != nil || strings.Contains(it.LastError, closedUnmerged) {
+		return false
+	}
+	if r.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json")) {
+		return true
+	}
+	if !w.opts.dryRun && w.remote.fetch(r.branch) == nil {
+		r.suggestRevising()
+	}
+	return false
 }
 
 // jobs is how many items may be worked on at once.
@@ -160,6 +229,34 @@ func (w *worker) jobs() int {
 type itemResult struct {
 	exit    int
 	skipped bool // Another worker has it.
+	claimed bool // and that is in another clone
+}
+
+// blame is where the cause of an item's failure lies.
+type blame int
+
+const (
+	onItem   blame = iota
+	onEither       // The agent only ever failed, which one item's prompt can cause too.
+	onWorker       // the account, the agent or the sandbox
+)
+
+// assign notes the blame for one item's ending.
+func (w *worker) assign(b blame) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if b == onItem {
+		w.suspects = 0
+		return
+	}
+	w.suspects++
+	w.isUnfit = w.isUnfit || b == onWorker || w.suspects > 1
+}
+
+func (w *worker) canGoOn() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.isUnfit
 }
 
 // workOnAll works on items side by side, and returns the first bad exit status.
@@ -174,6 +271,10 @@ func (w *worker) workOnAll(items []*item) (status int) {
 			break
 		}
 		if stopped = w.budget.over(w.opts); stopped != nil {
+			break
+		}
+		if !w.canGoOn() {
+			w.out.warn("left %s alone, since the agent cannot work here", count(len(items)-i, "item"))
 			break
 		}
 		running.Add(1)
@@ -193,25 +294,42 @@ func (w *worker) workOnAll(items []*item) (status int) {
 		w.out.say("%v; ralph run goes on from here", stopped)
 		status = outcomeOf(w.ctx, stopped).exit
 	}
-	for _, result := range results {
+	var claimed []string
+	for i, result := range results {
 		status = cmp.Or(status, result.exit)
+		if result.claimed {
+			claimed = append(claimed, items[i].id)
+		}
+	}
+	if len(claimed) > 0 {
+		w.out.say("skipped as claimed by other clones: %s\nhint: ralph doctor -fix releases a claim that is a day old",
+			some(claimed))
 	}
 	if len(w.taken) > 0 {
 		w.out.say("the items now stand so:\n%s", itemTable(w.taken))
+	} else if len(items) == 0 && w.order.id == "" && w.order.phase == phaseRevise {
+		w.out.say("no pull request is open")
 	} else if len(items) == 0 && w.order.id == "" {
 		w.out.say("no item is ready")
 	}
 	return status
 }
 
-// workOn takes one item through a phase or, given none, through all that are due.
-func (w *worker) workOn(shared *item, only phaseName) itemResult {
+func (w *worker) newRun(shared *item) *itemRun {
 	it := *shared // Others read the shared one meanwhile.
 	out := newPrinter(w.opts)
 	out.mark = "[" + it.id + "] "
 	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
 	r.tree = filepath.Join(w.repo.top, worktreeDir, it.name())
-	r.ws = &workspace{dir: r.tree, item: it.id, itemDir: it.dir, out: out, budget: w.budget}
+	r.ws = &workspace{dir: filepath.Join(r.tree, w.folder()), item: it.id, itemDir: it.dir, out: out, budget: w.budget}
+	return r
+}
+
+// workOn takes one item through a phase or, given none, through all that are due.
+func (w *worker) workOn(shared *item, only phaseName) itemResult {
+	r := w.newRun(shared)
+	it := r.item
+	out := r.ws.out
 	failure := func(err error) itemResult {
 		out.fail(err)
 		return itemResult{exit: exitFailure}
@@ -223,7 +341,7 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 		return itemResult{}
 	}
 
-	byHand := only != "" && only == w.order.phase
+	byHand := only != "" && only == w.order.phase && w.order.id != ""
 	lock, err := loopSlot.take(it.dir)
 	if err != nil && byHand {
 		return failure(err)
@@ -239,17 +357,18 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 	defer r.ws.journal.close()
 
 	err = r.advance(only)
+	w.assign(r.blame(err))
 	if closeErr := r.ws.closeSandbox(); closeErr != nil {
 		err = closeErr
 	}
-	if err == nil || err == errUnmerged && !byHand {
+	if err == nil || err == errNothingDue || err == errUnmerged && !byHand {
 		return itemResult{}
 	}
-	if errors.Is(err, errTaken) && only == "" {
+	if errors.Is(err, errTaken) && !byHand {
 		out.say("skipped: %v", err)
-		return itemResult{skipped: true}
+		return itemResult{skipped: true, claimed: true}
 	}
-	return itemResult{exit: r.fail(cmp.Or(only, r.due()), err)}
+	return itemResult{exit: r.fail(cmp.Or(r.phase, only, r.due()), err)}
 }
 
 // show keeps the table of the items that this run has taken, live on a terminal.

@@ -76,9 +76,17 @@ func readObject(path string) (object, error) {
 	if err := readJSON(path, &whole); err != nil {
 		return nil, err
 	}
-	dec := json.NewDecoder(bytes.NewReader(whole))
+	o, err := parseObject(whole)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", relative(path), err)
+	}
+	return o, nil
+}
+
+func parseObject(data []byte) (object, error) {
+	dec := json.NewDecoder(bytes.NewReader(data))
 	if open, _ := dec.Token(); open != json.Delim('{') {
-		return nil, fmt.Errorf("%s is not a JSON object", relative(path))
+		return nil, errors.New("is not a JSON object")
 	}
 	var o object
 	for dec.More() {
@@ -105,6 +113,10 @@ func (o object) with(changes ...member) object {
 		}
 	}
 	return o
+}
+
+func (o object) without(key string) object {
+	return keepIf(o, func(m member) bool { return m.key != key })
 }
 
 func (o object) MarshalJSON() ([]byte, error) {

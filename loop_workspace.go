@@ -38,6 +38,7 @@ type workspace struct {
 	box         sandbox
 	boxSettings string // those that box was opened with
 	refused     refusals
+	boxFailed   bool // The last one could not be opened.
 
 	iterations int      // of all the loops here
 	commits    []string // of the current loop
@@ -162,6 +163,7 @@ func (ws *workspace) protect(ctx context.Context, specs []string) error {
 		return err
 	}
 	job.Protected.adopt(now)
+	ws.baseline.broughtIn = nil
 	return ws.handTo(byAgent)
 }
 
@@ -175,6 +177,13 @@ func (ws *workspace) lookAtProtected(ctx context.Context) error {
 	}
 	maps.DeleteFunc(now, func(path, _ string) bool { return protected.Want[path] == "" && b.Spared[path] != "" })
 	protected.Seen = now
+	for _, path := range b.broughtIn {
+		delete(protected.Want, path)
+		if now[path] != "" && protected.Want != nil {
+			protected.Want[path] = now[path]
+		}
+	}
+	b.broughtIn = nil
 	return nil
 }
 
@@ -260,6 +269,7 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		p.logins = append(p.logins, a.login())
 	}
 	box, err := openSandbox(ctx, p)
+	ws.boxFailed = err != nil
 	if err != nil {
 		return false, err
 	}

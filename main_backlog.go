@@ -11,7 +11,24 @@ import (
 func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
 func nextCommand(c *cli) error { return workBacklog(c, order{firstOnly: true}) }
 
-func reviseCommand(c *cli) error { return phaseCommand(phaseRevise)(c) }
+func reviseCommand(c *cli) error {
+	o := order{id: first(c.words), phase: phaseRevise}
+	if o.id == "-" || len(c.words) > 1 && c.words[1] != "-" {
+		return usagef("revise cannot take %s\nhint: ralph revise ID - reads the story for that item from stdin",
+			quote(c.words...))
+	}
+	if len(c.words) > 1 {
+		data, err := readInput(c.ctx, "-", c.out)
+		if err != nil {
+			return err
+		}
+		warnUnlessUTF8("stdin", data)
+		if o.text = printable(decodeText(data)); blank(o.text) {
+			return errors.New("there is nothing on stdin\nhint: pipe in what is to change, or leave out the -")
+		}
+	}
+	return workBacklog(c, o)
+}
 
 func phaseCommand(phase phaseName) func(*cli) error {
 	return func(c *cli) error { return workBacklog(c, order{id: first(c.words), phase: phase}) }
@@ -29,21 +46,22 @@ func workBacklog(c *cli, o order) error {
 		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\n"+
 			"hint: set merge_mode to \"pr\"", c.opts.merge)
 	}
-	if _, err := agentsFor(c.opts); err != nil && o.phase != phaseComplete {
+	builds := o.phase != phaseComplete && o.phase != phaseDrop
+	if _, err := agentsFor(c.opts); err != nil && builds {
 		return err
 	}
 	building, err := c.optionsFor(o.scopes(phaseImplement)...)
 	if err != nil {
 		return err
 	}
-	if err := refuseBlindStrict(building); err != nil && o.phase != phaseComplete {
+	if err := refuseBlindStrict(building); err != nil && builds {
 		return err
 	}
 	remote, err := openRemote(c.ctx, c.repo, c.opts)
 	if err != nil {
 		return err
 	}
-	if !c.opts.dryRun && o.phase != phaseComplete {
+	if !c.opts.dryRun && builds {
 		if err := c.repo.canCommit(); err != nil {
 			return err
 		}
@@ -72,6 +90,7 @@ func workBacklog(c *cli, o order) error {
 		order:      o,
 		backlog:    b,
 		remote:     remote,
+		hub:        openHub(remote),
 		budget:     budget,
 	}
 	status, err := w.run()

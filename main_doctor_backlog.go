@@ -116,13 +116,13 @@ func (c *cli) examineWork(b *backlog) []diagnosis {
 	}
 	inUse := map[string]bool{}
 	for _, it := range b.items {
-		inUse[it.name()] = it.State != merged
+		inUse[it.name()] = it.State.before(merged)
 		t, foreign := remote.claimOn(it.name())
-		if foreign && t.State.before(inPR) && time.Since(t.At) > staleAge {
+		if foreign && t.isAtWork() && time.Since(t.At) > staleAge {
 			all = append(all, diagnosis{
 				topic:   it.id,
 				problem: fmt.Errorf("a stale claim: %s has not renewed it since %s", oneLine(t.Holder), stamp(t.At)),
-				fix:     func() error { return remote.release(it.name(), t) },
+				fix:     func() error { return remote.release(c.ctx, it.name(), t) },
 			})
 		}
 	}

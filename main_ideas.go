@@ -2,8 +2,10 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -19,6 +21,9 @@ func ideasCommand(c *cli) error {
 	}
 	source := cmp.Or(c.opts.file, "stdin")
 	warnUnlessUTF8(source, data)
+	if c.opts.ask {
+		return askForIdeas(c, decodeText(data))
+	}
 	ideas, passedOver, err := parseIdeas(source, decodeText(data))
 	if err != nil {
 		return err
@@ -26,6 +31,60 @@ func ideasCommand(c *cli) error {
 	for _, line := range passedOver {
 		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
 	}
+	return storeIdeas(c, ideas)
+}
+
+// askForIdeas runs the loop until an agent's final message has the text as JSON.
+func askForIdeas(c *cli, text string) error {
+	if blank(text) {
+		return storeIdeas(c, nil)
+	}
+	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	if err != nil {
+		return err
+	}
+	defer budget.close()
+
+	var ideas []idea
+	answered := resultGate("the ideas are listed", func(t *turn) string {
+		if ideas = lastIdeas(t.message); ideas == nil || !t.worked() {
+			return `the final message has no JSON array of objects with a "title" and a "body"`
+		}
+		return ""
+	})
+	asked := fill(builtIn("ideas"), map[string]string{"text": fenced(strings.TrimSpace(printable(text)))})
+	g := stepGoal(c.opts, phaseIdeas, fixedPrompt("built-in ideas", asked), answered, noCodeGate)
+	g.branch = ""
+	g.commit = false
+	g.push = false
+	c.out.hidesWords = true // The ids of the new items go to stdout.
+	if err := runHere(c, budget, g, func() error { return nil }); err != nil || c.opts.dryRun {
+		return err
+	}
+	return storeIdeas(c, ideas)
+}
+
+// lastIdeas finds the last array of ideas in a message. It gives nil if there is none.
+func lastIdeas(message string) (last []idea) {
+	const arrayStart = `\[\s*\{|(?m:^\s*\[\s*["\]])`
+	isUntitled := func(i idea) bool { return strings.Trim(i.title(), ".") == "" }
+	for {
+		at := re(arrayStart).FindStringIndex(message)
+		if at == nil {
+			return last
+		}
+		var ideas []idea
+		decoder := json.NewDecoder(strings.NewReader(message[at[0]:]))
+		if decoder.Decode(&ideas) != nil || slices.ContainsFunc(ideas, isUntitled) {
+			message = message[at[1]:]
+			continue
+		}
+		last = ideas
+		message = message[at[0]+int(decoder.InputOffset()):]
+	}
+}
+
+func storeIdeas(c *cli, ideas []idea) error {
 	if len(ideas) == 0 {
 		c.out.say("found no ideas; write one to a line")
 		return nil
@@ -60,7 +119,9 @@ func addItems(c *cli, b *backlog, ideas []idea) error {
 	idByTitle := map[string]string{}
 	lastNumber := map[string]int{} // Each folder of items counts from 1.
 	for _, it := range b.items {
-		idByTitle[strings.ToLower(it.Title)] = it.id
+		if it.State != dropped {
+			idByTitle[strings.ToLower(it.Title)] = it.id
+		}
 		lastNumber[filepath.Base(filepath.Dir(it.dir))] = it.number
 	}
 

@@ -39,11 +39,22 @@ type baseline struct {
 
 	Unanswered string `json:"unanswered,omitempty"` // a failure of the check that no agent has dealt with
 
-	Job jobRecord `json:"job"`
+	Job   jobRecord   `json:"job"`
+	Merge mergeRecord `json:"merge,omitzero"`
+
+	upstream  string   // a commit whose changes are not the agent's, even if the agent merges them
+	broughtIn []string // the files that have come so since the last look at the protected ones
 
 	// In an item's worktree the user's edits are part of the work, since the worktree will be removed.
 	disposable bool
 	byHand     []string // those edits, if made at a pause
+}
+
+// A mergeRecord is what an item's branch has yet to take in.
+type mergeRecord struct {
+	Base      string   `json:"base,omitempty"`   // a commit that it must come to contain
+	Theirs    string   `json:"theirs,omitempty"` // the commit whose merge has conflicts
+	Conflicts []string `json:"conflicts,omitempty"`
 }
 
 // A change is what differs between two looks at the tree.
@@ -232,10 +243,17 @@ func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) 
 	} else if len(edits) > 0 {
 		b.Job.Audit.adopt(ctx, r, edits)
 	}
-	if err == nil {
-		b.Seen = now
+	if err != nil {
+		return c, err
 	}
-	return c, err
+	for _, path := range r.takenFrom(b.upstream, b.Seen.Head, now.Head) {
+		if now.Files[path] == "" {
+			b.Job.Audit.Offences = slices.DeleteFunc(b.Job.Audit.Offences, func(o offence) bool { return o.Path == path })
+			b.broughtIn = append(b.broughtIn, path)
+		}
+	}
+	b.Seen = now
+	return c, nil
 }
 
 // spare puts the files that have changed down to who, unless they hold the agent's work too.

@@ -20,6 +20,8 @@ type printer struct {
 	log     *logFile
 	warned  sync.Map
 
+	hidesWords bool // The command has other data for stdout.
+
 	mu      sync.Mutex
 	pending []byte // words that wait for their newline, so as to be marked
 	midLine bool
@@ -49,7 +51,7 @@ func (p *printer) words(text []byte) {
 	defer p.mu.Unlock()
 	p.log.Write(text)
 	p.midLine = text[len(text)-1] != '\n'
-	if p.json || p.quiet {
+	if p.json || p.quiet || p.hidesWords {
 		return
 	}
 	if p.mark == "" {

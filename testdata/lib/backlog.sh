@@ -80,3 +80,43 @@ each_done_once() {
 	same "$(grep -c '' "$T/phases") calls" "$((4 * $1)) calls"
 	same "$(ls "$T/prs" | grep -c '') pull requests" "$1 pull requests"
 }
+
+BRANCH=ralph/features-001-one
+
+# elsewhere BRANCH SCRIPT runs a script on a branch in another clone, and commits and pushes what it changes.
+elsewhere() (
+	rm -rf "$T/elsewhere"
+	git clone -q -b "$1" "$T/remote.git" "$T/elsewhere"
+	cd "$T/elsewhere"
+	sh -ec "$2"
+	[ -z "$(git status --porcelain)" ] || commit
+	git push -qf
+)
+
+# pushed FILE prints a file of the first item's branch, as the remote has it.
+pushed() { git -C "$T/remote.git" show "$BRANCH:$1" | xargs; }
+
+# access LOGIN PERMISSION says what someone may do in the repository.
+access() { mkdir -p "$T/access" && echo "$2" >"$T/access/$1"; }
+
+# comments LOGIN TEXT [N] and the two after it speak on pull request N, or on the first.
+comments() {
+	printf '{"author": {"login": "%s"}, "authorAssociation": "MEMBER", "body": "%s"}\n' "$1" "$2" >>"$T/prs/${3:-1}/comments"
+}
+
+# reviews LOGIN STATE TEXT
+reviews() { printf '{"author": {"login": "%s"}, "state": "%s", "body": "%s"}\n' "$@" >>"$T/prs/1/reviews"; }
+
+# comments_inline LOGIN PATH TEXT
+comments_inline() { printf '{"user": {"login": "%s"}, "path": "%s", "line": 3, "body": "%s"}\n' "$@" >>"$T/prs/1/inline"; }
+
+# check_fails NAME JOB makes a check of the first pull request red, with stdin for its log.
+check_fails() {
+	mkdir -p "$T/logs"
+	cat >"$T/logs/$2"
+	printf '{"name": "%s", "conclusion": "FAILURE", "detailsUrl": "https://github.example/o/r/actions/runs/9/job/%s"}\n' \
+		"$@" >>"$T/prs/1/checks"
+}
+
+# second_clone commits the backlog as it stands, and clones the repository to $T/other.
+second_clone() { publish && git clone -q "$T/remote.git" "$T/other"; }

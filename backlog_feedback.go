@@ -1,0 +1,173 @@
+package main
+
+// What stands between an open pull request and its merge.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// feedback is what nobody has yet made a story of.
+type feedback struct {
+	pull     pull
+	conflict bool
+	checks   []checkRun
+	comments []comment
+}
+
+func (f feedback) String() string {
+	var parts []string
+	if f.conflict {
+		parts = append(parts, "a conflict with the base")
+	}
+	if len(f.checks) > 0 {
+		parts = append(parts, count(len(f.checks), "failed check"))
+	}
+	if len(f.comments) > 0 {
+		parts = append(parts, count(len(f.comments), "new comment"))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// A comment is also a review. gh pr view and gh api have different names for its fields.
+type comment struct {
+	Body        string
+	State       string // of a review
+	IsMinimized bool
+	Path        string
+	Line        int
+
+	Author            struct{ Login string }
+	AuthorAssociation string
+	CreatedAt         string
+	SubmittedAt       string
+
+	User            struct{ Login string }
+	UserAssociation string `json:"author_association"`
+	WrittenAt       string `json:"created_at"`
+}
+
+func (c comment) login() string { return cmp.Or(c.Author.Login, c.User.Login) }
+
+// key has the text in it, so that a comment which is edited is new again.
+func (c comment) key() string {
+	return shortDigest(c.login(), c.CreatedAt, c.SubmittedAt, c.WrittenAt, c.Path, c.Body)
+}
+
+func (c comment) asksForWork() bool {
+	return !blank(c.Body) && !c.IsMinimized && !slices.Contains([]string{"APPROVED", "DISMISSED", "PENDING"}, c.State)
+}
+
+func (c comment) quoted() string {
+	heading := c.login() + " wrote:"
+	if c.Line > 0 {
+		heading = fmt.Sprintf("%s wrote, on line %d of %q:", c.login(), c.Line, c.Path)
+	} else if c.Path != "" {
+		heading = fmt.Sprintf("%s wrote, on %q:", c.login(), c.Path)
+	}
+	return quotation(heading, c.Body)
+}
+
+// A checkRun is also a commit status, which has the last three fields.
+type checkRun struct {
+	Name         string
+	WorkflowName string
+	Conclusion   string
+	DetailsURL   string
+	StartedAt    string
+
+	Context   string
+	State     string
+	TargetURL string
+}
+
+func (c checkRun) title() string { return join(" / ", c.WorkflowName, c.Name, c.Context) }
+func (c checkRun) link() string  { return cmp.Or(c.DetailsURL, c.TargetURL) }
+
+// key makes a failure new once for each commit.
+func (c checkRun) key(p pull) string { return shortDigest(c.title(), p.HeadRefOid) }
+
+// failsAmong is false for a check that has been run again.
+func (c checkRun) failsAmong(all []checkRun) bool {
+	isLater := func(other checkRun) bool { return other.title() == c.title() && other.StartedAt > c.StartedAt }
+	failures := []string{"FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE"}
+	return slices.Contains(failures, cmp.Or(c.Conclusion, c.State)) && !slices.ContainsFunc(all, isLater)
+}
+
+func shortDigest(parts ...string) string { return digest(strings.NewReader(joinZ(parts)))[:12] }
+
+// quotation fences other people's words, so that they cannot pass for the prompt's own.
+func quotation(heading, text string) string {
+	return heading + "\n" + fenced(strings.TrimSpace(printable(text)))
+}
+
+// findFeedback asks git about a conflict, and gh about the rest.
+func findFeedback(r *itemRun) (f feedback, err error) {
+	h := r.worker.hub
+	f.pull, err = h.view(r.selector(), "headRefOid", "mergeable", "reviews", "comments", "statusCheckRollup")
+	if err != nil || f.pull.isOver() {
+		return f, err
+	}
+	f.pull.HeadRefOid = cmp.Or(f.pull.HeadRefOid, r.pushedTip())
+	f.conflict = conflictsWithBase(r, f.pull)
+
+	answered := r.answered()
+	f.checks = keepIf(f.pull.StatusCheckRollup, func(c checkRun) bool {
+		return c.failsAmong(f.pull.StatusCheckRollup) && !slices.Contains(answered, c.key(f.pull))
+	})
+	inline, err := h.inlineComments(f.pull)
+	if err != nil {
+		return f, err
+	}
+	unanswered := keepIf(slices.Concat(f.pull.Reviews, f.pull.Comments, inline), func(c comment) bool {
+		return c.asksForWork() && !slices.Contains(answered, c.key())
+	})
+	f.comments = fromWriters(r, f.pull, unanswered)
+	return f, nil
+}
+
+// fromWriters keeps the comments of those who are shown to have write access. The agent acts
+// on these words with the user's rights, and anybody can comment on a public repository.
+func fromWriters(r *itemRun, p pull, comments []comment) []comment {
+	const personsLogin = `^\w[\w-]*$` // An app's ends in [bot].
+	canWrite := map[string]bool{}
+	return keepIf(comments, func(c comment) bool {
+		login := c.login()
+		if !re(personsLogin).MatchString(login) {
+			return false
+		}
+		if cmp.Or(c.AuthorAssociation, c.UserAssociation) == "OWNER" {
+			return true
+		}
+		if known, asked := canWrite[login]; asked {
+			return known
+		}
+		var err error
+		if canWrite[login], err = r.worker.hub.canWrite(p, login); err != nil {
+			r.ws.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
+		} else if !canWrite[login] && r.worker.order.phase == phaseRevise {
+			r.ws.out.say("passed over %s, who cannot write to the repository", login)
+		}
+		return canWrite[login]
+	})
+}
+
+// conflictsWithBase tries the merge in memory. Git before 2.38 cannot, and then GitHub's word counts.
+func conflictsWithBase(r *itemRun, p pull) bool {
+	repo := r.worker.repo
+	base := r.worker.remote.base
+	tip := r.pushedTip()
+	if tip == "" || r.isUnpushed() {
+		tip = r.localTip()
+	}
+	if tip == "" || repo.isAncestor(base, tip) {
+		return false
+	}
+	tree, err := repo.git("merge-tree", "--write-tree", "--no-messages", tip, base)
+	if tree == "" {
+		return p.Mergeable == "CONFLICTING"
+	}
+	return err != nil
+}

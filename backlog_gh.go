@@ -1,0 +1,191 @@
+package main
+
+// GitHub, through gh and nothing else.
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+)
+
+// A pull is a pull request, as gh describes it. It has only the fields that were asked for.
+type pull struct {
+	URL         string
+	Number      int
+	State       pullState
+	BaseRefName string
+	MergedAt    string
+	MergeCommit struct{ Oid string }
+
+	Body              string
+	HeadRefOid        string
+	Mergeable         string
+	Reviews           []comment
+	Comments          []comment
+	StatusCheckRollup []checkRun
+}
+
+type pullState string
+
+const (
+	pullClosed pullState = "CLOSED"
+	pullMerged pullState = "MERGED"
+)
+
+func (p pull) isOver() bool { return p.State == pullClosed || p.State == pullMerged }
+
+const (
+	// pullURL captures the host, the repository and the number, whichever tab the link is to.
+	pullURL = `^https?://([\w.:-]+)/([\w.-]+/[\w.-]+)/pull/(\d+)(?:[/?#].*)?$`
+
+	// remoteURL captures the scheme if there is one, the host and the repository.
+	remoteURL = `^(?:(\w+)://)?(?:[^/]*@)?(\w[\w.-]*)(?::\d+/|:/?|/)(\w[\w.-]*/[\w.-]+?)(?:\.git)?/?$`
+)
+
+// A hub is the repository on GitHub that items are pushed to.
+type hub struct {
+	remote *remote
+	name   string // as gh's --repo takes it; empty if the remote's address does not tell
+}
+
+// openHub names the repository, since in a fork gh would choose the remote called upstream.
+func openHub(m *remote) *hub {
+	used, _ := m.repo.git("remote", "get-url", "--push", "--", m.name)
+	written, _ := m.repo.git("config", "remote."+m.name+".url")
+	return &hub{remote: m, name: cmp.Or(repositoryAt(used), repositoryAt(written))}
+}
+
+func repositoryAt(address string) string {
+	match := re(remoteURL).FindStringSubmatch(address)
+	if match == nil || !strings.Contains(address, ":") {
+		return ""
+	}
+	scheme := match[1]
+	host := match[2]
+	path := match[3]
+
+	// For ssh, the host may be an alias, such as github.com-work, that means nothing to gh.
+	if strings.HasPrefix(host, "github.com-") || strings.HasSuffix(host, ".github.com") {
+		return "github.com/" + path
+	}
+	if !strings.HasPrefix(scheme, "http") && !strings.Contains(host, ".") {
+		return path
+	}
+	return host + "/" + path
+}
+
+// gh runs gh with plain output, whatever the user's variables ask for.
+func (h *hub) gh(stdin string, args ...string) (string, error) {
+	if h.name != "" && args[0] != "api" {
+		args = append(args, "--repo", h.name)
+	}
+	j := job{
+		argv:  append([]string{"gh"}, args...),
+		stdin: stdin,
+		dir:   h.remote.repo.top,
+		env:   []string{"GH_PROMPT_DISABLED=1", "NO_COLOR=1", "CLICOLOR_FORCE=", "GH_FORCE_TTY="},
+		limit: 2 * time.Minute,
+	}
+	return j.output(h.remote.ctx, execute)
+}
+
+// api asks about a path below the repository that a pull request is in.
+func (h *hub) api(p pull, stdin, path string, flags ...string) (string, error) {
+	match := re(pullURL).FindStringSubmatch(p.URL)
+	if match == nil {
+		return "", fmt.Errorf("gh gives %q as a pull request's address\nhint: see gh pr view", p.URL)
+	}
+	args := append([]string{"api", "repos/" + match[2] + "/" + path}, flags...)
+	if match[1] != "github.com" {
+		args = append(args, "--hostname", match[1])
+	}
+	return h.gh(stdin, args...)
+}
+
+// selector names an item's pull request to gh. In another repository, its number would be another's.
+func (h *hub) selector(it *item, branch string) string {
+	match := re(pullURL).FindStringSubmatch(it.URL)
+	if match != nil && h.name != "" && !strings.HasSuffix(strings.ToLower("/"+h.name), strings.ToLower("/"+match[2])) {
+		return it.URL
+	}
+	if it.Number > 0 {
+		return fmt.Sprint(it.Number)
+	}
+	return branch
+}
+
+// view takes a pull request's number, address or branch, and any fields besides the usual ones.
+func (h *hub) view(which string, more ...string) (p pull, err error) {
+	wanted := append([]string{"url", "number", "state", "baseRefName", "mergeCommit", "mergedAt"}, more...)
+	out, err := h.gh("", "pr", "view", which, "--json", strings.Join(wanted, ","))
+	if err != nil {
+		return p, err
+	}
+	err = parseJSON("gh's answer", out, &p)
+	return p, err
+}
+
+// describe sets a pull request's text. Older releases of gh pr edit ask for a field that GitHub
+// has withdrawn, and so fail.
+func (h *hub) describe(p pull, which, title, body string) error {
+	args := []string{"pr", "edit", which, "--body-file", "-"}
+	changes := object{field("body", body)}
+	if title != "" {
+		args = append(args, "--title", title)
+		changes = append(changes, field("title", title))
+	}
+	if _, err := h.gh(body, args...); err == nil {
+		return nil
+	}
+	_, err := h.api(p, string(encode(changes, "")), fmt.Sprint("pulls/", p.Number), "--method", "PATCH", "--input", "-")
+	return err
+}
+
+// inlineComments gives the comments on lines of the diff, which gh pr view leaves out.
+func (h *hub) inlineComments(p pull) (all []comment, err error) {
+	out, err := h.api(p, "", fmt.Sprint("pulls/", p.Number, "/comments"), "--paginate")
+	if err != nil {
+		return nil, err
+	}
+	// Some releases of gh print an array for each page, and others join them.
+	for pages := json.NewDecoder(strings.NewReader(out)); ; {
+		var page []comment
+		if err := pages.Decode(&page); errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("gh's answer cannot be read: %w", err)
+		}
+		all = append(all, page...)
+	}
+}
+
+// canWrite asks GitHub, since a member or a collaborator may have leave only to read.
+func (h *hub) canWrite(p pull, login string) (bool, error) {
+	out, err := h.api(p, "", "collaborators/"+login+"/permission")
+	if err != nil {
+		return false, err
+	}
+	var answer struct{ Permission string }
+	if json.Unmarshal([]byte(out), &answer) != nil || answer.Permission == "" {
+		return false, errors.New("gh gave no answer")
+	}
+	return answer.Permission == "admin" || answer.Permission == "maintain" || answer.Permission == "write", nil
+}
+
+// failedLog gives the log of a check's failed steps, or nothing if it did not run in GitHub Actions.
+func (h *hub) failedLog(c checkRun) (string, error) {
+	const actionsJob = `/actions/runs/(\d+)(?:/job/(\d+))?`
+	match := re(actionsJob).FindStringSubmatch(c.link())
+	if match == nil {
+		return "", nil
+	}
+	args := []string{"run", "view", match[1], "--log-failed"}
+	if match[2] != "" {
+		args = append(args, "--job", match[2])
+	}
+	return h.gh("", args...)
+}

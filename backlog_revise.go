@@ -1,0 +1,194 @@
+package main
+
+// An item whose pull request is open. The revise phase only writes stories, and
+// the usual phases then build, review and push them.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// revisionStory begins the title of each story that revise writes.
+const revisionStory = "Revise: "
+
+// A revisionRequest is a story that is still to be written.
+type revisionRequest struct {
+	title    string
+	criteria []string
+	answers  []string // the keys of the feedback that is in it
+}
+
+func revise(r *itemRun) error {
+	w := r.worker
+	it := r.item
+	if err := w.remote.fetch(r.branch); err != nil {
+		return err
+	}
+	var f feedback
+	var err error
+	if w.order.text == "" {
+		f, err = findFeedback(r)
+	} else {
+		f.pull, err = w.hub.view(r.selector())
+	}
+	if err != nil {
+		return hinted(err, "revise needs gh, and a login; see gh auth status")
+	}
+	if f.pull.isOver() && w.order.id == "" {
+		return errNothingDue
+	}
+	if f.pull.isOver() {
+		return closedError(r, f.pull)
+	}
+
+	requests := keepIf([]revisionRequest{
+		conflictRequest(r, f),
+		checksRequest(r, f),
+		commentsRequest(f),
+		textRequest(w.order.text),
+	}, func(request revisionRequest) bool { return len(request.criteria) > 0 })
+	if len(requests) == 0 && !r.isUnfinished() {
+		r.ws.out.say("nothing is new on %s", f.pull.URL)
+		return errNothingDue
+	}
+	if err := r.enter(); err != nil {
+		return err
+	}
+	b := r.ws.baseline
+	if !r.isUnfinished() && len(b.agentsUncommitted()) == 0 {
+		b.Job.Worked = false // To finish these stories and change nothing is a doubt, as it was for the first.
+	}
+	if f.conflict {
+		b.Merge.Base = w.repo.resolve(w.remote.base)
+	}
+	if err := r.ws.handTo(b.Actor); err != nil {
+		return err
+	}
+
+	answered := it.Answered
+	for _, request := range requests {
+		if err := readStories(it).addOnce(revisionStory+request.title, request.criteria); err != nil {
+			return err
+		}
+		answered = append(answered, request.answers...)
+	}
+	r.ws.announce(phaseRevise, r.opts, because(reasonDone, "stories for %s", cmp.Or(f.String(), "what was asked")))
+	return it.set(field("revising", true), field("answered", append([]string{}, answered...)))
+}
+
+func conflictRequest(r *itemRun, f feedback) (request revisionRequest) {
+	base := r.worker.remote.baseName
+	request.title = "resolve the conflict with " + base
+	if f.conflict {
+		request.criteria = []string{"The merge of " + base + " keeps what both sides meant, and leaves no conflict marker."}
+	}
+	return request
+}
+
+func checksRequest(r *itemRun, f feedback) (request revisionRequest) {
+	const mostChecks = 10 // A matrix of jobs tends to fail for one cause.
+	request.title = "mend the checks that failed on the pull request"
+	for _, c := range f.checks {
+		if len(request.criteria) < mostChecks {
+			log, err := r.worker.hub.failedLog(c)
+			if err != nil && strings.Contains(err.Error(), "still in progress") {
+				r.ws.out.say("%s has failed, and its log comes when the workflow ends", oneLine(c.title()))
+				continue
+			}
+			if err != nil {
+				r.ws.out.warn("cannot get the log of %s: %s", oneLine(c.title()), firstLine(err))
+			}
+			end := cmp.Or(lastBytes(lastLines(log, 100), 8<<10), "(There is no log to show.)")
+			text := join("\n", c.title(), c.link(), end)
+			request.criteria = append(request.criteria, quotation("This check must pass. The end of its log:", text))
+		}
+		request.answers = append(request.answers, c.key(f.pull))
+	}
+	return request
+}
+
+// commentsRequest leaves for the next revision what would not fit in a prompt.
+func commentsRequest(f feedback) (request revisionRequest) {
+	room := 100 << 10
+	request.title = "answer the comments on the pull request"
+	for _, c := range f.comments {
+		request.criteria = append(request.criteria, c.quoted())
+		request.answers = append(request.answers, c.key())
+		if room -= len(c.Body); room < 0 {
+			break
+		}
+	}
+	return request
+}
+
+func textRequest(text string) (request revisionRequest) {
+	if text != "" {
+		request.title = clip(oneLine(text), 60)
+		request.criteria = []string{quotation("The user passes this on:", text)}
+	}
+	return request
+}
+
+// answered gives the keys of the feedback that this clone or another has made stories of.
+func (r *itemRun) answered() []string {
+	t, _ := r.worker.remote.claimOn(r.item.name())
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.Answered, r.item.Answered))))
+}
+
+func (r *itemRun) selector() string { return r.worker.hub.selector(r.item, r.branch) }
+
+func (r *itemRun) localTip() string { return r.worker.repo.resolve("refs/heads/" + r.branch) }
+
+func (r *itemRun) pushedTip() string {
+	return r.worker.repo.resolve(r.worker.remote.tracking(r.branch))
+}
+
+// isUnpushed reports whether the branch has commits that the remote has never had.
+func (r *itemRun) isUnpushed() bool {
+	repo := r.worker.repo
+	m := r.worker.remote
+	tip := r.localTip()
+	if tip == "" || repo.isAncestor(tip, m.tracking(r.branch)) || repo.isAncestor(tip, m.base) {
+		return false
+	}
+	return !repo.wasOn(m.tracking(r.branch), tip)
+}
+
+// isUnfinished reports whether there is work, done or not, that the open pull request lacks.
+func (r *itemRun) isUnfinished() bool {
+	return r.item.Revising || r.item.hasOpenStories() || r.isUnpushed()
+}
+
+const notPushed = "not pushed: "
+
+// showPending keeps in the item's last error whatever its open pull request still lacks.
+func (r *itemRun) showPending() {
+	it := r.item
+	var text string
+	if r.isUnpushed() {
+		text = fmt.Sprintf("%sthe branch %s has new commits", notPushed, r.branch)
+	} else if it.Revising {
+		text = "a revision is unfinished; ralph revise goes on with it"
+	}
+	saysWhy := it.LastError != "" && !strings.Contains(it.LastError, closedUnmerged)
+	if text != it.LastError && (text == "" || !saysWhy) {
+		it.set(field("last_error", nullable(text)))
+	}
+}
+
+// suggestRevising is for ralph run, which leaves open pull requests alone.
+func (r *itemRun) suggestRevising() {
+	f, err := findFeedback(r)
+	if err != nil {
+		r.ws.out.detail("cannot tell whether it needs revising: " + firstLine(err))
+	}
+	cause := f.String()
+	if r.item.Revising || r.item.hasOpenStories() {
+		cause = join(", ", cause, "unfinished stories")
+	}
+	if cause != "" && !f.pull.isOver() {
+		r.ws.out.say("needs revising, for %s: ralph revise %s", cause, r.item.id)
+	}
+}

@@ -1,0 +1,56 @@
+package main
+
+// An agent with no sandbox can leave its worktree, and its item's folder is in the user's checkout.
+
+import (
+	"slices"
+	"strings"
+)
+
+// kindStrayCommit is a note, so users see its name.
+const kindStrayCommit findingKind = "stray-commit"
+
+// A checkoutLook is the user's checkout at one moment, less the backlog's own files.
+type checkoutLook struct {
+	head  string
+	dirty []string
+}
+
+func lookAtCheckout(r *itemRun) (look checkoutLook) {
+	repo := r.worker.repo
+	if r.opts.sandbox != noSandbox {
+		return look
+	}
+	look.head = repo.resolve("HEAD")
+	out, _ := repo.git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uall",
+		"--ignore-submodules", "--", ":(exclude)"+r.worker.backlogPath())
+	for _, entry := range splitZ(out) {
+		look.dirty = append(look.dirty, entry[len("?? "):])
+	}
+	return look
+}
+
+// reportStrays says what has happened in the checkout since a look. It may be the user's
+// own doing, so it holds nothing back.
+func reportStrays(r *itemRun, before checkoutLook) error {
+	now := lookAtCheckout(r)
+	if paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) }); len(paths) > 0 {
+		r.ws.out.warn("your checkout changed while the agent worked; if that was the agent, "+
+			"the pull request lacks its changes to %s", some(paths))
+	}
+	if before.head == "" || now.head == before.head {
+		return nil
+	}
+	out, _ := r.worker.repo.git("rev-list", "--reverse", "--abbrev-commit", "--no-merges", now.head, "--not",
+		before.head, "--remotes", "refs/heads/"+r.branch, "--", ":(exclude)"+r.worker.backlogPath())
+	commits := strings.Fields(out)
+	if len(commits) == 0 {
+		return nil
+	}
+	r.ws.out.warn("your checkout got %s while the agent worked; if that was the agent, the pull request lacks it\n"+
+		"hint: git -C %s cherry-pick %s", count(len(commits), "commit"), quote(relative(r.tree)), quote(commits...))
+	text := "committed in the main checkout while the agent worked, and not on this branch: " + some(commits)
+	b := r.ws.baseline
+	b.Job.raise(findings{note(kindStrayCommit, "", text)}, b.Job.Iterations)
+	return r.ws.handTo(b.Actor)
+}
