@@ -4,7 +4,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -144,70 +143,6 @@ func (r *itemRun) take(name phaseName) (err error) {
 	return r.reach(phases()[name].reaches)
 }
 
-// enter makes sure of the claim and the worktree.
-func (r *itemRun) enter() (err error) {
-	w := r.worker
-	w.show(r.item)
-	if err := r.claim(); err != nil || r.ws.repo != nil {
-		return err
-	}
-	// What it depends on may have just been merged, and a reviewer may have pushed.
-	if err := w.remote.fetch(r.branch); err != nil {
-		return err
-	}
-	if r.item.State == raw && r.item.Branch == "" {
-		if err := r.startAfresh(); err != nil {
-			return err
-		}
-	}
-	if err := addWorktree(w.ctx, w.repo, w.remote, r.tree, r.branch); err != nil {
-		return err
-	}
-	if r.ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
-		return err
-	}
-	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {
-		return err
-	}
-	if !exists(r.ws.baselineFile) && r.ws.baseline.Ignored == nil { // No agent has been here.
-		err := gitSlot.during(w.ctx, w.repo.common, func() error { return r.ws.repo.updateSubmodules(w.ctx, snapshot{}) })
-		if err != nil {
-			r.ws.out.warn("cannot fill in the submodules, so -setup must: %v", err)
-		}
-	}
-	if r.force {
-		r.ws.baseline.Frozen = nil
-	}
-	if w.opts.accept {
-		r.ws.baseline.accept()
-	}
-	if err := r.item.set(field("branch", r.branch)); err != nil || exists(r.ws.dir) {
-		return err
-	}
-	return fmt.Errorf("the branch %s has no folder %s\nhint: commit and push that, or run ralph from one above",
-		r.branch, w.folder())
-}
-
-// startAfresh keeps a new item from inheriting the work of an earlier one that had its name.
-// That branch stays, here and on the remote, so the new one needs another name.
-func (r *itemRun) startAfresh() error {
-	w := r.worker
-	if err := retireWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
-		return err
-	}
-	if tip := r.localTip(); tip != "" && w.repo.isAncestor(tip, w.remote.base) && !slices.Contains(keptBranches(r), r.branch) {
-		w.repo.git("branch", "-q", "-D", r.branch)
-	}
-	usual := r.branch
-	for n := 2; r.localTip() != "" || r.pushedTip() != ""; n++ {
-		r.branch = fmt.Sprint(usual, "-", n)
-	}
-	if r.branch != usual {
-		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
-	}
-	return nil
-}
-
 // reach moves the state forward, never back.
 func (r *itemRun) reach(state itemState) error {
 	defer r.worker.show(r.item)
@@ -266,44 +201,6 @@ func (r *itemRun) pursue(g goal) error {
 		return unfinished{end}
 	}
 	return nil
-}
-
-// noteTurn is a gate that only watches.
-func (r *itemRun) noteTurn(_ context.Context, _ *loop, e evidence) (findings, error) {
-	r.lastTurn = e.turn
-	r.hasWorked = r.hasWorked || e.turn.ran && e.turn.ending == succeeded
-	r.hasChanged = r.hasChanged || e.turn.ran && len(e.change.paths) > 0
-	return nil, nil
-}
-
-// blame says whether a loop's failure would befall any other item too.
-func (r *itemRun) blame(err error) blame {
-	var u unfinished
-	switch {
-	case !errors.As(err, &u):
-		return onItem
-	case u.end.reason == reasonAgentFailed && r.lastTurn.ending != failed:
-		return onWorker // The login was refused, or the service stayed away.
-	case u.end.reason == reasonAgentFailed && !r.hasWorked:
-		return onEither
-	case u.end.reason == reasonError && !r.canStartAgents():
-		return onWorker
-	}
-	return onItem
-}
-
-func (r *itemRun) canStartAgents() bool {
-	if r.ws.box == nil {
-		return !r.ws.boxFailed
-	}
-	agents, _ := r.opts.agents()
-	if r.opts.reviewer != nil {
-		reviewers, _ := r.opts.reviewer.agents()
-		agents = append(agents, reviewers...)
-	}
-	return !slices.ContainsFunc(agents, func(a *agent) bool {
-		return a.probe(r.worker.ctx, r.ws.box.run, r.ws.dir, r.opts.sandbox) != nil
-	})
 }
 
 func (r *itemRun) dryRun(only phaseName) (err error) {

@@ -232,33 +232,6 @@ type itemResult struct {
 	claimed bool // and that is in another clone
 }
 
-// blame is where the cause of an item's failure lies.
-type blame int
-
-const (
-	onItem   blame = iota
-	onEither       // The agent only ever failed, which one item's prompt can cause too.
-	onWorker       // the account, the agent or the sandbox
-)
-
-// assign notes the blame for one item's ending.
-func (w *worker) assign(b blame) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if b == onItem {
-		w.suspects = 0
-		return
-	}
-	w.suspects++
-	w.isUnfit = w.isUnfit || b == onWorker || w.suspects > 1
-}
-
-func (w *worker) canGoOn() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return !w.isUnfit
-}
-
 // workOnAll works on items side by side, and returns the first bad exit status.
 func (w *worker) workOnAll(items []*item) (status int) {
 	var running sync.WaitGroup

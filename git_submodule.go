@@ -5,10 +5,51 @@ package main
 import (
 	"context"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
+
+// fillSubmodules is for a new worktree. Each submodule gets its repository inside it, since
+// git would link the two by a path that leads nowhere in a container.
+func (r *repo) fillSubmodules(ctx context.Context) error {
+	unfilled := r.updateSubmodules(ctx, snapshot{})
+	for _, path := range slices.Backward(r.nestedTops()) { // An inner one's repository is inside the outer one's.
+		own := filepath.Join(r.top, path, ".git")
+		linked := gitDirOf(filepath.Dir(own))
+		if linked == own {
+			continue
+		}
+		r.git("config", "--file", filepath.Join(linked, "config"), "--unset", "core.worktree")
+		if err := os.Remove(own); err != nil {
+			return err
+		}
+		if err := os.Rename(linked, own); err != nil {
+			return err
+		}
+	}
+	return unfilled
+}
+
+// nestedTops lists the submodules that are checked out, each before those inside it.
+func (r *repo) nestedTops() (paths []string) {
+	for _, gitlink := range r.gitlinks() {
+		filepath.WalkDir(filepath.Join(r.top, gitlink), func(full string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.IsDir() {
+				return nil
+			}
+			if entry.Name() == ".git" {
+				return filepath.SkipDir
+			}
+			if path, _ := within(r.top, full); r.isRepository(path) {
+				paths = append(paths, path)
+			}
+			return nil
+		})
+	}
+	return paths
+}
 
 // updateSubmodules checks out what the index records, except in those that had changes at a look.
 func (r *repo) updateSubmodules(ctx context.Context, look snapshot) error {
@@ -55,7 +96,7 @@ func (r *repo) holdsSubmoduleWork(ctx context.Context, spared map[string]string)
 		gitDirs = append(gitDirs, filepath.Dir(path))
 		return filepath.SkipDir
 	})
-	for _, path := range keepIf(r.gitlinks(), r.isRepository) {
+	for _, path := range r.nestedTops() {
 		gitDir := gitDirOf(filepath.Join(r.top, path))
 		gitDirs = append(gitDirs, gitDir)
 

@@ -80,7 +80,8 @@ apply() {
 	else
 		git update-ref --no-deref HEAD "$head"
 	fi
-	git read-tree -i -m "${old:-$empty}" "$head" 2>/dev/null || git reset -q
+	# Unlike git reset, this leaves a merge in progress, which the other side does not know of.
+	git read-tree -i -m "${old:-$empty}" "$head" 2>/dev/null || git read-tree --reset "$head"
 }
 
 # refuse stops what would cost the user something, before anything is changed.
