@@ -276,7 +276,7 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 	}
 	l.check.isStale = l.check.isStale || len(c.paths) > 0
 	l.list.update(byUser)
-	l.list.readChecklists(c.paths, byUser)
+	l.list.checklists.update(c.paths, byUser)
 	return join("\n\n", typed, printed), l.ws.protect(ctx, l.goal.protect)
 }
 

@@ -9,50 +9,71 @@ import (
 	"slices"
 )
 
-// A checklist is such a file, as last read.
+// A checklist is such a file.
 type checklist struct {
-	list   *taskList
-	before *taskList // how it was before the agent first finished a task in it, if it has
+	path    string
+	isNamed bool      // The prompt names it, or is it.
+	list    *taskList // as last read, if it had tasks
+	before  *taskList // as it was before the agent first finished a task in it, if it has
 }
 
-// readChecklists reads those of the files that are among changed, and puts that change down to who.
-func (t *tracker) readChecklists(changed []string, who actor) {
+// checklists reads a file again only when it has changed, so that many cost an iteration nothing.
+type checklists struct {
+	top     string
+	trusted func(path string) error
+	all     []*checklist
+	byPath  map[string]*checklist
+}
+
+func readChecklists(place listPlace, top string, trusted func(string) error) *checklists {
+	cs := &checklists{top: top, trusted: trusted, byPath: map[string]*checklist{}}
+	paths := distinct(place.checklists())
+	for i, path := range paths {
+		c := &checklist{path: path, isNamed: i < len(place.named)}
+		cs.all = append(cs.all, c)
+		cs.byPath[path] = c
+	}
+	cs.update(paths, byUser)
+	return cs
+}
+
+func (cs *checklists) has(path string) bool { return cs.byPath[path] != nil }
+
+// update reads those of the files that are among changed, and puts that change down to who.
+func (cs *checklists) update(changed []string, who actor) {
 	for _, path := range changed {
-		path = pathFrom(t.top, path)
-		c := t.checklists[path]
-		if c == nil || t.trusted(path) != nil {
+		c := cs.byPath[pathFrom(cs.top, path)]
+		if c == nil || cs.trusted(c.path) != nil {
 			continue
 		}
-		list, err := readTasks(path)
+		list, err := readTasks(c.path)
 		if err != nil || !list.hasStates {
 			c.list = nil
 			continue
 		}
-		if who == byAgent && c.before == nil && c.list != nil && finishesTask(c.list, list) {
-			c.before = c.list
+		if who == byAgent && c.before == nil {
+			// A new file with done lines is as likely to be a log, unless its name says otherwise.
+			if c.list == nil && soundsLikeList(c.path) && isUnderWay(list) {
+				c.before = list
+			} else if c.list != nil && finishesTask(c.list, list) {
+				c.before = c.list
+			}
 		}
 		c.list = list
 	}
 }
 
-func (t *tracker) beginChecklists() {
-	t.checklists = map[string]*checklist{}
-	for _, path := range t.place.checklists() {
-		t.checklists[path] = &checklist{}
-	}
-	t.readChecklists(t.place.checklists(), byUser)
-}
-
-// resumeChecklists is for after a kill, when there is no earlier reading. What is done in a file
-// that the agent has changed may then be its work.
-func (t *tracker) resumeChecklists(changed []string) {
+// resume is for after a kill, when there is no earlier reading. What is done in a
+// file that the agent has changed may then be its work.
+func (cs *checklists) resume(changed []string) {
 	for _, path := range changed {
-		c := t.checklists[pathFrom(t.top, path)]
-		if c != nil && c.list != nil && c.list.progress().Done > 0 && c.list.owed() > 0 {
+		if c := cs.byPath[pathFrom(cs.top, path)]; c != nil && c.list != nil && isUnderWay(c.list) {
 			c.before = c.list
 		}
 	}
 }
+
+func isUnderWay(list *taskList) bool { return list.progress().Done > 0 && list.owed() > 0 }
 
 // finishesTask reports whether a task that was open is done. A log that only gains done lines finishes none.
 func finishesTask(before, after *taskList) bool {
@@ -64,57 +85,34 @@ func finishesTask(before, after *taskList) bool {
 	return after.progress().Done > before.progress().Done && after.owed() < before.owed()
 }
 
-// takeUpChecklist makes a file that the agent has worked through the list, if
-// there is none or the last such file is finished.
-func (t *tracker) takeUpChecklist() {
-	if t.list != nil && (t.checklists[t.path] == nil || t.list.owed() > 0) {
-		return
-	}
-	for _, path := range t.place.checklists() {
-		c := t.checklists[path]
-		if path == t.path || c.before == nil || c.list == nil || t.list != nil && c.list.owed() == 0 {
-			continue
-		}
-		t.out.say("%s is the list from here on, since the agent has finished a task in it", relative(path))
-		t.path = path
-		t.place.adopted = path
-		t.list = nil
-		t.adopt(c.before)
-		t.list = c.before
-		t.markdown = c.before.markdown
-		t.current = t.attempts.next(c.before)
-		t.update(byAgent)
-		return
-	}
+// ticked lists the files in which the agent has finished a task.
+func (cs *checklists) ticked() []*checklist {
+	return keepIf(cs.all, func(c *checklist) bool { return c.before != nil && c.list != nil })
 }
 
-// hasSequel reports whether a checklist that is named like the list has open
-// tasks, as phase-2.md is like phase-1.md. The list is then not all of the work.
-func (t *tracker) hasSequel() bool {
+// openBeside lists the files that the prompt names, other than the list, that have open tasks.
+func (cs *checklists) openBeside(list string) []*checklist {
+	return keepIf(cs.all, func(c *checklist) bool {
+		return c.isNamed && c.path != list && c.list != nil && c.list.owed() > 0
+	})
+}
+
+// hasSequel reports whether the list is a checklist, and one that is named like it has
+// open tasks, as phase-2.md is like phase-1.md. The list is then not all of the work.
+func (cs *checklists) hasSequel(list string) bool {
 	const number = `\d+`
 	stem := func(path string) string { return re(number).ReplaceAllString(filepath.Base(path), "") }
-	if t.checklists[t.path] == nil {
-		return false
-	}
-	return slices.ContainsFunc(t.unticked(), func(list *taskList) bool { return stem(list.path) == stem(t.path) })
+	isLike := func(c *checklist) bool { return stem(c.path) == stem(list) }
+	return cs.has(list) && slices.ContainsFunc(cs.openBeside(list), isLike)
 }
 
-// unticked lists the files that the prompt names, other than the list, that have open tasks.
-func (t *tracker) unticked() (lists []*taskList) {
-	for _, path := range t.place.named {
-		if c := t.checklists[path]; path != t.path && c.list != nil && c.list.owed() > 0 {
-			lists = append(lists, c.list)
-		}
-	}
-	return lists
-}
-
-func untickedNotes(t *tracker) (notes findings) {
+// notes name the first few files with open tasks that have held nothing back.
+func (cs *checklists) notes(list string) (notes findings) {
 	const most = 5
-	lists := t.unticked()
-	for _, list := range lists[:min(len(lists), most)] {
-		path, _ := within(t.top, list.path)
-		text := fmt.Sprintf("it has %s, and is not the list", count(list.owed(), "open task"))
+	open := cs.openBeside(list)
+	for _, c := range open[:min(len(open), most)] {
+		path, _ := within(cs.top, c.path)
+		text := fmt.Sprintf("it has %s, and is not the list", count(c.list.owed(), "open task"))
 		notes = append(notes, note(kindUnticked, path, text))
 	}
 	return notes

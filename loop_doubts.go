@@ -25,7 +25,7 @@ func doubtGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	}
 	job.replace(taskChanges(l.list), n, kindCriterionLost, kindTaskSwapped, kindTaskDropped)
 	job.replace(nothingDone(l), n, kindNothingDone)
-	job.replace(untickedNotes(l.list), 0, kindUnticked) // These are no iteration's news.
+	job.replace(l.list.checklists.notes(l.list.path), 0, kindUnticked) // These are no iteration's news.
 	leftovers := l.leftovers()
 	job.drop(func(f finding) bool {
 		return f.Kind == kindPartlyCommitted && len(leftovers) == 0 ||

@@ -55,7 +55,7 @@ func listGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	if unreadable := l.list.update(byAgent); len(unreadable) > 0 {
 		return unreadable, nil
 	}
-	l.list.readChecklists(e.change.paths, e.change.by)
+	l.list.checklists.update(e.change.paths, e.change.by)
 	l.list.takeUpChecklist()
 	return l.list.standing(), nil
 }

@@ -55,7 +55,7 @@ type tracker struct {
 
 	hasLostTasks bool // at some time in this run
 
-	checklists map[string]*checklist // by path
+	checklists *checklists
 
 	current  task
 	advanced bool // The last update found a task finished or pruned.
@@ -65,7 +65,7 @@ type tracker struct {
 // begin finds the list. Unless lenient, it must be readable.
 func (t *tracker) begin(lenient bool) error {
 	t.path = t.place.find()
-	t.beginChecklists()
+	t.checklists = readChecklists(t.place, t.top, t.trusted)
 	if t.path == "" || lenient {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (t *tracker) read() (*taskList, error) {
 func (t *tracker) resume(record *listRecord, who actor) {
 	t.record = record
 	isOwed := len(record.Lost) > 0 || who == byAgent
-	isInPlace := slices.Contains(t.place.paths, record.Path) || t.checklists[record.Path] != nil
+	isInPlace := slices.Contains(t.place.paths, record.Path) || t.checklists.has(record.Path)
 	if record.Path != t.path && !(isOwed && isInPlace) || record.Path == "" {
 		*record = listRecord{}
 		return
@@ -165,6 +165,29 @@ func (t *tracker) update(who actor) findings {
 	return nil
 }
 
+// takeUpChecklist makes a file in which the agent has finished a task the list, if
+// there is none or the last such file is finished.
+func (t *tracker) takeUpChecklist() {
+	if t.list != nil && (!t.checklists.has(t.path) || t.list.owed()+len(t.lost) > 0) {
+		return
+	}
+	for _, c := range t.checklists.ticked() {
+		if c.path == t.path || t.list != nil && c.list.owed() == 0 {
+			continue
+		}
+		t.out.say("%s is the list from here on, since the agent has finished a task in it", relative(c.path))
+		t.path = c.path
+		t.place.adopted = c.path
+		t.list = nil
+		t.adopt(c.before)
+		t.list = c.before
+		t.markdown = c.before.markdown
+		t.current = t.attempts.next(c.before)
+		t.update(byAgent)
+		return
+	}
+}
+
 // standing says how far the list is from finished.
 func (t *tracker) standing() findings {
 	p := t.progress()
@@ -195,7 +218,7 @@ func (t *tracker) standing() findings {
 // worked on for as long as the agent does not signal.
 func (t *tracker) finished(p *progress) findings {
 	switch {
-	case p.Total == 0, t.hasSequel():
+	case p.Total == 0, t.checklists.hasSequel(t.path):
 		return nil
 	case p.finished():
 		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")

@@ -21,11 +21,12 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 		l.limits.iterations = max(opts.n-ws.iterations, 0)
 	}
 	l.list = &tracker{
-		place:    g.list,
-		top:      ws.repo.top,
-		out:      ws.out,
-		trusted:  func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
-		attempts: attempts{aside: map[string]bool{}},
+		place:      g.list,
+		top:        ws.repo.top,
+		out:        ws.out,
+		trusted:    func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
+		attempts:   attempts{aside: map[string]bool{}},
+		checklists: &checklists{},
 	}
 	return l
 }
@@ -138,7 +139,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 		l.list.resume(&ws.baseline.Job.List, c.by)
 	}
 	if c.by == byAgent {
-		l.list.resumeChecklists(c.paths)
+		l.list.checklists.resume(c.paths)
 	}
 	l.list.update(c.by)
 	ws.isSeen = true

@@ -86,7 +86,8 @@ func runLoop(c *cli, asked mode) error {
 // every iteration a look, so of the other files that the prompt names only a few are.
 func filesToWatch(c *cli, in *inputs) []string {
 	const mostChecklists = 20
-	checklists := keepIf(in.otherLists, func(path string) bool { return slices.Contains(in.place.checklists(), path) })
+	isChecklist := func(path string) bool { return slices.Contains(in.place.checklists(), path) }
+	checklists := distinct(slices.Concat(keepIf(in.otherLists, isChecklist), keepIf(in.place.named, soundsLikeList)))
 	paths := slices.Concat(in.place.paths, in.unfollowed, checklists[:min(len(checklists), mostChecklists)])
 	paths = keepIf(paths, func(path string) bool { return canReach(c.opts, c.repo.top, path) })
 	if in.list != "" {
