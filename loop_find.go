@@ -75,6 +75,7 @@ func findInputs(s search) *inputs {
 	case isLeftToUs && in.prompt.path == "" && in.list == "":
 		in.prompt = prompt{}
 		in.why.Prompt = "there is no prompt file, task list or backlog"
+		in.chooseSignal(s, "")
 	case isStock && in.list == "" && s.opts.tasks != "none":
 		in.warnings = append(in.warnings, "the stock build prompt needs a task list, and there is none; "+
 			"ralph prd or ralph plan writes one")
@@ -138,6 +139,8 @@ func (in *inputs) chooseList(s search, text string, isStock bool) {
 	in.place = placeList(s, in.prompt, names, isStock)
 	in.list = in.place.find()
 	switch {
+	case in.list == "" && isStock:
+		in.why.List = "there is none in the usual places"
 	case in.list == "":
 		in.why.List = "the prompt names none that is here"
 	case in.list == in.place.adopted:
@@ -341,7 +344,7 @@ func (in *inputs) leftAside() string {
 
 // explain follows a run's first line, which has the answer, with the reasons and what was passed over.
 func (in *inputs) explain(out *printer) {
-	out.say("why this prompt: %s; list: %s; signal: %s", in.why.Prompt, in.why.List, in.why.Signal)
+	out.say("why: the prompt (%s), the list (%s), the signal (%s)", in.why.Prompt, in.why.List, in.why.Signal)
 	in.tellPassedOver(out)
 }
 
