@@ -21,8 +21,9 @@ const (
 	taggedPattern = `<([A-Za-z][\w-]*)> ?(\w[\w -]{0,80})</([\w-]+)>`
 
 	// bareSignalPattern matches LOOP_COMPLETE and its like, but not in the name of a variable or a file.
-	bareSignalPattern = `(?:^|[^\w$/.{>:])(<<<[A-Z_:]+>>>|(?:LOOP|RALPH|ALL(?:_[A-Z]+)?)_(?:COMPLETE|DONE))` +
+	bareSignalPattern = `(?:^|[^\w$/.{>:])(<<<[A-Z_:]+>>>|<` + bareWordPattern + `>|` + bareWordPattern + `)` +
 		`(?:$|[^\w=.]|\.(?:\W|$))`
+	bareWordPattern = `(?:LOOP|RALPH|ALL)(?:_[A-Z]+)*_(?:COMPLETE|DONE)`
 
 	makesFilePattern = `(?i)\btouch\W+\w+_|\bfile (called|named)\b`
 

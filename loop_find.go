@@ -48,6 +48,8 @@ type reasons struct {
 	Signal string `json:"signal"`
 }
 
+const scriptNamesIt = "the project's loop script names it"
+
 // findInputs decides the prompt, the list and the signal.
 func findInputs(s search) *inputs {
 	in := &inputs{}
@@ -113,6 +115,9 @@ func (in *inputs) choosePrompt(s search) {
 		in.prompt = s.inFile(path)
 		in.why.Prompt = "it has a usual name"
 	}
+	if !slices.Contains(usualPrompts, path) && slices.Contains(scriptsPrompt(), path) {
+		in.why.Prompt = scriptNamesIt
+	}
 	if isAgentFile(path) {
 		in.why.Prompt = "it is this agent's instructions for the loop"
 	}
@@ -120,6 +125,9 @@ func (in *inputs) choosePrompt(s search) {
 		if !isSameFile(other, path) {
 			in.passOver("the prompt %s", other)
 		}
+	}
+	if scripts := loopScripts(); len(own) == 0 && len(scripts) > 0 {
+		in.passOver("any prompt inside %s", some(scripts))
 	}
 }
 
@@ -145,6 +153,8 @@ func (in *inputs) chooseList(s search, text string, isStock bool) {
 		in.why.List = "the prompt names none that is here"
 	case in.list == in.place.adopted:
 		in.why.List = "the agent has finished a task in it"
+	case isStock && !hasListName(in.list) && isSameFile(in.list, first(scriptsList())):
+		in.why.List = scriptNamesIt
 	case isStock:
 		in.why.List = "it has a usual name"
 	default:
@@ -255,20 +265,23 @@ func (in *inputs) passOverList(list *taskList) {
 	}
 }
 
-// noteMissingLists names each list that the prompt names in vain.
+// noteMissingLists names each list that the prompt names in vain, since it is not here or shows no tasks.
 func (in *inputs) noteMissingLists(names []string, hasWork bool) {
 	isNamed := func(path string) bool { return slices.Contains(in.place.named, path) }
 	hasNothing := in.list == "" && !slices.ContainsFunc(in.otherLists, isNamed)
 	places := slices.Concat(in.place.paths, in.unfollowed, in.place.named)
 	for _, name := range names {
 		isListLike := hasListName(name) || hasNothing && soundsLikeList(name)
-		if !isListLike || isSomewhere(name, places, in.prompt) {
+		if !isListLike {
 			continue
 		}
-		if hasWork {
+		switch path := findNamed(name, places, in.prompt); {
+		case path == "" && hasWork:
 			in.passOver("%s, which the prompt names and is not here", name)
-		} else {
+		case path == "":
 			in.warnings = append(in.warnings, "the prompt names "+name+", which is not here; -tasks FILE sets the list")
+		case hasNothing && showsNoTasks(path):
+			in.warnings = append(in.warnings, relative(path)+" has no checkboxes or states, so it gates nothing")
 		}
 	}
 }

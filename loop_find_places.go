@@ -20,11 +20,17 @@ var (
 	listNames = []string{"prd.json", "feature_list.json", "IMPLEMENTATION_PLAN.md", "fix_plan.md", "TODO.md"}
 )
 
+// A prompt that has the agent ask a tracker for the next task names that tracker's file.
+var trackerFiles = strings.NewReplacer(
+	"bd ready", " .beads/issues.jsonl ",
+	"task-master next", " .taskmaster/tasks/tasks.json ",
+)
+
 const mostNamedFiles = 1000
 
 const (
-	promptNamePattern = `(?i)^(ralph[-_])?prompt([-_]build)?\.(md|txt)$`
-	listLikePattern   = `(?i)(^|[-_@.])(tasks?|todos?|plan|prd|backlog|stories|features)([-_.]|$)`
+	promptNamePattern = `(?i)^(ralph[-_]?)?prompt([-_]build)?\.(md|txt)$`
+	listLikePattern   = `(?i)(^|[-_@.])(tasks?|todos?|plans?|prd|backlog|stories|features?[-_]list|features)([-_.]|$)`
 
 	// fileNamePattern matches a path in a prompt, which may have placeholders for its folders.
 	fileNamePattern    = `[\pL\pM\w./@*{}<>$-]*[\pL\pM\w]\.(?:md|txt|jsonl?|ya?ml)\b`
@@ -57,7 +63,7 @@ func ownPrompts(opts *options, isStock func(path string) bool) []string {
 		}
 		paths = append(paths, filesIn(dir, promptNamePattern)...)
 	}
-	paths = append(paths, filesIn(".", promptNamePattern)...)
+	paths = slices.Concat(paths, filesIn(".", promptNamePattern), scriptsPrompt())
 	if isAtRoot {
 		paths = append(paths, name)
 	}
@@ -101,13 +107,15 @@ func isAgentPrompt(path string) bool {
 	return dir != "." || firstExisting(places...) != "" || firstExisting("ralph.sh", "scripts/ralph/ralph.sh") != ""
 }
 
-// loopFolders are the folders with ralph in their name, and those called ralph one level further down.
+// loopFolders are the folders with ralph in their name or a ralph.sh in them, and
+// those called ralph one level further down.
 func loopFolders() (dirs []string) {
 	for _, dir := range folders() {
-		if strings.Contains(strings.ToLower(dir), "ralph") {
-			dirs = append(dirs, dir)
-		} else if dir != "node_modules" && exists(dir+"/ralph/.") {
+		if dir != "node_modules" && exists(dir+"/ralph/.") {
 			dirs = append(dirs, dir+"/ralph")
+		}
+		if strings.Contains(strings.ToLower(dir), "ralph") || exists(dir+"/ralph.sh") {
+			dirs = append(dirs, dir)
 		}
 	}
 	return dirs
@@ -138,8 +146,8 @@ func usualLists() []string {
 
 // furtherLists come after those, and only if they hold tasks, since a PRD.md is often prose.
 func furtherLists() []string {
-	paths := slices.Concat([]string{absolute("RALPH_TASK.md")}, inOtherFolders(listNames), []string{absolute("PRD.md")})
-	return keepIf(paths, func(path string) bool {
+	paths := slices.Concat([]string{"RALPH_TASK.md"}, inOtherFolders(listNames), scriptsList(), []string{"PRD.md"})
+	return keepIf(distinctAbsolute(paths), func(path string) bool {
 		_, err := readTasks(path)
 		return exists(path) && !errors.Is(err, errNoList)
 	})
@@ -156,10 +164,7 @@ func likelyLists() (paths []string) {
 		matches, _ := filepath.Glob(pattern)
 		paths = append(paths, matches...)
 	}
-	for i, path := range paths {
-		paths[i] = absolute(path)
-	}
-	return paths
+	return distinctAbsolute(paths)
 }
 
 // inOtherFolders finds files of these names in a loop's folder or plans, or else the only one in any folder here.
@@ -169,10 +174,7 @@ func inOtherFolders(names []string) []string {
 		return paths
 	}
 	dirs := slices.DeleteFunc(folders(), re(notLivePattern).MatchString)
-	if paths := distinct(inFolders(keepIf(names, isMadeForLoops), dirs...)); len(paths) == 1 {
-		return paths
-	}
-	return nil
+	return ifAlone(distinct(inFolders(keepIf(names, isMadeForLoops), dirs...)))
 }
 
 // inFolders lists the files of these names that the folders have.
@@ -206,7 +208,7 @@ func looksLikeYAMLList(path string) bool {
 // namesIn lists the text files that a prompt names, in its order.
 func namesIn(prompt string) (names []string) {
 	seen := map[string]bool{}
-	for word := range strings.FieldsSeq(prompt) {
+	for word := range strings.FieldsSeq(trackerFiles.Replace(prompt)) {
 		if !strings.Contains(word, ".") {
 			continue
 		}
@@ -257,20 +259,16 @@ func placesOfFiles(names []string, promptDir string) (paths []string) {
 		}
 		paths = append(paths, cmp.Or(firstExisting(written, name, filepath.Join(promptDir, written), beside), written))
 	}
-	paths = paths[:min(len(paths), mostNamedFiles)]
-	for i, path := range paths {
-		paths[i] = absolute(path)
-	}
-	return distinct(paths)
+	return distinctAbsolute(paths[:min(len(paths), mostNamedFiles)])
 }
 
-// isSomewhere reports whether one of places has the file that a prompt names.
-func isSomewhere(name string, places []string, p prompt) bool {
+// findNamed is the one of places that has the file that a prompt names, if any has.
+func findNamed(name string, places []string, p prompt) string {
 	if hasListName(name) && re(placeholderPattern).MatchString(name) { // The agent is left to guess at it too.
 		places = placesOfLists([]string{name}, filepath.Dir(p.path))
 	}
 	hasName := func(path string) bool { return plainName(path) == plainName(name) }
-	return firstExisting(keepIf(places, hasName)...) != ""
+	return firstExisting(keepIf(places, hasName)...)
 }
 
 // findList is the first of paths that holds a list, or else the first that exists.
@@ -300,6 +298,11 @@ func hasOpenTasks(path string) bool {
 	return err == nil && slices.ContainsFunc(list.tasks, task.unfinished)
 }
 
+func showsNoTasks(path string) bool {
+	list, err := readTasks(path)
+	return errors.Is(err, errNoList) || err == nil && !list.hasStates
+}
+
 // isSpent reports whether a file holds no work. One that cannot be read may hold some.
 func isSpent(path string) bool {
 	list, err := readTasks(path)
@@ -313,6 +316,13 @@ func distinct(paths []string) []string {
 		seen[path] = true
 		return isNew
 	})
+}
+
+func distinctAbsolute(paths []string) (all []string) {
+	for _, path := range paths {
+		all = append(all, absolute(path))
+	}
+	return distinct(all)
 }
 
 // distinctFiles keeps one name for each file that exists. A link gives a file two,

@@ -137,6 +137,9 @@ func taskEntries(value any) (entries []any, found bool) {
 }
 
 func (l *taskList) addTask(f map[string]any, phase int) error {
+	if f["status"] == nil && f["state"] != nil {
+		f["status"] = f["state"]
+	}
 	t := task{
 		State:    stateOf(f),
 		ID:       scalar(f["id"]),

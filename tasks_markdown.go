@@ -12,8 +12,8 @@ const (
 	// boxPadding allows for the selector that follows a tick which is an emoji.
 	boxPadding = `[\s\p{Zs}\x{fe0f}]*`
 
-	// boxLead is an indent or quote, then a bullet, heading or number, then any emphasis.
-	boxLead = `^[\s\p{Zs}>]*(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
+	// boxLead is an indent or quote, then a bullet, heading or number, which may be in a heading, then any emphasis.
+	boxLead = `^[\s\p{Zs}>]*(?:#+ +)?(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
 
 	// boxMark takes no digit and no letter but x, since [1] and [P] are labels.
 	boxMark = `([xX]|[^\]\d\s\p{Zs}\pL]?)`
@@ -70,6 +70,11 @@ func (l *taskList) readMarkdown(name string) error {
 	if hiddenLine > 0 {
 		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it",
 			name, hiddenLine)
+	}
+	if len(l.tasks) == 0 {
+		if err := l.readWithoutCheckboxes(name); err != nil {
+			return err
+		}
 	}
 	if len(l.tasks) == 0 {
 		return fmt.Errorf("%s: %w: it has no checkboxes\nhint: write each task as - [ ] something to do",

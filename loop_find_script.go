@@ -1,0 +1,70 @@
+package main
+
+// What a project's own loop script says of its prompt and its list. The script is read, and never run.
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const (
+	loopScriptPattern = `(?i)^(.*ralph.*|loop)\.sh$`
+	promptLikePattern = `(?i)^(.*prompt.*|ralph)\.(md|txt)$`
+)
+
+func loopScripts() (paths []string) {
+	for _, dir := range append([]string{"."}, loopFolders()...) {
+		paths = append(paths, filesIn(dir, loopScriptPattern)...)
+	}
+	return paths
+}
+
+// scriptsPrompt is the prompt that the scripts name, if they name only one besides a planner's.
+func scriptsPrompt() []string {
+	return ifAlone(keepIf(scriptsFiles(), func(path string) bool {
+		return re(promptLikePattern).MatchString(filepath.Base(path)) && !soundsLikeList(path)
+	}))
+}
+
+// scriptsList is the list that the scripts name, if they name only one.
+func scriptsList() []string {
+	return ifAlone(keepIf(scriptsFiles(), func(path string) bool {
+		if !soundsLikeList(path) && !soundsLikeList(filepath.Dir(path)) {
+			return false
+		}
+		list, err := readTasks(path)
+		return err == nil && list.hasStates
+	}))
+}
+
+func ifAlone(paths []string) []string {
+	if len(paths) != 1 {
+		return nil
+	}
+	return paths
+}
+
+// scriptsFiles lists the project's files that the scripts name outside their comments and messages.
+func scriptsFiles() (paths []string) {
+	const remarkPattern = `(?m)^\s*(#.*|echo [^|(\n]*)$`
+	for _, script := range loopScripts() {
+		text, _ := readText(script)
+		for _, name := range namesIn(re(remarkPattern).ReplaceAllString(text, "")) {
+			paths = append(paths, findByTail(name, filepath.Dir(script)))
+		}
+	}
+	return distinctFiles(slices.DeleteFunc(paths, blank))
+}
+
+// findByTail finds a file in dir or at the root by the longest end of its path,
+// since a script may begin that with a variable or with its author's home.
+func findByTail(name, dir string) string {
+	for tail := strings.TrimPrefix(name, "@"); tail != ""; _, tail, _ = strings.Cut(tail, "/") {
+		places := []string{filepath.Join(dir, tail), filepath.Clean(tail)}
+		if path := firstExisting(keepIf(places, filepath.IsLocal)...); path != "" {
+			return path
+		}
+	}
+	return ""
+}
