@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -67,7 +68,7 @@ const (
 )
 
 const (
-	missingProgram = `(?i)^: ((command )?not found|no such file|permission denied|text file busy)`
+	missingProgram = `(?i) ['‘]?([^\s'‘’]+)['’]?: ((command )?not found|no such file|permission denied|text file busy)`
 	missingModule  = `Cannot find module|MODULE_NOT_FOUND`
 	rootRefusal    = "cannot be used with root/sudo"
 	rootWayOut     = "hint: run ralph as a user who is not root, or with -sandbox docker"
@@ -160,13 +161,15 @@ func (a *agent) wasMissing(exit int, stderr string) bool {
 	if a.hasRun && !a.isPlain() && (cannotRun(exit) || exit != 0 && re(missingModule).MatchString(stderr)) {
 		return true
 	}
-	if !cannotRun(exit) || a.program == "" {
+	found := re(missingProgram).FindStringSubmatch(lastLines(stderr, 1))
+	if !cannotRun(exit) || found == nil {
 		return false
 	}
 	// A script also exits so if one of its commands is missing, which is an ordinary failure.
-	last := lastLines(stderr, 1)
-	at := strings.LastIndex(last, " "+a.program+":")
-	return at >= 0 && re(missingProgram).MatchString(last[at+1+len(a.program):])
+	// But the agent may come later in the command, as in "cd app && agent", or in a wrapper.
+	name := found[1]
+	_, isPreset := presetFor(name)
+	return name == a.program || a.hasRun && (isPreset || slices.Contains(strings.Fields(a.name), name))
 }
 
 // readPresetError gives the kind of a preset's error, and the words that show it.

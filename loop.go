@@ -315,9 +315,13 @@ const (
 // error, the turn is the one that was cut short, or else an empty one.
 func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 	var tries spending
-	waited := map[ending]time.Duration{}
+	waits := map[*agent]map[ending]time.Duration{} // Each has its own, since two agents wait side by side.
+	for _, a := range l.agents {
+		waits[a] = map[ending]time.Duration{}
+	}
 	for backOff := firstWait; ; backOff = min(2*backOff, longestWait) {
 		a := l.nextAgent()
+		waited := waits[a]
 		t, err := l.call(ctx, a, note)
 		if err != nil {
 			return &turn{}, err
@@ -332,16 +336,15 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 			t.tokens = tries.tokens
 			return t, t.cutShort
 		}
-		if waited[limited] >= limitPatience {
+		if t.ending == limited && waited[limited] >= limitPatience {
 			return &turn{}, halt{because(reasonAgentFailed, "still limited after 12 hours: %s", t.why)}
 		}
 
-		wait := backOff
+		wait := max(backOff, time.Until(t.resets)+time.Second)
 		if t.ending == outage {
 			wait = min(wait, outagePatience-waited[outage])
 		}
-		wait = max(wait, time.Until(t.resets)+time.Second)
-		if t.ending == outage || wait < limitPatience { // A weekly limit is believed, and is no sign of a fault.
+		if wait < limitPatience { // A weekly limit is believed, and is no sign of a fault.
 			waited[t.ending] += wait
 		}
 		a.resumes = wallClock(wait)
