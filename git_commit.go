@@ -4,11 +4,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // canCommit fails if git does not know who the user is.
@@ -20,6 +22,25 @@ func (r *repo) canCommit() error {
 		}
 	}
 	return nil
+}
+
+// canCommitHere fails if every commit in this work tree, on the host, would.
+func (r *repo) canCommitHere(ctx context.Context) error {
+	lock := filepath.Join(r.gitDir, "index.lock")
+	if exists(lock) && time.Since(modTime(lock)) > time.Minute { // A newer one may be an editor's, and soon gone.
+		return fmt.Errorf("git's index is locked, so nothing can be committed\n"+
+			"hint: if no git is running, delete %s", relative(lock))
+	}
+	if signs, _ := r.git("config", "--type=bool", "commit.gpgSign"); signs != "true" {
+		return nil
+	}
+	empty, _ := r.git("hash-object", "-t", "tree", "--stdin")
+	_, err := r.host(ctx, "", "commit-tree", "-S", "-m", "ralph: try the signing key", empty)
+	if errors.As(err, &exitError{}) {
+		return fmt.Errorf("git cannot sign a commit: %s\n"+
+			"hint: unlock your key first, or git config commit.gpgSign false", oneLine(err.Error()))
+	}
+	return err
 }
 
 // commit commits these paths of s, with the new commits of submodules among them.
@@ -66,6 +87,14 @@ func (r *repo) changedByHooks(ctx context.Context, s snapshot) ([]string, error)
 		}
 	}
 	return paths, context.Cause(ctx)
+}
+
+// leftOut lists the paths that a commit of before was to take, and that are uncommitted
+// just as they were. A hook has then committed something else than what was checked.
+func (r *repo) leftOut(paths []string, before, after snapshot) []string {
+	return keepIf(paths, func(path string) bool {
+		return after.Files[path] == before.Files[path] && !r.isNested(path) && !after.isStale
+	})
 }
 
 // isSubmodule reports whether path is a nested repository that this one keeps track

@@ -51,12 +51,15 @@ func (l *loop) commit(ctx context.Context, e *evidence) error {
 	}
 	checked := b.Seen
 	refusal := l.ws.repo.commit(ctx, checked, paths, l.subject(*e))
+	c, err := l.ws.scan(ctx, byAgent)
+	if left := l.ws.repo.leftOut(paths, checked, b.Seen); refusal == nil && err == nil && len(left) > 0 {
+		refusal = fmt.Errorf("a hook kept %s out of the commit, or put another version in", some(left))
+	}
 	if refusal != nil {
 		text := "ralph could not commit the work: " + refusal.Error()
 		l.ws.out.warn("%s", text)
 		e.findings = append(e.findings, found(levelFault, kindCommit, text)...)
 	}
-	c, err := l.ws.scan(ctx, byAgent)
 	if err != nil {
 		return err
 	}

@@ -78,6 +78,11 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 			return e, err
 		}
 	}
+	if l.goal.commit && l.opts.sandbox == noSandbox {
+		if err := ws.repo.canCommitHere(ctx); err != nil {
+			return e, err
+		}
+	}
 	if err := l.recordStart(); err != nil {
 		return e, err
 	}
