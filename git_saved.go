@@ -40,6 +40,7 @@ type savedWork struct {
 	repo    *repo
 	dir     string   // empty if nothing was copied
 	skipped []string // the files that did not fit, or could not be read
+	lock    *os.File // It shows other runs that the copy is not abandoned.
 
 	judged  bool // whether lost has reached an answer
 	hasLoss bool
@@ -58,7 +59,7 @@ func (f savedFile) name() string { return filepath.Join(f.part, f.path) }
 func (r *repo) savedDir() string { return filepath.Join(r.gitDir, savedFolder) }
 
 // saveWork copies these paths of s, the smallest first, for as long as there is room.
-// The caller holds the work tree's lock. The result is usable even with an error.
+// The result is usable even with an error.
 func (r *repo) saveWork(ctx context.Context, s snapshot, paths []string) (*savedWork, error) {
 	w := &savedWork{repo: r}
 	if !r.isGit() {
@@ -78,7 +79,9 @@ func (r *repo) saveWork(ctx context.Context, s snapshot, paths []string) (*saved
 		return w, nil
 	}
 	slices.SortStableFunc(files, func(a, b savedFile) int { return cmp.Compare(a.size, b.size) })
-	if err := w.copyAll(ctx, s.Head, files); err != nil {
+	// A loop and several runs of a backlog may start together.
+	err = gitSlot.during(ctx, r.gitDir, func() error { return w.copyAll(ctx, s.Head, files) })
+	if err != nil {
 		return w, fmt.Errorf("cannot keep a copy of your uncommitted work: %w\n"+
 			"hint: make room in %s, or commit the work", err, relative(r.savedDir()))
 	}
@@ -126,6 +129,11 @@ func (w *savedWork) copyAll(ctx context.Context, head string, files []savedFile)
 		return err
 	}
 	defer os.RemoveAll(partial)
+	lock, err := runSlot.join(partial)
+	if err != nil {
+		return err
+	}
+	w.lock = lock
 
 	skipped := map[string]bool{}
 	for _, f := range files {
@@ -215,8 +223,7 @@ func diskUse(dir string) (total int64) {
 	return total
 }
 
-// abandonedWork gives the copies that earlier runs did not live to judge. Call it
-// with the work tree's lock held, and before saveWork.
+// abandonedWork gives the copies that earlier runs did not live to judge.
 func (r *repo) abandonedWork() (copies []*savedWork) {
 	if !r.isGit() {
 		return nil
@@ -224,7 +231,7 @@ func (r *repo) abandonedWork() (copies []*savedWork) {
 	entries, _ := os.ReadDir(r.savedDir())
 	for _, entry := range entries {
 		dir := filepath.Join(r.savedDir(), entry.Name())
-		if entry.Name() != "partial" && exists(filepath.Join(dir, savedHead)) {
+		if entry.Name() != "partial" && exists(filepath.Join(dir, savedHead)) && holder(dir) == 0 {
 			copies = append(copies, &savedWork{repo: r, dir: dir})
 		}
 	}
@@ -296,6 +303,7 @@ func listSaved(root *os.Root) (files []savedFile) {
 
 // discard removes the copy, once lost has judged it. What was lost stays.
 func (w *savedWork) discard() {
+	defer w.lock.Close()
 	if !w.judged {
 		return
 	}

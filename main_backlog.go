@@ -81,6 +81,10 @@ func workBacklog(c *cli, o order) error {
 		return err
 	}
 	defer budget.close()
+	if builds && !c.opts.dryRun && building.sandbox == noSandbox {
+		report := guardCheckout(c.ctx, c.repo, b.dir, c.out)
+		defer report()
+	}
 	w := &worker{
 		ctx:        c.ctx,
 		repo:       c.repo,

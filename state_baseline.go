@@ -37,6 +37,8 @@ type baseline struct {
 	Ignored   map[string]bool   `json:"ignored"`          // what git ignored before the agent came
 	Frozen    *snapshot         `json:"frozen,omitempty"` // the code, while a step may change none
 
+	UsersWork []string `json:"users_work,omitempty"` // files with the user's edits, and perhaps the agent's on top
+
 	Unanswered string `json:"unanswered,omitempty"` // a failure of the check that no agent has dealt with
 
 	Job   jobRecord   `json:"job"`
