@@ -312,6 +312,11 @@ func (o offence) text() string {
 	return o.Marks[0].Text
 }
 
+// pardon drops the offences in a file that is no longer the agent's work.
+func (a *auditor) pardon(path string) {
+	a.Offences = slices.DeleteFunc(a.Offences, func(o offence) bool { return o.Path == path })
+}
+
 // settle turns the standing doubts into notes.
 func (a *auditor) settle() {
 	for i := range a.Offences {

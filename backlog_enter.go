@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -22,6 +25,11 @@ func (r *itemRun) enter() (err error) {
 		if err := r.startAfresh(); err != nil {
 			return err
 		}
+	}
+	start := cmp.Or(r.localTip(), r.pushedTip(), w.remote.base)
+	if folder := w.folder(); folder != "." && !w.repo.ok("cat-file", "-e", start+":"+folder) {
+		return fmt.Errorf("the item's branch has no folder %s\nhint: commit and push that, or run ralph from above it",
+			folder)
 	}
 	if err := addWorktree(w.ctx, w.repo, w.remote, r.tree, r.branch); err != nil {
 		return err
@@ -44,11 +52,7 @@ func (r *itemRun) enter() (err error) {
 	if w.opts.accept {
 		r.ws.baseline.accept()
 	}
-	if err := r.item.set(field("branch", r.branch)); err != nil || exists(r.ws.dir) {
-		return err
-	}
-	return fmt.Errorf("the branch %s has no folder %s\nhint: commit and push that, or run ralph from one above",
-		r.branch, w.folder())
+	return r.item.set(field("branch", r.branch))
 }
 
 // startAfresh keeps a new item from inheriting the work of an earlier one that had its name.
@@ -58,7 +62,8 @@ func (r *itemRun) startAfresh() error {
 	if err := retireWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
 		return err
 	}
-	if tip := r.localTip(); tip != "" && w.repo.isAncestor(tip, w.remote.base) && !slices.Contains(keptBranches(r), r.branch) {
+	isEmpty := w.repo.isAncestor("refs/heads/"+r.branch, w.remote.base)
+	if isEmpty && !slices.Contains(keptBranches(r), r.branch) {
 		w.repo.git("branch", "-q", "-D", r.branch)
 	}
 	usual := r.branch
@@ -69,4 +74,18 @@ func (r *itemRun) startAfresh() error {
 		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
 	}
 	return nil
+}
+
+// spareGate tells the agent what -setup and the check have written, which may be secret.
+// ralph would not commit those files, but the agent's git add -A would.
+func spareGate(_ context.Context, l *loop, _ evidence) (findings, error) {
+	b := l.ws.baseline
+	paths := keepIf(slices.Sorted(maps.Keys(b.Generated)), func(path string) bool {
+		return b.Seen.codes[path] == "??" && b.Seen.Files[path] == b.Generated[path]
+	})
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	return advise(kindCommit, "The setup or the check wrote these files, so keep them out of your commits "+
+		"unless the story needs them: "+some(paths)), nil
 }

@@ -31,7 +31,8 @@ func (r *itemRun) mergeGate(ctx context.Context, l *loop, e evidence) (findings,
 	tip := repo.resolve(pushed)
 	if tip != "" && !repo.isAncestor(b.Seen.Head, tip) && repo.wasOn(pushed, b.Seen.Head) {
 		// Someone has rewritten the branch, and to merge would bring back what they took out.
-		if stuck, err := takeIn(ctx, l, "the rewritten branch", "reset", "-q", "--keep", tip); len(stuck) > 0 || err != nil {
+		stuck, err := takeIn(ctx, l, "the rewritten branch", "reset", "-q", "--keep", tip)
+		if len(stuck) > 0 || err != nil {
 			return stuck, err
 		}
 	}

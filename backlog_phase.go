@@ -181,12 +181,14 @@ func (r *itemRun) pursue(g goal) error {
 	r.ws.baseline.upstream = r.worker.repo.resolve(r.worker.remote.base)
 	r.lastTurn = &turn{}
 	g.gates = append([]gate{r.noteTurn}, g.gates...)
+	g.quickGates = append([]gate{r.noteTurn}, g.quickGates...)
+	calls := r.ws.iterations
 	checkout := lookAtCheckout(r)
 	end := r.ws.pursue(r.worker.ctx, r.opts, g, false)
 	if err := r.item.restore(before, r.ws.out); err != nil {
 		return err
 	}
-	if r.lastTurn.ran {
+	if r.ws.iterations > calls {
 		if err := reportStrays(r, checkout); err != nil {
 			return err
 		}
@@ -230,10 +232,15 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 		g.phase = name
 		g.list = listPlace{paths: []string{it.path("prd.json")}, required: true}
 		g.commit = true
+		g.gates = append(g.gates, spareGate)
 		if it.State == inPR {
 			g.gates = append([]gate{r.mergeGate}, g.gates...)
 		}
-		g.push = g.push && it.State != inPR && !exists(filepath.Join(r.tree, ".gitmodules")) // verify must come first.
+
+		// An open pull request gets only reviewed work, and none may point at an unpushed submodule.
+		if it.State == inPR || exists(filepath.Join(r.tree, ".gitmodules")) {
+			g.push = false
+		}
 
 		// The review is a phase of its own here. If there is one, it may settle the doubts.
 		g.lastGates = nil

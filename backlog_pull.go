@@ -140,7 +140,8 @@ func openPull(r *itemRun, proposedBefore bool) (pull, error) {
 		err = w.hub.describe(p, fmt.Sprint(p.Number), title, pullBody(r))
 	}
 	if err != nil {
-		r.ws.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s", p.URL, firstLine(err))
+		r.ws.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s",
+			p.URL, firstLine(err))
 	}
 	return p, nil
 }

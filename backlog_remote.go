@@ -173,7 +173,8 @@ func (m *remote) claim(name string, t ticket) (err error) {
 			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(last.Holder), stamp(last.At))
 		}
 		t.Clone = last.Clone
-		if stored, _ := readText(claimFile(m.repo, name)); foreign || !slices.Contains(strings.Fields(stored), last.Clone) {
+		stored, _ := readText(claimFile(m.repo, name))
+		if foreign || !slices.Contains(strings.Fields(stored), last.Clone) {
 			t.Clone = fmt.Sprintf("%016x", rand.Uint64())
 			if err := writeFile(claimFile(m.repo, name), []byte(stored+t.Clone+"\n"), 0o644); err != nil {
 				return err

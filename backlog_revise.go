@@ -82,7 +82,7 @@ func conflictRequest(r *itemRun, f feedback) (request revisionRequest) {
 	base := r.worker.remote.baseName
 	request.title = "resolve the conflict with " + base
 	if f.conflict {
-		request.criteria = []string{"The merge of " + base + " keeps what both sides meant, and leaves no conflict marker."}
+		request.criteria = []string{"The merge keeps what both sides meant, and leaves no conflict marker."}
 	}
 	return request
 }

@@ -97,6 +97,20 @@ func (f *storyFile) addOnce(title string, criteria []string) error {
 	return f.add(title, criteria...)
 }
 
+func (f *storyFile) finishAll() error {
+	if f.key == "" {
+		return nil
+	}
+	for i, entry := range f.stories {
+		o, _ := parseObject(entry)
+		if holds[bool](o, "passes") {
+			o = o.with(field("passes", true))
+		}
+		f.stories[i] = encode(o.with(field("status", "done")), "")
+	}
+	return f.save()
+}
+
 // heading has the keys that wreckit requires beside the stories.
 func (f *storyFile) heading() object {
 	return object{field("schema_version", 1), field("id", f.item.id), field("branch_name", f.item.Branch)}

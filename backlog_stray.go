@@ -34,7 +34,8 @@ func lookAtCheckout(r *itemRun) (look checkoutLook) {
 // own doing, so it holds nothing back.
 func reportStrays(r *itemRun, before checkoutLook) error {
 	now := lookAtCheckout(r)
-	if paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) }); len(paths) > 0 {
+	paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) })
+	if len(paths) > 0 {
 		r.ws.out.warn("your checkout changed while the agent worked; if that was the agent, "+
 			"the pull request lacks its changes to %s", some(paths))
 	}

@@ -134,29 +134,6 @@ func (w *worker) catchUp(items []*item) error {
 	return context.Cause(w.ctx)
 }
 
-// adoptClaim takes an item's state from its claim, if that knows of a drop or a newer pull request.
-func (w *worker) adoptClaim(it *item) {
-	t, foreign := w.remote.claimOn(it.name())
-	if it.broken != nil || !it.State.before(merged) {
-		return
-	}
-	// An item that has been dropped here and is back is one that the user wants after all.
-	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
-		it.markDropped()
-	}
-	isNewer := it.State.before(inPR) || t.Number > int(it.Number)
-	if t.State != inPR || !isNewer {
-		return
-	}
-	if !foreign { // The item has been reset here, perhaps to be done again.
-		if p, _ := w.hub.view(fmt.Sprint(t.Number)); p.State == pullClosed {
-			return
-		}
-	}
-	branch := cmp.Or(t.Branch, w.branchOf(it))
-	it.set(w.backlog.spell(inPR), field("branch", branch), field("pr_url", t.URL), field("pr_number", t.Number))
-}
-
 func (w *worker) branchOf(it *item) string { return cmp.Or(it.Branch, w.opts.prefix+it.name()) }
 
 // ready picks the items that can be worked on, and says what holds up the others.

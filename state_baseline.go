@@ -250,7 +250,7 @@ func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) 
 	}
 	for _, path := range r.takenFrom(b.upstream, b.Seen.Head, now.Head) {
 		if now.Files[path] == "" {
-			b.Job.Audit.Offences = slices.DeleteFunc(b.Job.Audit.Offences, func(o offence) bool { return o.Path == path })
+			b.Job.Audit.pardon(path)
 			b.broughtIn = append(b.broughtIn, path)
 		}
 	}
