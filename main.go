@@ -190,7 +190,14 @@ func (c *cli) dispatch(cmd command) (err error) {
 	if cmd.name == "help" {
 		return cmd.run(c)
 	}
-	if cmd.name == "init" && c.opts.dir != "" && !c.opts.dryRun {
+	if c.opts.dryRun {
+		os.Setenv("GIT_OPTIONAL_LOCKS", "0") // Or git status would refresh the index.
+	}
+	if cmd.name == "init" && c.opts.dir != "" && !exists(c.opts.dir) {
+		if c.opts.dryRun {
+			c.out.say("would make %s, and write the starter files there", c.opts.dir)
+			return nil
+		}
 		os.MkdirAll(c.opts.dir, 0o755)
 	}
 	if err := os.Chdir(cmp.Or(c.opts.dir, ".")); err != nil {
