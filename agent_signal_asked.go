@@ -23,7 +23,7 @@ const (
 	// bareSignalPattern matches LOOP_COMPLETE and its like, but not in the name of a variable or a file.
 	bareSignalPattern = `(?:^|[^\w$/.{>:])(<<<[A-Z_:]+>>>|<` + bareWordPattern + `>|` + bareWordPattern + `)` +
 		`(?:$|[^\w=.]|\.(?:\W|$))`
-	bareWordPattern = `(?:LOOP|RALPH|ALL)(?:_[A-Z]+)*_(?:COMPLETE|DONE)`
+	bareWordPattern = `(?:LOOP|RALPH|ALL|PROJECT|PRD)(?:_[A-Z]+)*_(?:COMPLETE|DONE)`
 
 	makesFilePattern = `(?i)\btouch\W+\w+_|\bfile (called|named)\b`
 

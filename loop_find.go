@@ -144,6 +144,10 @@ func (in *inputs) chooseList(s search, text string, isStock bool) {
 		return
 	}
 	names := namesIn(text)
+	isLeftToScript := !slices.ContainsFunc(names, hasListName) && isSameFile(in.prompt.path, first(scriptsPrompt()))
+	if isLeftToScript { // The script hands the agent this list along with the prompt.
+		names = append(names, keepIf(scriptsList(), isMadeForLoops)...)
+	}
 	in.place = placeList(s, in.prompt, names, isStock)
 	in.list = in.place.find()
 	switch {
@@ -153,7 +157,7 @@ func (in *inputs) chooseList(s search, text string, isStock bool) {
 		in.why.List = "the prompt names none that is here"
 	case in.list == in.place.adopted:
 		in.why.List = "the agent has finished a task in it"
-	case isStock && !hasListName(in.list) && isSameFile(in.list, first(scriptsList())):
+	case isLeftToScript, isStock && !hasListName(in.list) && isSameFile(in.list, first(scriptsList())):
 		in.why.List = scriptNamesIt
 	case isStock:
 		in.why.List = "it has a usual name"
@@ -284,6 +288,7 @@ func (in *inputs) noteMissingLists(names []string, hasWork bool) {
 			in.warnings = append(in.warnings, relative(path)+" has no checkboxes or states, so it gates nothing")
 		}
 	}
+	in.warnings = distinct(in.warnings) // A prompt may name one file in several ways.
 }
 
 func (in *inputs) chooseSignal(s search, text string) {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -23,19 +22,20 @@ func loopScripts() (paths []string) {
 // scriptsPrompt is the prompt that the scripts name, if they name only one besides a planner's.
 func scriptsPrompt() []string {
 	return ifAlone(keepIf(scriptsFiles(), func(path string) bool {
-		return re(promptLikePattern).MatchString(filepath.Base(path)) && !soundsLikeList(path)
+		return re(promptLikePattern).MatchString(filepath.Base(path)) && !soundsLikeList(path) && exists(path)
 	}))
 }
 
 // scriptsList is the list that the scripts name, if they name only one.
 func scriptsList() []string {
-	return ifAlone(keepIf(scriptsFiles(), func(path string) bool {
-		if !soundsLikeList(path) && !soundsLikeList(filepath.Dir(path)) {
-			return false
+	lists := keepIf(scriptsFiles(), func(path string) bool {
+		if !exists(path) { // The script may make up the true list's name from its arguments.
+			return soundsLikeList(path)
 		}
 		list, err := readTasks(path)
-		return err == nil && list.hasStates
-	}))
+		return err == nil && list.hasStates && (soundsLikeList(path) || soundsLikeList(filepath.Dir(path)))
+	})
+	return keepIf(ifAlone(lists), exists)
 }
 
 func ifAlone(paths []string) []string {
@@ -45,7 +45,7 @@ func ifAlone(paths []string) []string {
 	return paths
 }
 
-// scriptsFiles lists the project's files that the scripts name outside their comments and messages.
+// scriptsFiles lists the files that the scripts name outside their comments and messages.
 func scriptsFiles() (paths []string) {
 	const remarkPattern = `(?m)^\s*(#.*|echo [^|(\n]*)$`
 	for _, script := range loopScripts() {
@@ -54,11 +54,11 @@ func scriptsFiles() (paths []string) {
 			paths = append(paths, findByTail(name, filepath.Dir(script)))
 		}
 	}
-	return distinctFiles(slices.DeleteFunc(paths, blank))
+	return distinct(paths)
 }
 
 // findByTail finds a file in dir or at the root by the longest end of its path,
-// since a script may begin that with a variable or with its author's home.
+// since a script may begin that with a variable or with its author's home. Failing that, it gives the bare name.
 func findByTail(name, dir string) string {
 	for tail := strings.TrimPrefix(name, "@"); tail != ""; _, tail, _ = strings.Cut(tail, "/") {
 		places := []string{filepath.Join(dir, tail), filepath.Clean(tail)}
@@ -66,5 +66,5 @@ func findByTail(name, dir string) string {
 			return path
 		}
 	}
-	return ""
+	return plainName(name)
 }

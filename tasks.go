@@ -176,7 +176,12 @@ func (l *taskList) owed() (n int) {
 // State is empty if there is none.
 func (l *taskList) next(aside map[string]bool) task {
 	done := l.doneByName()
-	isUnmet := func(name string) bool { return !done[name] }
+	isUnmet := func(name string) bool {
+		if _, isTask := done[name]; !isTask { // Task Master's 3.2 is a part of task 3.
+			name, _, _ = strings.Cut(name, ".")
+		}
+		return !done[name]
+	}
 	var best task
 	for _, t := range l.tasks {
 		if t.State != taskOpen || aside[t.key] || slices.ContainsFunc(t.needs, isUnmet) {

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +41,7 @@ var stateWords = map[taskState][]string{
 		"false", "no", "0",
 	},
 	taskBlocked:   {"blocked", "skipped"},
-	taskCancelled: {"cancelled", "canceled", "wontfix", "wontdo", "tombstone"},
+	taskCancelled: {"cancelled", "canceled", "wontfix", "won'tfix", "wontdo", "won'tdo", "tombstone"},
 	taskDeferred:  {"deferred", "postponed"},
 }
 
@@ -83,8 +85,22 @@ func (l *taskList) readJSON(name string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", name, err)
 	}
+	l.warnOfOtherArrays(root)
 	l.branch = scalar(fields(root)["branchname"])
 	return nil
+}
+
+// warnOfOtherArrays names the arrays beside the list that have open tasks too.
+func (l *taskList) warnOfOtherArrays(root any) {
+	members, _ := root.(map[string]any)
+	isOpen := func(entry any) bool { return stateWord(fields(entry)["passes"]) == taskOpen }
+	read, _ := taskEntries(root)
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		entries, _ := members[key].([]any)
+		if slices.ContainsFunc(entries, isOpen) && fold(key) != "phases" && !reflect.DeepEqual(entries, read) {
+			l.warn("the open tasks under " + oneLine(key) + " are not read; move them into the list")
+		}
+	}
 }
 
 // addList adds the tasks of a document or of one of its phases. It reports
