@@ -148,7 +148,11 @@ func readInput(ctx context.Context, path string, out *printer) ([]byte, error) {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-slow:
-			out.say("waiting for the end of stdin; name a file, or use </dev/null, if nothing is coming")
+			if path == "-" {
+				out.say("waiting for the end of stdin; name a file, or use </dev/null, if nothing is coming")
+			} else {
+				out.say("waiting for the end of %s, which is a pipe", path)
+			}
 		}
 	}
 }

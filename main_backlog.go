@@ -18,6 +18,12 @@ func reviseCommand(c *cli) error {
 			quote(c.words...))
 	}
 	if len(c.words) > 1 {
+		// The clock starts before stdin is read, since that may never end.
+		budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+		if err != nil {
+			return err
+		}
+		defer budget.close()
 		data, err := readInput(c.ctx, "-", c.out)
 		if err != nil {
 			return err

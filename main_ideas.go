@@ -15,6 +15,14 @@ func ideasCommand(c *cli) error {
 	if c.opts.file == "" && !stdinIsPiped() {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
+	if c.opts.ask {
+		// The clock starts before stdin is read, since that may never end.
+		budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+		if err != nil {
+			return err
+		}
+		defer budget.close()
+	}
 	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
 	if err != nil {
 		return err
