@@ -324,7 +324,7 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 // show keeps the table of the items that this run has taken, live on a terminal.
 func (w *worker) show(it *item) {
 	const longestTable = 10
-	row := it.row()
+	row := it.rowIn(w.repo)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if i := slices.IndexFunc(w.taken, func(r itemRow) bool { return r.ID == row.ID }); i >= 0 {
