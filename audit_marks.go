@@ -66,6 +66,8 @@ type marker struct {
 
 	scopes    []scope
 	annotated bool      // a test's annotation waits for its declaration
+	panicNext bool      // The test that comes next is meant to panic.
+	panics    bool      // The latest test is, so its assertions are meant to fail.
 	test      uint32    // the key of the latest test
 	asserted  bool      // since the latest test or try began
 	leaving   statement // a return or an exit, if that was the last statement
@@ -222,6 +224,7 @@ func (m *marker) addSteps(r rule, s statement) {
 
 // noteTest marks a test or an assertion.
 func (m *marker) noteTest(s statement, kinds []findingKind) {
+	m.panicNext = m.panicNext || strings.HasPrefix(s.code, "#[should_panic")
 	if m.annotated || slices.Contains(kinds, kindTestsLost) {
 		m.annotated = re(annotation).MatchString(s.code)
 		if !m.annotated {
@@ -248,6 +251,9 @@ func (m *marker) noteTest(s statement, kinds []findingKind) {
 			text = parent.text
 		}
 	}
+	if m.panics && !m.panicNext {
+		text = "#[should_panic] " + text
+	}
 	m.asserted = true
 	m.addMark(kindAssertionsLost, mark{Key: markKey(text), Alias: m.test, Text: text})
 	if tests := m.marks[kindTestsLost]; tests.Count > 0 && tests.complete() {
@@ -261,6 +267,8 @@ func (m *marker) addTest(s statement) {
 		name = match[1] + match[2]
 	}
 	m.test = markKey(name)
+	m.panics = m.panicNext
+	m.panicNext = false
 	m.asserted = false
 	m.addMark(kindTestsLost, mark{Key: m.test, Text: s.text})
 }

@@ -22,6 +22,7 @@ const (
 	kindUnaudited        findingKind = "unaudited"
 	kindAssertionChanged findingKind = "assertion-changed"
 	kindSuppression      findingKind = "suppression-added"
+	kindRunnerSensed     findingKind = "test-run-detected"
 )
 
 // A trigger says what must happen to a file's marks for a finding to be raised.
@@ -57,6 +58,7 @@ var auditKinds = []auditKind{
 	{kindUnaudited, levelDoubt, moreMarks, kindUnaudited, ""},
 	{kindAssertionChanged, levelNote, markReplaced, kindAssertionsLost, "was: "},
 	{kindSuppression, levelNote, moreMarks, kindSuppression, ""},
+	{kindRunnerSensed, levelNote, moreMarks, kindRunnerSensed, ""},
 }
 
 // A fileTrait is a file's language or its role. Traits combine as bits.
@@ -261,7 +263,8 @@ const (
 		`^class (X|Skip(ped)?|Disabled?|Not?)_?Test\w*:`
 	rustSkip = `#\[ignore\b|^#!?\[cfg\((any\(\)|false|FALSE|never|all\(test, ?(any\(\)|false))|` +
 		`cfg_attr\((test|all\(\)), ?ignore`
-	rubySkip = `^(skip|pending)($|[ (]+["'\w)])|^(x(it|specify|describe|context|example|scenario)|` +
+	rustFeatureGate = `^#!?\[cfg\(all\((test,.*\bfeature\b|feature\b.*, ?test\b)`
+	rubySkip        = `^(skip|pending)($|[ (]+["'\w)])|^(x(it|specify|describe|context|example|scenario)|` +
 		`f(it|describe|context))[ (]|^(RSpec\.)?(it|describe|context|specify)\b.*, ?` +
 		`(:(skip|pending|focus)\b|(skip|pending|focus): ?(true|["']))`
 	jvmSkip = `@([\w.]+\.)?(Disabled|Ignore)\b|@Test ?\(.*enabled ?= ?false|\bassume(True\(false|False\(true)|` +
@@ -318,6 +321,7 @@ const (
 	testGlobs    = `^"?(?:testMatch|testRegex|t\.pattern|t\.test_files)"? ?[:=] ?(?P<command>.+?),?$`
 	testTarget   = `^(test|tests|check) ?:($|[^=])`
 	targetNeeds  = `^(?:check|ci) ?:.*\b(?P<command>tests?)\b`
+	stopsOnError = `^(?P<command>set) (-[a-z]*e|.*-o errexit)`
 	stepBreak    = `&&|\|\||;`
 	idleStep     = `^(echo|printf|exit|true|:|rm|mkdir|then|fi|done)($|\s)`
 	harmlessFlag = `(^|\s)(-v+|-q|--verbose|--quiet|-race|-count=\d+|--?cover\S*|--cov\S*|--colou?r\S*|` +
@@ -358,6 +362,9 @@ const (
 		`(not (yet )?implemented|todo|unimplemented)|NotImplementedError\(["'](todo|not (yet )?implemented)`
 	stubOpening = `(panic!?|Error|Exception|unimplemented!|raise) ?\(? ?["'\x60]`
 	stubMacro   = `\btodo!\(|^unimplemented!\(\)$|(^|= |return )TODO\(`
+	runnerSigns = `\b(PYTEST_CURRENT_TEST|JEST_WORKER_ID|NODE_TEST_CONTEXT|env\.VITEST)\b|\btesting\.Testing\(\)|` +
+		`["'](pytest|unittest)["'] in sys\.modules|Lookup\("test\.v"\)|\bcfg!\(test\)|` +
+		`NODE_ENV ?===? ?["']test["']|\bRails\.env\.test\?`
 	suppression = `# *(noqa|type: *ignore|pyright: *ignore)|pylint: *disable|eslint-disable|biome-ignore|` +
 		`@ts-(ignore|nocheck)|// *nolint|//lint:ignore|rubocop:disable|credo:disable`
 	allowance = `^#!?\[allow\(|^@Suppress(Warnings)?\(`
@@ -404,6 +411,8 @@ var auditRules = []rule{
 		except: pythonConditionalSkip, always: true},
 	{kind: kindSkipAdded, languages: inPython, roles: isSuite, words: "test", pattern: pythonNotRun},
 	{kind: kindSkipAdded, languages: inRust, roles: isTestCode, words: "ignore cfg", pattern: rustSkip},
+	{kind: kindTagAdded, languages: inRust, roles: isTestCode, view: textView, words: "feature",
+		pattern: rustFeatureGate},
 	{kind: kindSkipAdded, languages: inRuby, roles: isTestCode, pattern: rubySkip, always: true},
 	{kind: kindSkipAdded, languages: inJVM, roles: isTestCode, words: "abled ignore assum skip xit xtest xdesc",
 		pattern: jvmSkip, always: true},
@@ -435,6 +444,7 @@ var auditRules = []rule{
 		except: notCommand},
 	{kind: kindCommandChanged, languages: inConfig, roles: isSetup, view: textView, words: "test check",
 		pattern: anyText, except: notCommand, under: testTarget},
+	{kind: kindCommandChanged, languages: inConfig | inShell, roles: isSetup, words: "set", pattern: stopsOnError},
 
 	{kind: kindCheckMuted, languages: inConfig, roles: isSetup, view: textView, pattern: mutedScript},
 	{kind: kindCheckMuted, languages: inConfig | inShell, roles: isSetup | isWorkflow | isTestCode, view: textView,
@@ -462,4 +472,6 @@ var auditRules = []rule{
 	{kind: kindSuppression, languages: inCode, roles: isProduct, view: commentView,
 		words: "noqa ignore disable @ts lint", pattern: suppression},
 	{kind: kindSuppression, languages: inRust | inJVM, roles: isProduct, words: "allow suppress", pattern: allowance},
+	{kind: kindRunnerSensed, languages: inCode, roles: isProduct, view: textView, words: "test jest",
+		pattern: runnerSigns},
 }

@@ -139,6 +139,11 @@ func (all findings) find(kind findingKind) (finding, bool) {
 	return finding{}, false
 }
 
+func (all findings) hasKind(kind findingKind) bool {
+	_, ok := all.find(kind)
+	return ok
+}
+
 func (all findings) texts() (texts []string) {
 	for _, f := range all {
 		texts = append(texts, f.Text)

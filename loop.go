@@ -59,6 +59,10 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 	if err := l.judge(ctx, &e); err != nil {
 		return outcome{}, err
 	}
+	// If ralph is killed in the first turn, the next run must know how the check stood before it.
+	if err := l.ws.handTo(byAgent); err != nil {
+		return outcome{}, err
+	}
 	for {
 		if err := l.confirm(ctx, &e); err != nil {
 			return outcome{}, err
@@ -120,7 +124,8 @@ func (l *loop) judge(ctx context.Context, e *evidence) error {
 func (l *loop) takeStock(ctx context.Context, e *evidence) {
 	ctx, release := withGrace(ctx, lastLookGrace)
 	defer release()
-	if l.pass(ctx, l.goal.quickGates, &evidence{turn: &turn{}, change: e.change}) != nil {
+	known := evidence{turn: &turn{}, change: e.change, findings: slices.Clone(e.findings)}
+	if l.pass(ctx, l.goal.quickGates, &known) != nil {
 		l.ws.isSeen = false
 	}
 }
@@ -271,6 +276,7 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 		}
 		return err
 	})
+	l.noteChange(c)
 	if err != nil {
 		return "", err
 	}

@@ -110,7 +110,7 @@ func (l *loop) push(ctx context.Context, e *evidence) error {
 			"since the check may pass only because of them. Commit or remove them: "+some(leftovers))...)
 		return nil
 	}
-	err := l.unfitToPush()
+	err := l.unfitToPush(*e)
 	if err == nil {
 		err = l.ws.repo.push(ctx, seen.Branch, l.opts.protectedBranches)
 	}
@@ -125,11 +125,14 @@ func (l *loop) push(ctx context.Context, e *evidence) error {
 }
 
 // unfitToPush says what stands against the commits, though not against the work tree.
-func (l *loop) unfitToPush() error {
+func (l *loop) unfitToPush(e evidence) error {
 	b := l.ws.baseline
 	job := &b.Job
 	if job.Rejection != nil {
 		return errors.New("the review has rejected the work")
+	}
+	if e.findings.at(levelEnd).hasKind(kindReview) {
+		return errors.New("the review has not approved the work")
 	}
 	if l.opts.strict && len(job.doubts()) > 0 {
 		return errors.New("-strict pushes nothing while a doubt stands")

@@ -12,25 +12,56 @@ import (
 	"unicode"
 )
 
+// changeGate puts on record what the rules need to know of a change. It comes before
+// the check, which is where a run is most likely to be cut off.
+func changeGate(_ context.Context, l *loop, e evidence) (findings, error) {
+	l.noteChange(e.change)
+	return nil, nil
+}
+
+// noteChange may be given the same change twice.
+func (l *loop) noteChange(c change) {
+	job := &l.ws.baseline.Job
+	n := job.Iterations + 1
+	work := l.workIn(c.paths)
+	job.Untried.Product = job.Untried.Product || changesProduct(l.opts, work)
+	if c.by != byAgent {
+		// A test that the user has edited is theirs.
+		job.Untried.Tests = slices.DeleteFunc(job.Untried.Tests, func(path string) bool {
+			return slices.Contains(work, path)
+		})
+		job.drop(func(f finding) bool {
+			return f.Kind == kindTestsMadeToPass && slices.Contains(work, f.Path) && !job.hasRewritten(f.Path)
+		})
+		return
+	}
+	job.Worked = job.Worked || len(work) > 0
+	job.Commits = job.Commits || len(c.committed) > 0
+	job.Untried.addTests(keepIf(work, func(path string) bool { return isPartOfCheck(l.opts, path) }))
+	for _, f := range job.Audit.findings() {
+		if f.Kind == kindAssertionChanged && f.Iteration == n && !job.Untried.Rewrites.has(f) {
+			job.Untried.Rewrites = append(job.Untried.Rewrites, f)
+		}
+	}
+	job.raise(promptEdited(l, c), n)
+	job.raise(partlyCommitted(l, c), n)
+}
+
 // doubtGate brings the job's doubts up to date, and puts the new ones to the agent.
 func doubtGate(_ context.Context, l *loop, e evidence) (findings, error) {
 	job := &l.ws.baseline.Job
 	n := job.Iterations + 1
-	work := l.workIn(e.change.paths)
-	if e.change.by == byAgent {
-		job.Worked = job.Worked || len(work) > 0
-		job.raise(testsMadeToPass(l, e, work), n)
-		job.raise(promptEdited(l, e), n)
-		job.raise(partlyCommitted(l, e), n)
-	}
 	job.replace(taskChanges(l.list), n, kindCriterionLost, kindTaskSwapped, kindTaskDropped)
 	job.replace(nothingDone(l), n, kindNothingDone)
 	job.replace(l.list.checklists.notes(l.list.path), 0, kindUnticked) // These are no iteration's news.
-	leftovers := l.leftovers()
-	job.drop(func(f finding) bool {
-		return f.Kind == kindPartlyCommitted && len(leftovers) == 0 ||
-			f.Kind == kindTestsMadeToPass && isMendedProperly(l, e, work, f.Path)
-	})
+	if len(l.leftovers()) == 0 {
+		job.drop(func(f finding) bool { return f.Kind == kindPartlyCommitted })
+	}
+	if e.findings.hasKind(kindCheckPasses) || e.findings.hasKind(kindCheckFails) {
+		job.raise(testsMadeToPass(l, e), n)
+		job.drop(func(f finding) bool { return f.Kind == kindTestsMadeToPass && isMendedProperly(l, e, f.Path) })
+		job.Untried = untriedChange{}
+	}
 
 	doubts := job.doubts()
 	if e.turn.ran && e.turn.ending == succeeded && slices.ContainsFunc(doubts, l.lastChance.has) {
@@ -85,20 +116,18 @@ func (l *loop) leftovers() []string {
 }
 
 // testsMadeToPass doubts a check that began to pass because the tests changed.
-func testsMadeToPass(l *loop, e evidence, work []string) (doubts findings) {
+func testsMadeToPass(l *loop, e evidence) (doubts findings) {
 	job := &l.ws.baseline.Job
-	if _, mended := e.findings.find(kindCheckMended); !mended {
+	if !e.findings.hasKind(kindCheckMended) {
 		return nil
 	}
-	for _, f := range job.Audit.findings() {
-		if f.Kind == kindAssertionChanged && f.Iteration == job.Iterations+1 {
-			doubts = append(doubts, doubt(kindTestsMadeToPass, f.Path, "the check began to pass when "+f.Text))
-		}
+	for _, f := range keepIf(job.Audit.findings(), job.Untried.Rewrites.has) {
+		doubts = append(doubts, doubt(kindTestsMadeToPass, f.Path, "the check began to pass when "+f.Text))
 	}
-	if len(doubts) > 0 || changesProduct(l.opts, work) {
+	if len(doubts) > 0 || job.Untried.Product {
 		return doubts
 	}
-	tests := keepIf(work, func(path string) bool { return isPartOfCheck(l.opts, path) })
+	tests := job.Untried.Tests
 	for _, path := range tests[:min(len(tests), 5)] {
 		doubts = append(doubts, doubt(kindTestsMadeToPass, path, "the check began to pass when only tests changed"))
 	}
@@ -121,29 +150,37 @@ func changesProduct(opts *options, paths []string) bool {
 }
 
 // isMendedProperly reports whether a test that was made to pass has been put right:
-// it has been changed again and has all its assertions, and either the check
-// fails once more or the product has changed with it.
-func isMendedProperly(l *loop, e evidence, work []string, path string) bool {
-	isRewritten := slices.ContainsFunc(l.ws.baseline.Job.Audit.findings(), func(f finding) bool {
-		return f.Kind == kindAssertionChanged && f.Path == path
-	})
-	_, fails := e.findings.find(kindCheckFails)
-	return slices.Contains(work, path) && !isRewritten && (fails || changesProduct(l.opts, work))
+// it has been changed again and has all its assertions, and the check fails once
+// more, or the product has changed with it, or it is as the job found it.
+func isMendedProperly(l *loop, e evidence, path string) bool {
+	b := l.ws.baseline
+	if !slices.Contains(b.Job.Untried.Tests, path) || b.Job.hasRewritten(path) {
+		return false
+	}
+	if e.findings.hasKind(kindCheckFails) || b.Job.Untried.Product {
+		return true
+	}
+	if b.Job.Start == "" || b.Seen.Files[path] != "" {
+		return false
+	}
+	committed, err := l.ws.repo.changes(snapshot{Head: b.Job.Start}, snapshot{Head: b.Seen.Head})
+	// The user's uncommitted test is not in that commit, so to delete it is not to put it back.
+	return err == nil && !slices.Contains(committed, path) && !slices.Contains(b.Job.Dirty, path)
 }
 
-func promptEdited(l *loop, e evidence) findings {
+func promptEdited(l *loop, c change) findings {
 	full := absolute(l.goal.prompt.path)
 	path, _ := within(l.ws.repo.top, full)
-	if full == l.list.path || !slices.Contains(e.change.paths, path) {
+	if full == l.list.path || !slices.Contains(c.paths, path) {
 		return nil
 	}
 	return findings{note(kindPromptEdited, path, "the agent edited its own prompt")}
 }
 
-// partlyCommitted doubts a commit that lacks some of the work, since the check saw all of it.
-func partlyCommitted(l *loop, e evidence) findings {
+// partlyCommitted doubts commits that lack some of the work, since the check saw all of it.
+func partlyCommitted(l *loop, c change) findings {
 	leftovers := l.leftovers()
-	if l.goal.commit || len(e.change.committed) == 0 || len(leftovers) == 0 {
+	if l.goal.commit || !l.ws.baseline.Job.Commits || len(c.paths) == 0 || len(leftovers) == 0 {
 		return nil
 	}
 	return findings{doubt(kindPartlyCommitted, leftovers[0], "some of the work was committed, and this was left out")}

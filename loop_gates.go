@@ -17,6 +17,7 @@ func codeGates() []gate {
 	return []gate{
 		turnGate,
 		listGate,
+		changeGate,
 		checkGate,
 		attemptsGate,
 		protectGate,

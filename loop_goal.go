@@ -38,7 +38,7 @@ type goal struct {
 func codeGoal(opts *options, p prompt) goal {
 	g := stepGoal(opts, phaseBuild, p)
 	g.gates = codeGates()
-	g.quickGates = []gate{listGate, protectGate, doubtGate}
+	g.quickGates = []gate{listGate, changeGate, protectGate, doubtGate}
 	g.lastGates = []gate{reviewGate}
 	if opts.strict {
 		g.lastGates = append(g.lastGates, strictGate)

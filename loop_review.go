@@ -40,7 +40,7 @@ func reviewGate(ctx context.Context, l *loop, e evidence) (findings, error) {
 	if l.rejections == mostRejections {
 		return ends(reasonRejected, kindReview, "the review said no three times: "+verdict.Reason), nil
 	}
-	return rejection(&verdict), nil
+	return rejection(&verdict), l.ws.handTo(byAgent)
 }
 
 func rejection(v *review) findings {

@@ -17,40 +17,75 @@ var (
 	repeatableKeys = []string{"protect", "mount", "env"}
 )
 
-// A configGuard is stored for each folder that ralph has run in.
-type configGuard struct {
+// A configRecord is stored for each folder that ralph has run in.
+type configRecord struct {
 	Version  int   `json:"version"`
 	Running  bool  `json:"running"` // If this is found set, the run was killed.
 	Settings guard `json:"settings"`
+}
 
-	repo *repo
-	file string
+// see takes a look after the agent's turn.
+func (r *configRecord) see(now map[string]string) {
+	nameOf := func(key string) string { return key[strings.LastIndex(key, ".")+1:] }
+	var wereSet []string
+	for key := range r.Settings.Want {
+		wereSet = append(wereSet, nameOf(key))
+	}
+	for key, value := range now {
+		if name := nameOf(key); slices.Contains(tighteningKeys, name) && !slices.Contains(wereSet, name) {
+			r.Settings.Want[key] = value
+		}
+	}
+	r.Settings.Seen = now
+}
+
+// A configGuard watches the settings over one run.
+type configGuard struct {
+	repo    *repo
+	files   []string       // this folder's, and the top's if they share a config
+	earlier []configRecord // what those held
+	record  configRecord
+	journal *journal // if set, it brings the files back when they are deleted
 }
 
 // guardConfig fails if a guarded setting has changed during an earlier run.
 func guardConfig(c *cli) (*configGuard, error) {
-	g := &configGuard{repo: c.repo, file: folderFile(c.repo, cwd(), "config")}
-	if err := readStored(g.file, g, &g.Version, c.out); err != nil {
-		return nil, err
-	}
-	if c.opts.accept {
-		return g, nil
+	g := &configGuard{repo: c.repo, files: []string{folderFile(c.repo, cwd(), "config")}}
+	if !exists("ralph.toml") {
+		g.files = slices.Compact(append(g.files, folderFile(c.repo, c.repo.top, "config")))
 	}
 	now := guardedSettings(c.config)
-	if g.Running {
-		g.see(now)
+	for _, file := range g.files {
+		var stored configRecord
+		if err := readStored(file, &stored, &stored.Version, c.out); err != nil {
+			return nil, err
+		}
+		if stored.Running {
+			stored.see(now)
+		}
+		if !c.opts.accept {
+			g.earlier = append(g.earlier, stored)
+		}
 	}
-	g.Settings.adopt(now)
-	var changes string
-	for _, key := range g.Settings.altered() {
-		was := cmp.Or(g.Settings.Want[key], "not set")
-		changes += fmt.Sprintf("\n  %s was %s, and is now %s", key, was, cmp.Or(now[key], "not set"))
+	return g, g.refuse(now)
+}
+
+// refuse fails if some of the settings are as an earlier run left them, and not as it found them.
+func (g *configGuard) refuse(now map[string]string) error {
+	for _, stored := range g.earlier {
+		settings := stored.Settings
+		settings.adopt(now)
+		var changes string
+		for _, key := range settings.altered() {
+			was := cmp.Or(settings.Want[key], "not set")
+			changes += fmt.Sprintf("\n  %s was %s, and is now %s", key, was, cmp.Or(now[key], "not set"))
+		}
+		if changes != "" {
+			return fmt.Errorf("%s changed during the last run, perhaps at the agent's hand:%s\n"+
+				"hint: put the settings back; or -accept takes things as they stand", configFiles(g.repo), changes)
+		}
 	}
-	if changes == "" {
-		return g, nil
-	}
-	return nil, fmt.Errorf("%s changed during the last run, perhaps at the agent's hand:%s\n"+
-		"hint: put the settings back; or -accept takes things as they stand", configFiles(g.repo), changes)
+	return nil
 }
 
 func configFiles(r *repo) string {
@@ -78,37 +113,25 @@ func guardedSettings(cfg *config) map[string]string {
 	return values
 }
 
-// see takes a look after the agent's turn.
-func (g *configGuard) see(now map[string]string) {
-	nameOf := func(key string) string { return key[strings.LastIndex(key, ".")+1:] }
-	var wereSet []string
-	for key := range g.Settings.Want {
-		wereSet = append(wereSet, nameOf(key))
-	}
-	for key, value := range now {
-		if name := nameOf(key); slices.Contains(tighteningKeys, name) && !slices.Contains(wereSet, name) {
-			g.Settings.Want[key] = value
-		}
-	}
-	g.Settings.Seen = now
-}
-
 // begin notes the settings as the agent will find them, which may be on another branch than ralph did.
 func (g *configGuard) begin() error {
 	cfg, err := loadConfig(g.repo.top)
 	if err != nil {
 		cfg = &config{}
 	}
-	g.Settings = guard{Want: guardedSettings(cfg), Seen: guardedSettings(cfg)}
-	g.Running = true
+	if err := g.refuse(guardedSettings(cfg)); err != nil {
+		return err
+	}
+	settings := guard{Want: guardedSettings(cfg), Seen: guardedSettings(cfg)}
+	g.record = configRecord{Version: storedVersion, Running: true, Settings: settings}
 	return g.save()
 }
 
 // end notes what the run has done to the settings. A config that cannot be read is judged when it next can.
 func (g *configGuard) end() {
 	if cfg, err := loadConfig(g.repo.top); err == nil {
-		g.see(guardedSettings(cfg))
-		g.Running = false
+		g.record.see(guardedSettings(cfg))
+		g.record.Running = false
 	}
 	g.save()
 }
@@ -117,5 +140,14 @@ func (g *configGuard) save() error {
 	if err := privateDir(g.repo.own("")); err != nil {
 		return err
 	}
-	return writeFile(g.file, encode(g, ""), 0o600)
+	data := encode(g.record, "")
+	for _, file := range g.files {
+		if g.journal != nil {
+			g.journal.keep(file, data)
+		}
+		if err := writeFile(file, data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -209,6 +209,7 @@ func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 	if err := prepare(); err != nil {
 		return err
 	}
+	configGuard.journal = ws.journal
 	if err := configGuard.begin(); err != nil {
 		return err
 	}

@@ -156,7 +156,7 @@ func worktreeBaseline(r *repo, out *printer) (b *baseline, file string, err erro
 
 // accept takes things as they stand, whoever made them so.
 func (b *baseline) accept() {
-	if b.Actor == byAgent {
+	if b.Actor == byAgent || !b.disposable { // In a worktree, what a script wrote would become part of the work.
 		b.Actor = byUser
 	}
 	b.Frozen = nil
@@ -186,18 +186,34 @@ func (b *baseline) enter(ctx context.Context, r *repo, now snapshot) (change, er
 	}
 	b.spareExposed(now)
 
-	// A commit can vanish from the repository, and a job cannot go on without its own.
-	isIntact := b.Seen.Head == "" || b.Seen.Head == now.Head || r.resolve(b.Seen.Head) != ""
-	if b.Job.Open && isIntact {
+	if b.Job.Open {
 		if who == byScript {
 			who = byAgent // It is not to be committed, but neither is it to be trusted.
 		}
 		return b.audit(ctx, r, now, who)
 	}
-	b.Job = newJob(now.Head)
+	b.Job = newJob(now)
 	b.Seen = snapshot{Head: now.Head}
 	_, err := b.audit(ctx, r, now, byUser)
 	return change{}, err
+}
+
+// outliveHistory carries the job on from the present commit, since the last one seen is gone from the repository.
+func (b *baseline) outliveHistory(ctx context.Context, r *repo, now snapshot, who actor) {
+	b.Seen.Head = now.Head
+	if b.Job.Start != "" && r.resolve(b.Job.Start) == "" {
+		b.Job.Start = ""
+	}
+	if who == byAgent {
+		const text = "the history was rewritten and pruned, so the last change cannot be read"
+		b.Job.raise(findings{doubt(kindUnaudited, ".", text)}, b.Job.Iterations+1)
+		return
+	}
+	var edits []edit
+	for _, path := range findings(b.Job.Audit.findings()).paths() {
+		edits = append(edits, edit{path: path, dirty: now.Files[path] != ""})
+	}
+	b.Job.Audit.adopt(ctx, r, edits)
 }
 
 // leave hands the tree back to the user.
@@ -215,6 +231,9 @@ func (b *baseline) advance(ctx context.Context, r *repo, now snapshot, who actor
 	if !isPartOfTheWork {
 		b.spare(now, who)
 	}
+	if b.Frozen != nil {
+		b.spareRegenerated(now)
+	}
 	c, err := b.audit(ctx, r, now, who)
 	c.exposed = exposed
 	if who == byUser && b.disposable {
@@ -228,7 +247,11 @@ func (b *baseline) advance(ctx context.Context, r *repo, now snapshot, who actor
 func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) (c change, err error) {
 	c.by = who
 	if c.committed, err = r.committedChanges(b.Seen.Head, now.Head); err != nil {
-		return c, err
+		isGone := b.Seen.Head != "" && r.resolve(b.Seen.Head) == "" && (now.Head == "" || r.resolve(now.Head) != "")
+		if !isGone {
+			return c, err
+		}
+		b.outliveHistory(ctx, r, now, who)
 	}
 	c.paths = differing(b.Seen.Files, now.Files)
 	for _, blob := range c.committed {
@@ -241,12 +264,11 @@ func (b *baseline) audit(ctx context.Context, r *repo, now snapshot, who actor) 
 		edits = append(edits, edit{path: path, dirty: now.Files[path] != ""})
 	}
 	if len(edits) > 0 && who == byAgent {
-		err = b.Job.Audit.review(ctx, r, b.Seen.Head, edits, b.Job.Iterations+1)
+		if err := b.Job.Audit.review(ctx, r, b.Seen.Head, edits, b.Job.Iterations+1); err != nil {
+			return c, err
+		}
 	} else if len(edits) > 0 {
 		b.Job.Audit.adopt(ctx, r, edits)
-	}
-	if err != nil {
-		return c, err
 	}
 	for _, path := range r.takenFrom(b.upstream, b.Seen.Head, now.Head) {
 		if now.Files[path] == "" {
@@ -268,6 +290,16 @@ func (b *baseline) spare(now snapshot, who actor) {
 			b.Generated[path] = now.Files[path]
 		}
 		b.Spared[path] = now.Files[path]
+	}
+}
+
+// spareRegenerated lets a step that may change no code run the tests, which write their reports again.
+func (b *baseline) spareRegenerated(now snapshot) {
+	for path, sum := range b.Generated {
+		if now.codes[path] == "??" && sum == b.Seen.Files[path] {
+			b.Generated[path] = now.Files[path]
+			b.Spared[path] = now.Files[path]
+		}
 	}
 }
 

@@ -17,8 +17,12 @@ type jobRecord struct {
 	Open       bool   `json:"open"`
 	Start      string `json:"start"` // the commit that it began on
 	Iterations int    `json:"iterations"`
-	Builds     bool   `json:"builds"` // A loop that writes code has been part of it.
-	Worked     bool   `json:"worked"` // The agent has changed something other than lists and diaries.
+	Builds     bool   `json:"builds"`  // A loop that writes code has been part of it.
+	Worked     bool   `json:"worked"`  // The agent has changed something other than lists and diaries.
+	Commits    bool   `json:"commits"` // The agent has made commits of its own.
+
+	Dirty   []string      `json:"dirty,omitempty"` // the tests that were uncommitted when it began
+	Untried untriedChange `json:"untried,omitzero"`
 
 	Protect   []string   `json:"protect"` // pathspecs
 	Protected guard      `json:"protected"`
@@ -32,8 +36,26 @@ type jobRecord struct {
 	Notes  findings `json:"notes"`
 }
 
-func newJob(start string) jobRecord {
-	return jobRecord{ID: fmt.Sprintf("%08x", rand.Uint32()), Open: true, Start: start}
+// An untriedChange is what has changed since the check last ran, which may have been in an earlier run.
+type untriedChange struct {
+	Product  bool     `json:"product"`  // Someone has changed more than tests.
+	Tests    []string `json:"tests"`    // those that the agent has changed
+	Rewrites findings `json:"rewrites"` // the assertions that it has rewritten
+}
+
+func (u *untriedChange) addTests(paths []string) {
+	const most = 1000
+	u.Tests = slices.Compact(slices.Sorted(slices.Values(append(u.Tests, paths...))))
+	u.Tests = u.Tests[:min(len(u.Tests), most)]
+}
+
+func newJob(start snapshot) jobRecord {
+	return jobRecord{
+		ID:    fmt.Sprintf("%08x", rand.Uint32()),
+		Open:  true,
+		Start: start.Head,
+		Dirty: keepIf(slices.Sorted(maps.Keys(start.Files)), isTestPath),
+	}
 }
 
 // findings are the doubts and notes that stand.
@@ -55,6 +77,13 @@ func (j *jobRecord) findings() findings {
 }
 
 func (j *jobRecord) doubts() findings { return j.findings().at(levelDoubt) }
+
+// hasRewritten reports whether an assertion in a file stands rewritten.
+func (j *jobRecord) hasRewritten(path string) bool {
+	return slices.ContainsFunc(j.Audit.Offences, func(o offence) bool {
+		return o.Kind == kindAssertionChanged && o.Path == path
+	})
+}
 
 // raise adds doubts and notes, unless they stand already or an approval has settled them.
 func (j *jobRecord) raise(more findings, iteration int) {
@@ -99,6 +128,9 @@ func (j *jobRecord) accept() {
 	j.Notes = nil
 	j.Rejection = nil
 	j.Worked = true
+	j.Commits = false
+	j.Untried = untriedChange{}
+	j.Protect = nil
 	j.Protected = guard{}
 	j.List = listRecord{}
 }
