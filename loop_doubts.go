@@ -24,6 +24,7 @@ func (l *loop) noteChange(c change) {
 	job := &l.ws.baseline.Job
 	n := job.Iterations + 1
 	work := l.workIn(c.paths)
+	job.Revised = job.Revised || len(c.paths) > 0
 	job.Untried.Product = job.Untried.Product || changesProduct(l.opts, work)
 	if c.by != byAgent {
 		// A test that the user has edited is theirs.

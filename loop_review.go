@@ -14,7 +14,7 @@ const mostRejections = 3
 // reviewGate has a fresh agent judge work that is otherwise done.
 func reviewGate(ctx context.Context, l *loop, e evidence) (findings, error) {
 	job := &l.ws.baseline.Job
-	switch isUntouched := !e.turn.ran && len(e.change.paths) == 0; {
+	switch isUntouched := !e.turn.ran && !job.Revised; {
 	case job.Rejection != nil && isUntouched: // Asking again would only be another throw of the dice.
 		return rejection(job.Rejection), nil
 	case job.Rejection != nil && len(l.reviewers) == 0:
@@ -33,9 +33,12 @@ func reviewGate(ctx context.Context, l *loop, e evidence) (findings, error) {
 		return ends(end.reason, kindReview, "in the review: "+end.detail), nil
 	case verdict.Status == approved:
 		job.approve()
-		return found(levelSupport, kindReview, "the review approves"), nil
+		// A list that git ignores is no code, so the reviewer may have opened a task in it.
+		list, err := listGate(ctx, l, evidence{})
+		return append(list.at(levelOpen, levelFault), found(levelSupport, kindReview, "the review approves")...), err
 	}
 	job.Rejection = &verdict
+	job.Revised = false
 	l.rejections++
 	if l.rejections == mostRejections {
 		return ends(reasonRejected, kindReview, "the review said no three times: "+verdict.Reason), nil

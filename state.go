@@ -263,12 +263,22 @@ func (j *journal) saveInBackground() {
 		case <-ticks.C:
 		}
 		j.mu.Lock()
-		due := j.unsaved || j.state.Run != "" && !exists(j.path("state.json"))
+		due := j.unsaved || j.state.Run != "" && j.hasLostFiles()
 		j.mu.Unlock()
 		if due {
 			j.save()
 		}
 	}
+}
+
+// hasLostFiles looks for each file, since a deletion that overlaps a save may leave any of them.
+func (j *journal) hasLostFiles() bool {
+	for path := range j.beside {
+		if _, isInside := within(j.root, path); isInside && !exists(path) {
+			return true
+		}
+	}
+	return !exists(j.path("state.json"))
 }
 
 // save syncs the state and the files beside it to disk.

@@ -29,6 +29,7 @@ type jobRecord struct {
 	List      listRecord `json:"list"`
 	SetAside  []string   `json:"set_aside"` // the keys of tasks
 	Rejection *review    `json:"rejection,omitempty"`
+	Revised   bool       `json:"revised"` // Something has changed since the rejection.
 
 	// The auditor keeps what it finds in the code, and these hold what the gates find.
 	Audit  auditor  `json:"audit"`
