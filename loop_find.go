@@ -235,6 +235,9 @@ func (in *inputs) passOverLists(s search, hasWork bool) {
 	if !hasWork {
 		others = append(others, likelyLists()...)
 	}
+	if in.prompt.path == "" { // The built-in prompt stands in for one that may have other lists.
+		others = append(others, scriptsFiles()...)
+	}
 	for _, path := range distinctFiles(others) {
 		if isSameFile(path, in.list) || trusted(s.opts, path, s.top) != nil {
 			continue
@@ -296,12 +299,16 @@ func (in *inputs) chooseSignal(s search, text string) {
 	switch {
 	case !blank(s.opts.signal):
 		in.why.Signal = "you set it"
+	case in.signals.unclear:
+		in.why.Signal = "it is the default"
+		in.warnings = append(in.warnings, "the prompt asks for "+some(in.signals.passedOver)+
+			", which may not mean that all is finished; -signal TEXT sets the one that does")
 	case in.signals.asked:
 		in.why.Signal = "the prompt asks for it"
 	default:
 		in.why.Signal = "it is the default"
 	}
-	if in.signals.asked && !in.signals.foreign {
+	if in.signals.asked && !in.signals.foreign && !in.signals.unclear {
 		isAsked := func(signal string) bool { return strings.Contains(text, signal) }
 		in.signals.complete = keepIf(in.signals.complete, isAsked)
 	}

@@ -99,7 +99,9 @@ func isAgentPrompt(path string) bool {
 		}
 	}
 	lists := keepIf(names, soundsLikeList)
-	if !chooseSignals("", text).asked || len(lists) == 0 {
+	s := chooseSignals("", text)
+	isPlainWords := !strings.ContainsAny(s.complete[0], "<_") // House rules may ask for a DONE too.
+	if !s.asked || s.unclear || isPlainWords || len(lists) == 0 {
 		return false
 	}
 	// A root file that names no list of this project's only describes some loop.
@@ -114,7 +116,7 @@ func loopFolders() (dirs []string) {
 		if dir != "node_modules" && exists(dir+"/ralph/.") {
 			dirs = append(dirs, dir+"/ralph")
 		}
-		if strings.Contains(strings.ToLower(dir), "ralph") || exists(dir+"/ralph.sh") {
+		if strings.Contains(strings.ToLower(dir), "ralph") || isLoopScript(dir+"/ralph.sh") {
 			dirs = append(dirs, dir)
 		}
 	}

@@ -4,7 +4,9 @@ package main
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -16,7 +18,22 @@ func loopScripts() (paths []string) {
 	for _, dir := range append([]string{"."}, loopFolders()...) {
 		paths = append(paths, filesIn(dir, loopScriptPattern)...)
 	}
-	return paths
+	return keepIf(paths, isLoopScript)
+}
+
+// isLoopScript leaves out a script that merely calls ralph, and a loop that has nothing to do with agents.
+func isLoopScript(path string) bool {
+	const callsRalphPattern = `(?m)(^|&&)\s*(exec +)?([\w.~$/-]*/)?ralph( +[^(\s]|$)`
+	text, err := readText(path)
+	if err != nil || re(callsRalphPattern).MatchString(text) {
+		return false
+	}
+	if strings.Contains(strings.ToLower(path), "ralph") {
+		return true
+	}
+	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) })
+	names := append(presetNames(), "agent", "ralph")
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(names, word) })
 }
 
 // scriptsPrompt is the prompt that the scripts name, if they name only one besides a planner's.
@@ -50,6 +67,7 @@ func scriptsFiles() (paths []string) {
 	const remarkPattern = `(?m)^\s*(#.*|echo [^|(\n]*)$`
 	for _, script := range loopScripts() {
 		text, _ := readText(script)
+		text = strings.ReplaceAll(text, ":-", " ") // The dash in ${PLAN:-plan.md} is no part of the name.
 		for _, name := range namesIn(re(remarkPattern).ReplaceAllString(text, "")) {
 			paths = append(paths, findByTail(name, filepath.Dir(script)))
 		}
