@@ -23,7 +23,7 @@ func (r *itemRun) mergeGate(ctx context.Context, l *loop, e evidence) (findings,
 	if unresolved, err := concludeMerge(ctx, l, e.turn.worked()); len(unresolved) > 0 || err != nil {
 		return unresolved, err
 	}
-	if repo.astray(b.Seen, r.branch) != "" {
+	if repo.positionProblem(b.Seen, r.branch) != "" {
 		return nil, nil // The branch's gate says so.
 	}
 

@@ -164,3 +164,19 @@ func BenchmarkScale(b *testing.B) {
 		s.timeBoth(b, 1, "ralph status", "ralph -C ../other status")
 	})
 }
+
+func BenchmarkAudit(b *testing.B) {
+	for name, unit := range map[string]string{
+		"product.js":    "function add(a, b) {\n  return sum([a, b], 'plain'); // Both are numbers.\n}\n",
+		"suite.test.js": "it('adds', () => {\n  const sum = add(1, 2);\n  expect(sum).toBe(3);\n});\n",
+	} {
+		b.Run(name, func(b *testing.B) {
+			tree := &auditedTree{t: b, dir: b.TempDir()}
+			files := map[string]string{name: strings.Repeat(unit, 50_000)}
+			b.SetBytes(int64(len(files[name])))
+			for b.Loop() {
+				tree.change(true, files)
+			}
+		})
+	}
+}

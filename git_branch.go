@@ -19,8 +19,8 @@ func (r *repo) tip(remote, branch string) string {
 	return r.resolve("refs/remotes/" + remote + "/" + branch)
 }
 
-// astray says what is wrong with where git stands, if anything.
-func (r *repo) astray(s snapshot, branch string) string {
+// positionProblem says what is wrong with where git stands, if anything.
+func (r *repo) positionProblem(s snapshot, branch string) string {
 	for _, mark := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"} {
 		if r.isGit() && exists(filepath.Join(r.gitDir, mark)) {
 			return "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"

@@ -128,7 +128,7 @@ func (r *repo) newCommits(from, to string) []string {
 	if from != "" {
 		revisions = append(revisions, "^"+from)
 	}
-	since := fmt.Sprint("--max-age=", born.Add(-clockSkew).Unix())
+	since := fmt.Sprint("--max-age=", startTime.Add(-clockSkew).Unix())
 	out, _ := r.gitWith(strings.Join(revisions, "\n")+"\n",
 		"rev-list", "--reverse", "--first-parent", "--parents", "--ignore-missing", since, "--stdin")
 	var commits []string

@@ -172,3 +172,22 @@ func firstScalar(f map[string]any, keys []string) string {
 	}
 	return ""
 }
+
+// texts gives a value, or each value in a list, as text. It fails on anything
+// deeper, and on a NUL, which no argument or variable can hold.
+func texts(value any) (list []string, ok bool) {
+	for _, element := range asList(value) {
+		switch element := element.(type) {
+		case string:
+			if strings.Contains(element, "\x00") {
+				return nil, false
+			}
+			list = append(list, element)
+		case float64, bool:
+			list = append(list, scalar(element))
+		default:
+			return nil, false
+		}
+	}
+	return list, true
+}

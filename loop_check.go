@@ -104,7 +104,9 @@ func checkFails(l *loop, e evidence, result scriptResult) (findings, error) {
 		advice += " Mend that before you start the next task."
 	}
 	advice += " The end of its output:\n" + fenced(result.failure)
-	all := findings{{Level: levelFault, Kind: kindCheckFails, Text: "the check fails", advice: advice, output: result.failure}}
+	all := found(levelFault, kindCheckFails, "the check fails")
+	all[0].advice = advice
+	all[0].output = result.failure
 
 	const notFoundStatus = 127
 	if result.status != notFoundStatus {

@@ -80,7 +80,9 @@ func (l *loop) judgeHooks(ctx context.Context, checked snapshot, e *evidence) er
 	if len(changed) == 0 || !l.goal.writesCode {
 		return l.pass(ctx, []gate{protectGate}, e)
 	}
-	e.findings = slices.DeleteFunc(e.findings, func(f finding) bool { return f.Kind == kindCheckPasses || f.Kind == kindUntil })
+	e.findings = slices.DeleteFunc(e.findings, func(f finding) bool {
+		return f.Kind == kindCheckPasses || f.Kind == kindUntil
+	})
 	l.check.isStale = true
 	return l.pass(ctx, []gate{checkGate, protectGate}, e)
 }
@@ -91,7 +93,8 @@ func (l *loop) subject(e evidence) string {
 	title := e.task.label()
 	for line := range strings.Lines(e.turn.message) {
 		line = strings.Trim(oneLine(line), "#*_`->:. ")
-		if title == "" && re(hasWords).MatchString(line) && !strings.ContainsAny(line, "<{") && line != "PROMISE COMPLETE" {
+		isSignal := strings.ContainsAny(line, "<{") || line == "PROMISE COMPLETE"
+		if title == "" && re(hasWords).MatchString(line) && !isSignal {
 			title = line
 		}
 	}

@@ -213,7 +213,9 @@ func taskChanges(t *tracker) (all findings) {
 	for _, was := range t.written {
 		x, isThere := now[was.key]
 		has := taskWording(x) + others
-		missing := keepIf(was.criteria, func(criterion string) bool { return !strings.Contains(has, letters(criterion)) })
+		missing := keepIf(was.criteria, func(criterion string) bool {
+			return !strings.Contains(has, letters(criterion))
+		})
 		retitled := !strings.Contains(has, letters(was.Title))
 		switch {
 		case lost[was.key]: // That is a fault already.

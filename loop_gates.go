@@ -107,7 +107,7 @@ func protectGate(ctx context.Context, l *loop, _ evidence) (findings, error) {
 
 // branchGate wants git at rest, and on the right branch.
 func branchGate(_ context.Context, l *loop, _ evidence) (findings, error) {
-	if problem := l.ws.repo.astray(l.ws.baseline.Seen, l.goal.branch); problem != "" {
+	if problem := l.ws.repo.positionProblem(l.ws.baseline.Seen, l.goal.branch); problem != "" {
 		return found(levelFault, kindBranch, problem), nil
 	}
 	return nil, nil

@@ -18,7 +18,8 @@ func reviewGate(ctx context.Context, l *loop, e evidence) (findings, error) {
 	case job.Rejection != nil && isUntouched: // Asking again would only be another throw of the dice.
 		return rejection(job.Rejection), nil
 	case job.Rejection != nil && len(l.reviewers) == 0:
-		return ends(reasonRejected, kindReview, "only -review can lift the last one's rejection: "+job.Rejection.Reason), nil
+		text := "only -review can lift the last one's rejection: " + job.Rejection.Reason
+		return ends(reasonRejected, kindReview, text), nil
 	case len(l.reviewers) == 0:
 		return nil, nil
 	}

@@ -79,7 +79,8 @@ func reportLostWork(ctx context.Context, ws *workspace) {
 func judgeCopies(ctx context.Context, copies []*savedWork) (losses []string) {
 	for _, saved := range copies {
 		if paths, restore := saved.lost(ctx); len(paths) > 0 {
-			losses = append(losses, fmt.Sprintf("your uncommitted work in %s is gone; to bring it back: %s", some(paths), restore))
+			const text = "your uncommitted work in %s is gone; to bring it back: %s"
+			losses = append(losses, fmt.Sprintf(text, some(paths), restore))
 		}
 		saved.discard()
 	}

@@ -41,7 +41,7 @@ func phaseCommand(phase phaseName) func(*cli) error {
 }
 
 func workBacklog(c *cli, o order) error {
-	b, err := c.openBacklog()
+	b, err := openBacklog(c)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func workBacklog(c *cli, o order) error {
 	if err != nil {
 		return err
 	}
-	if err := refuseBlindStrict(building); err != nil && builds {
+	if err := checkJudges(building); err != nil && builds {
 		return err
 	}
 	remote, err := openRemote(c.ctx, c.repo, c.opts)
@@ -110,13 +110,13 @@ func workBacklog(c *cli, o order) error {
 	return exitWith(status)
 }
 
-// backlogDir is the backlog's folder, or "" if there is none.
-func (c *cli) backlogDir() string {
+// findBacklogDir is the backlog's folder, or "" if there is none.
+func findBacklogDir(c *cli) string {
 	return firstExisting(filepath.Join(c.repo.top, wreckitBacklog), filepath.Join(c.repo.top, ourBacklog))
 }
 
-func (c *cli) openBacklog() (*backlog, error) {
-	dir := c.backlogDir()
+func openBacklog(c *cli) (*backlog, error) {
+	dir := findBacklogDir(c)
 	if dir == "" {
 		return nil, errors.New("there is no backlog here\nhint: ralph ideas < FILE starts one")
 	}

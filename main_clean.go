@@ -11,11 +11,11 @@ import (
 	"syscall"
 )
 
-func (c *cli) clean() error {
+func cleanCommand(c *cli) error {
 	if pid := holder(c.repo.top); pid != 0 {
 		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)
 	}
-	removable := c.removablePaths()
+	removable := removablePaths(c)
 	for _, path := range slices.Sorted(maps.Keys(removable)) {
 		if path == "." || !exists(path) {
 			continue
@@ -38,7 +38,7 @@ func (c *cli) clean() error {
 }
 
 // removablePaths gives each path that clean considers, and whether it may go.
-func (c *cli) removablePaths() map[string]bool {
+func removablePaths(c *cli) map[string]bool {
 	amackillopState := c.repo.top + "/.ralph/state.toml"
 	removable := map[string]bool{
 		relative(c.repo.own("")):  true,
@@ -47,15 +47,15 @@ func (c *cli) removablePaths() map[string]bool {
 	if !c.opts.all {
 		return removable
 	}
-	removable[relative(c.usualInputs().anyList(c.opts))] = false
+	removable[relative(usualInputs(c).anyList(c.opts))] = false
 
 	// Nothing records which agent or way of working init was for, so all are tried.
-	all := []starter{c.cursorStarter()}
+	all := []starter{cursorStarter(c)}
 	for _, kind := range initKinds {
-		list, _ := c.starters(kind)
+		list, _ := starters(c, kind)
 		all = append(all, list...)
 	}
-	sums := c.readInitSums()
+	sums := readInitSums(c)
 	for _, s := range all {
 		removable[s.path] = !s.edited(sums)
 	}

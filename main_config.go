@@ -268,24 +268,5 @@ func (f *configFile) text(key string) string {
 	return strings.Join(values, ",")
 }
 
-// texts gives a value, or each value in a list, as text. It fails on anything
-// deeper, and on a NUL, which no argument or variable can hold.
-func texts(value any) (list []string, ok bool) {
-	for _, element := range asList(value) {
-		switch element := element.(type) {
-		case string:
-			if strings.Contains(element, "\x00") {
-				return nil, false
-			}
-			list = append(list, element)
-		case float64, bool:
-			list = append(list, scalar(element))
-		default:
-			return nil, false
-		}
-	}
-	return list, true
-}
-
 // tableNames are the tables of ralph.toml whose keys override for a command or a phase.
 func tableNames() []string { return append(commandNames(), string(phaseReview)) }

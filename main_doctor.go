@@ -58,7 +58,7 @@ func examine(c *cli) []diagnosis {
 	}, examineInputs(c), []diagnosis{
 		examineCheck(c),
 		examineState(c.repo),
-	}, c.examineSandbox(), c.examineBacklog())
+	}, examineSandbox(c), examineBacklog(c))
 }
 
 func examineAgents(c *cli) error {
@@ -89,7 +89,7 @@ func examineGit(r *repo) error {
 	if lock := r.gitDir + "/index.lock"; exists(lock) && holder(r.top) == 0 {
 		return fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
 	}
-	if problem := r.astray(snapshot{}, ""); problem != "" {
+	if problem := r.positionProblem(snapshot{}, ""); problem != "" {
 		return errors.New(problem + "\nhint: git status says how")
 	}
 	if !r.ok("var", "GIT_COMMITTER_IDENT") {
@@ -100,7 +100,7 @@ func examineGit(r *repo) error {
 }
 
 func examineInputs(c *cli) []diagnosis {
-	in := c.usualInputs()
+	in := usualInputs(c)
 	all := []diagnosis{
 		examinePrompt(in),
 		examineList(in, c.opts),

@@ -11,8 +11,8 @@ import (
 )
 
 // examineBacklog looks at the items, their claims and their worktrees.
-func (c *cli) examineBacklog() []diagnosis {
-	b, err := c.openBacklog()
+func examineBacklog(c *cli) []diagnosis {
+	b, err := openBacklog(c)
 	if err != nil {
 		return nil // A project need not have a backlog.
 	}
@@ -24,7 +24,7 @@ func (c *cli) examineBacklog() []diagnosis {
 			found = append(found, d)
 		}
 	}
-	return append(found, c.examineWork(b)...)
+	return append(found, examineWork(c, b)...)
 }
 
 // A visit is how far the search through dependencies has come with one item.
@@ -99,7 +99,7 @@ func moveItemBack(b *backlog, it *item, state itemState) error {
 }
 
 // examineWork is doctor's look at claims and worktrees.
-func (c *cli) examineWork(b *backlog) []diagnosis {
+func examineWork(c *cli, b *backlog) []diagnosis {
 	remote, err := openRemote(c.ctx, c.repo, c.opts)
 	if err == nil && c.opts.dryRun {
 		err = remote.readClaims() // Fetching would change refs.

@@ -8,9 +8,9 @@ import (
 	"slices"
 )
 
-// findInputs is for a run, which may take its prompt from stdin.
-func (c *cli) findInputs(asked mode) *inputs {
-	s := c.search()
+// inputsFor is for a run, which may take its prompt from stdin.
+func inputsFor(c *cli, asked mode) *inputs {
+	s := searchFor(c)
 	s.mode = string(asked)
 	if asked == "" && c.opts.flagged("prompt") == "" && stdinIsPiped() {
 		piped := s.inFile("-")
@@ -22,8 +22,8 @@ func (c *cli) findInputs(asked mode) *inputs {
 }
 
 // usualInputs are those of a plain ralph. No stream is read, since that may never end.
-func (c *cli) usualInputs() *inputs {
-	s := c.search()
+func usualInputs(c *cli) *inputs {
+	s := searchFor(c)
 	if isStream(c.opts.prompt) {
 		s.inFile = func(path string) prompt {
 			p := fixedPrompt(path, "")
@@ -34,15 +34,15 @@ func (c *cli) usualInputs() *inputs {
 	return findInputs(s)
 }
 
-func (c *cli) search() search {
+func searchFor(c *cli) search {
 	s := search{
 		opts:    c.opts,
 		top:     c.repo.top,
 		inFile:  func(path string) prompt { return filePrompt(c.ctx, path, c.repo.top, c.opts, c.out) },
-		isStock: c.isStockPrompt,
+		isStock: func(path string) bool { return isStockPrompt(c, path) },
 		jobList: func() string { return openJobsList(baselineFile(c.repo, cwd())) },
 	}
-	if b, err := c.openBacklog(); err == nil {
+	if b, err := openBacklog(c); err == nil {
 		s.hasBacklog = true
 		s.readyItems = len(b.readyItems())
 	}
@@ -75,7 +75,7 @@ func reportInputs(in *inputs) *inputsReport {
 
 // statusOfInputs gives status its rows on the prompt, the list and the signal, and fills in their JSON fields.
 func statusOfInputs(c *cli, r *report) (text string) {
-	in := c.usualInputs()
+	in := usualInputs(c)
 	r.Inputs = reportInputs(in)
 	if list, err := readTasks(in.list); err == nil {
 		r.Tasks = list.progress()

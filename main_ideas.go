@@ -104,7 +104,7 @@ func storeIdeas(c *cli, ideas []idea) error {
 
 // addIdeas adds ideas to the backlog, and starts one if there is none.
 func addIdeas(c *cli, ideas []idea) error {
-	if dir := c.backlogDir(); dir != "" {
+	if dir := findBacklogDir(c); dir != "" {
 		return addItems(c, readBacklog(dir), ideas)
 	}
 	if err := addItems(c, readBacklog(filepath.Join(c.repo.top, ourBacklog)), ideas); err != nil {

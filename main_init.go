@@ -49,20 +49,20 @@ func initFolder(words []string) (rest []string, dir string, err error) {
 	return words[:len(words)-1], dir, nil
 }
 
-func (c *cli) init() error {
-	list, next := c.starters(first(c.words))
-	sums := c.readInitSums()
+func initCommand(c *cli) error {
+	list, next := starters(c, first(c.words))
+	sums := readInitSums(c)
 	for _, s := range list {
-		if own := c.hiddenBy(s, sums); own != "" {
+		if own := hiddenBy(c, s, sums); own != "" {
 			c.out.say("left out %s, which would hide your prompt %s", s.path, own)
 			next = "type: ralph -dry-run, to see what a run would use"
 			continue
 		}
-		if err := c.writeStarter(s, sums); err != nil {
+		if err := writeStarter(c, s, sums); err != nil {
 			return err
 		}
 	}
-	if cmp.Or(c.opts.check, c.starterValues()["test"]) == "" {
+	if cmp.Or(c.opts.check, starterValues(c)["test"]) == "" {
 		c.out.say("found no test command; set check in ralph.toml, or nothing verifies the work")
 	}
 	c.out.say("next, %s", next)
@@ -70,12 +70,12 @@ func (c *cli) init() error {
 }
 
 // hiddenBy is the project's own prompt, for any agent, that a run would take s for.
-func (c *cli) hiddenBy(s starter, sums initSums) string {
+func hiddenBy(c *cli, s starter, sums initSums) string {
 	place := slices.Index(usualPrompts, s.path)
 	if place < 0 || exists(s.path) {
 		return ""
 	}
-	isOurs := func(path string) bool { return !starter{path: path}.edited(sums) || c.isStockPrompt(path) }
+	isOurs := func(path string) bool { return !starter{path: path}.edited(sums) || isStockPrompt(c, path) }
 	own := first(append(ownPrompts(c.opts, isOurs), agentPrompts()...))
 	if slices.Contains(usualPrompts[:place], own) {
 		return ""
@@ -84,13 +84,13 @@ func (c *cli) hiddenBy(s starter, sums initSums) string {
 }
 
 // isStockPrompt reports whether a file is the build prompt, just as some release's init wrote it.
-func (c *cli) isStockPrompt(path string) bool {
+func isStockPrompt(c *cli, path string) bool {
 	stock := starter{path: "PROMPT_build.md", text: builtIn("build")}
-	return absolute(path) == absolute(stock.path) && exists(path) && !stock.edited(c.readInitSums())
+	return absolute(path) == absolute(stock.path) && exists(path) && !stock.edited(readInitSums(c))
 }
 
 // writeStarter replaces a file only with -force, and then keeps a copy if it was edited.
-func (c *cli) writeStarter(s starter, sums initSums) error {
+func writeStarter(c *cli, s starter, sums initSums) error {
 	if exists(s.path) && (s.data || !c.opts.force) {
 		c.out.say("kept %s", s.path)
 		return nil
@@ -121,7 +121,7 @@ func (c *cli) writeStarter(s starter, sums initSums) error {
 
 // readInitSums gives no sums if they cannot be read. That is safe, because more
 // files then count as edited.
-func (c *cli) readInitSums() initSums {
+func readInitSums(c *cli) initSums {
 	var sums initSums
 	if err := readJSON(c.repo.own(initSumsFile), &sums); err != nil || sums == nil {
 		return initSums{}
@@ -143,14 +143,14 @@ func (s starter) edited(sums initSums) bool {
 }
 
 // starters gives the files of one way of working, and what to type next.
-func (c *cli) starters(kind string) (list []starter, next string) {
+func starters(c *cli, kind string) (list []starter, next string) {
 	const writeRequirements = "write down what you want, then type: ralph prd THAT_FILE"
-	values := c.starterValues()
+	values := starterValues(c)
 	template := func(name string) string { return fill(embedded("init/"+name), values) }
 
 	list = []starter{{path: "ralph.toml", text: template("ralph.toml"), data: true}}
 	if p, _ := presetFor(c.opts.agent); p.name == "cursor" {
-		list = append(list, c.cursorStarter())
+		list = append(list, cursorStarter(c))
 	}
 	switch kind {
 	case "prd":
@@ -184,13 +184,13 @@ func (c *cli) starters(kind string) (list []starter, next string) {
 	return list, writeRequirements + " (or put it in specs/ and type: ralph plan)"
 }
 
-func (c *cli) cursorStarter() starter {
-	return starter{path: ".cursor/rules/ralph.mdc", text: fill(embedded("init/cursor.mdc"), c.starterValues())}
+func cursorStarter(c *cli) starter {
+	return starter{path: ".cursor/rules/ralph.mdc", text: fill(embedded("init/cursor.mdc"), starterValues(c))}
 }
 
 // starterValues gives what the templates in assets/init are filled with. What the
 // user typed comes before what was detected.
-func (c *cli) starterValues() map[string]string {
+func starterValues(c *cli) map[string]string {
 	told := c.opts.project
 	found := detect()
 	test := cmp.Or(told.test, c.opts.flagged("check"), found.test)

@@ -9,12 +9,6 @@ import (
 	"strings"
 )
 
-// A project is what init is told or finds out. Any of it may be empty.
-type project struct {
-	name, description string
-	test, build, lint string
-}
-
 const (
 	// threeWordsPattern matches a line with three words in a row outside a comment.
 	threeWordsPattern = `(?m)^[^#;\n]*?\w \w+ \w`

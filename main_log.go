@@ -16,7 +16,7 @@ import (
 
 func logCommand(c *cli) error {
 	dir := c.repo.own("")
-	job, err := c.lastJobHere()
+	job, err := lastJobHere(c)
 	if err != nil {
 		return err
 	}
@@ -24,12 +24,12 @@ func logCommand(c *cli) error {
 	// A number alone is an item's only where no plain run has left an iteration.
 	words := c.words
 	_, notNumber := strconv.Atoi(first(words))
-	if len(words) == 2 || len(words) == 1 && (notNumber != nil || job == nil && c.backlogDir() != "") {
-		if dir, job, err = c.lastJobOfItem(words[0]); err != nil {
+	if len(words) == 2 || len(words) == 1 && (notNumber != nil || job == nil && findBacklogDir(c) != "") {
+		if dir, job, err = lastJobOfItem(c, words[0]); err != nil {
 			return err
 		}
 		words = words[1:]
-	} else if job == nil && c.backlogDir() != "" {
+	} else if job == nil && findBacklogDir(c) != "" {
 		return usagef("each item of the backlog has a log of its own\nhint: ralph log ID; ralph status lists the ids")
 	}
 	if len(words) == 0 {
@@ -49,7 +49,7 @@ func logCommand(c *cli) error {
 }
 
 // lastJobHere prefers this folder's job to that of another folder. It is nil if no job has an iteration.
-func (c *cli) lastJobHere() (*pastJob, error) {
+func lastJobHere(c *cli) (*pastJob, error) {
 	jobs, err := readJobs(c.repo.own(""))
 	if err != nil {
 		return nil, err
@@ -61,12 +61,12 @@ func (c *cli) lastJobHere() (*pastJob, error) {
 	return lastJob(jobs, b.Job.ID), nil
 }
 
-func (c *cli) lastJobOfItem(word string) (dir string, job *pastJob, err error) {
-	if c.backlogDir() == "" {
+func lastJobOfItem(c *cli, word string) (dir string, job *pastJob, err error) {
+	if findBacklogDir(c) == "" {
 		return "", nil, usagef("there is no backlog here, so no item is called %q\n"+
 			"hint: ralph log N takes an iteration's number", word)
 	}
-	it, err := readBacklog(c.backlogDir()).find(word)
+	it, err := readBacklog(findBacklogDir(c)).find(word)
 	if err != nil {
 		return "", nil, err
 	}

@@ -39,7 +39,7 @@ func runLoop(c *cli, asked mode) error {
 	}
 	defer budget.close()
 
-	in := c.findInputs(asked)
+	in := inputsFor(c, asked)
 	if in.backlog {
 		in.tellPassedOver(c.out)
 		return workBacklog(c, order{})
@@ -72,7 +72,7 @@ func runLoop(c *cli, asked mode) error {
 		g.watch = slices.Concat(filesToWatch(c, in), usualLists())
 		return follow(c, budget, g)
 	}
-	if err := refuseBlindStrict(c.opts); err != nil {
+	if err := checkJudges(c.opts); err != nil {
 		return err
 	}
 	g := codeGoal(c.opts, p)
@@ -96,11 +96,16 @@ func filesToWatch(c *cli, in *inputs) []string {
 	return distinct(paths)
 }
 
-func refuseBlindStrict(opts *options) error {
+// checkJudges refuses -strict or -review if it cannot work.
+func checkJudges(opts *options) error {
 	if opts.strict && isUnchecked(opts) {
 		return usagef("-strict has nothing to go by\nhint: add -check, -until or -review")
 	}
-	return nil
+	if opts.reviewer == nil {
+		return nil
+	}
+	_, err := opts.reviewer.agents()
+	return err
 }
 
 func criticCommand(c *cli) error {
@@ -120,7 +125,7 @@ func criticCommand(c *cli) error {
 		return "the review was not finished"
 	})
 	g := stepGoal(c.opts, phaseCritic, p, reviewed)
-	if path := c.usualInputs().anyList(c.opts); path != "" {
+	if path := usualInputs(c).anyList(c.opts); path != "" {
 		g.list = requiredList(path)
 	} else if c.opts.tasks != "none" {
 		g.list = listPlace{paths: usualLists()}

@@ -19,7 +19,7 @@ type undoing struct {
 	list      string // the path of the task list, if that is to be left as it is
 }
 
-func (c *cli) revert() error {
+func revertCommand(c *cli) error {
 	r := c.repo
 	if err := checkRevertUsage(c); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (c *cli) revert() error {
 	if err != nil {
 		return err
 	}
-	if trouble := r.astray(now, ""); trouble != "" {
+	if trouble := r.positionProblem(now, ""); trouble != "" {
 		return fmt.Errorf("%s\nhint: git status says how", trouble)
 	}
 	spares := func(path string) bool {
@@ -99,11 +99,11 @@ func checkRevertUsage(c *cli) error {
 // chooseUndoing also tells the repository where the last job's diaries are.
 func chooseUndoing(c *cli, recorded []string) (u undoing, err error) {
 	r := c.repo
-	job, err := c.lastJobHere()
+	job, err := lastJobHere(c)
 	if err != nil {
 		return u, err
 	}
-	list := absolute(c.usualInputs().anyList(c.opts))
+	list := absolute(usualInputs(c).anyList(c.opts))
 	r.diaryDirs = []string{cwd()}
 	if job != nil {
 		dir := filepath.Join(r.top, job.start().Folder)

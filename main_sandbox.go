@@ -18,8 +18,8 @@ import (
 // spriteRecordPattern matches the record of a VM. Its groups are the name, the run's process id and a snapshot.
 const spriteRecordPattern = `(ralph-(\d+)-\w+)/last (\w+)`
 
-func (c *cli) image() error {
-	dockerfile, err := c.dockerfile()
+func imageCommand(c *cli) error {
+	dockerfile, err := dockerfileFor(c)
 	if err != nil {
 		return err
 	}
@@ -48,8 +48,8 @@ func (c *cli) image() error {
 	return nil
 }
 
-// dockerfile is the built-in one, with the chosen agents in it.
-func (c *cli) dockerfile() (string, error) {
+// dockerfileFor is the built-in one, with the chosen agents in it.
+func dockerfileFor(c *cli) (string, error) {
 	var packages []string
 	for _, name := range []string{cmp.Or(c.opts.agent, presets[0].name), c.opts.fallback} {
 		p, known := presetFor(name)
@@ -106,8 +106,8 @@ func spriteArgv(words []string) ([]string, error) {
 	return append(argv, rest...), nil
 }
 
-// sprite becomes the sprite CLI, for handling a lasting VM by hand.
-func (c *cli) sprite() error {
+// spriteCommand becomes the sprite CLI, for handling a lasting VM by hand.
+func spriteCommand(c *cli) error {
 	argv, err := spriteArgv(c.words)
 	if err != nil {
 		return err
@@ -126,9 +126,9 @@ func (c *cli) sprite() error {
 }
 
 // examineSandbox is doctor's look at the chosen sandbox, and at Sprites that runs have left.
-func (c *cli) examineSandbox() []diagnosis {
+func examineSandbox(c *cli) []diagnosis {
 	sprites := newSpriteCLI(c.ctx, c.opts)
-	found := c.leftSprites(sprites)
+	found := leftSprites(c, sprites)
 	switch c.opts.sandbox {
 	case dockerSandbox:
 		err := requireSandboxCommand(dockerSandbox)
@@ -144,7 +144,7 @@ func (c *cli) examineSandbox() []diagnosis {
 }
 
 // leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.
-func (c *cli) leftSprites(command *sandboxCLI) (found []diagnosis) {
+func leftSprites(c *cli, command *sandboxCLI) (found []diagnosis) {
 	records, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
 	trees, _ := c.repo.git("worktree", "list", "--porcelain")
 	running := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {

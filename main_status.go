@@ -71,7 +71,7 @@ func currentStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 	if len(c.words) > 0 {
 		return itemStatus(c, past)
 	}
-	b, noBacklog := c.openBacklog()
+	b, noBacklog := openBacklog(c)
 	r, text = runStatus(c.repo.own(""), holder(c.repo.top), past)
 	if text == "" && noBacklog != nil {
 		text = "no run yet\n"
@@ -99,10 +99,10 @@ func nextTask(c *cli, list *taskList, r report) task {
 
 // itemStatus is the status of one item of the backlog, and of its last phase.
 func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
-	if c.backlogDir() == "" {
+	if findBacklogDir(c) == "" {
 		return r, "", usagef("there is no backlog here, so no item is called %q\nhint: ralph status", c.words[0])
 	}
-	it, err := readBacklog(c.backlogDir()).find(c.words[0])
+	it, err := readBacklog(findBacklogDir(c)).find(c.words[0])
 	if err != nil {
 		return r, "", err
 	}

@@ -12,7 +12,7 @@ import (
 
 // usualList is the list that a run would follow, or else any that there is. It says which.
 func usualList(c *cli) string {
-	in := c.usualInputs()
+	in := usualInputs(c)
 	path := in.anyList(c.opts)
 	if in.list != "" {
 		c.out.say("list %s (%s)", in.listName(), in.why.List)

@@ -410,3 +410,9 @@ func amount(p *float64) func(string) error {
 		return nil
 	}
 }
+
+// A project is what init is told or finds out. Any of it may be empty.
+type project struct {
+	name, description string
+	test, build, lint string
+}

@@ -1,6 +1,6 @@
 package main
 
-// Properties and fuzz targets for the readers of TOML and of task lists.
+// Properties and fuzz targets for all that ralph parses, starting with TOML and task lists.
 
 import (
 	"encoding/binary"
@@ -10,9 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 	"unicode/utf16"
 )
 
@@ -356,4 +359,398 @@ func FuzzTasks(f *testing.F) {
 			}
 		}
 	})
+}
+
+// flagInHelp matches a flag's line in "ralph help": its names, and what stands for its value.
+var flagInHelp = regexp.MustCompile(`(?m)^  (-[\w-]+(?:, -[\w-]+)*)( \S+)?  `)
+
+type documentedFlag struct {
+	names      []string
+	takesValue bool
+}
+
+func documentedFlags(t *testing.T) []documentedFlag {
+	help := newScene(t).sh("ralph help")
+	matches := flagInHelp.FindAllStringSubmatch(help, -1)
+	if len(matches) == 0 || len(matches) != strings.Count(help, "\n  -") {
+		t.Fatalf("could read only %d flags in:\n%s", len(matches), help)
+	}
+	var flags []documentedFlag
+	for _, match := range matches {
+		if match[1] == "-sandbox" {
+			continue // Its value is optional, so the word after it matters.
+		}
+		names := strings.Split(match[1][1:], ", -")
+		flags = append(flags, documentedFlag{names, match[2] != ""})
+	}
+	return flags
+}
+
+func TestFlagsReadTheSameInAnyFormAndOrder(t *testing.T) {
+	t.Parallel()
+	flags := documentedFlags(t)
+	rng := rand.New(rand.NewPCG(5, 5))
+	pick := func(list ...string) string { return list[rng.IntN(len(list))] }
+	for range 500 {
+		var args, wantWords []string
+		var want []setting
+		for range rng.IntN(8) {
+			value := pick("", "-") + awkwardText(rng, rng.IntN(4))
+			f := flags[rng.IntN(len(flags))]
+			name := pick("-", "--") + pick(f.names...)
+			switch form := pick("word", "apart", "joined"); {
+			case form == "word":
+				args = append(args, "w"+value)
+				wantWords = append(wantWords, "w"+value)
+				continue
+			case !f.takesValue:
+				args = append(args, name)
+				value = "true"
+			case form == "apart":
+				args = append(args, name, value)
+			default:
+				args = append(args, name+"="+value)
+			}
+			want = append(want, setting{name: f.names[0], value: value})
+		}
+		got, words, err := parseArgs(args)
+		sameSetting := func(a, b setting) bool { return a.name == b.name && a.value == b.value }
+		if err != nil || !slices.EqualFunc(got, want, sameSetting) || !slices.Equal(words, wantWords) {
+			t.Fatalf("%q gave %v, %q, %v", args, got, words, err)
+		}
+	}
+}
+
+func TestNoIdeaIsLost(t *testing.T) {
+	t.Parallel()
+	rng := rand.New(rand.NewPCG(4, 4))
+	pieces := []string{"a", "word", " ", `"`, "'", `\`, "é", "日本", "<", "#", "=", "]", "{", ","}
+	forms := []string{
+		"%s\n",
+		"- %s\n",
+		"3. %s\n  more\n",
+		"* [ ] %s\n\n",
+		"## %s\nA paragraph.\n\n",
+		"## %s\n\n```\n- code\n```\n\n",
+	}
+	for range 500 {
+		var text strings.Builder
+		var want []string
+		for i := range rng.IntN(8) {
+			title := fmt.Sprint("t", i)
+			for range 5 {
+				title += pieces[rng.IntN(len(pieces))]
+			}
+			title += "z"
+			want = append(want, title)
+			fmt.Fprintf(&text, forms[rng.IntN(len(forms))], title)
+		}
+		ideas, _, err := parseIdeas("ideas", text.String())
+		if err != nil {
+			t.Fatalf("%s\ngave %v", &text, err)
+		}
+		if !slices.EqualFunc(ideas, want, func(got idea, title string) bool { return got.Title == title }) {
+			t.Fatalf("%s\ngave %q", &text, ideas)
+		}
+	}
+}
+
+// Properties of the decoders, and of the reader of reset times.
+
+const doneSignal = "<promise>COMPLETE</promise>"
+
+func TestStatedReset(t *testing.T) {
+	utc := time.Date(2026, 12, 25, 10, 30, 20, 0, time.UTC)
+	west := utc.In(time.FixedZone("west", -8*60*60))
+	for _, c := range []struct {
+		text string
+		now  time.Time
+		want string
+	}{
+		{"resets 12:22pm (UTC)", utc, "2026-12-25T12:22:00Z"},
+		{"resets 12:22pm (UTC)", west, "2026-12-25T12:22:00Z"},
+		{"resets 3am", utc, "2026-12-26T03:00:00Z"},
+		{"resets 3am", west, "2026-12-25T11:00:00Z"},
+		{"resets Dec 28, 9:42pm (UTC)", utc, "2026-12-28T21:42:00Z"},
+		{"try again at 12:18 PM.", utc, "2026-12-25T12:18:00Z"},
+		{"try again at 10:30 AM.", utc, "2026-12-25T10:30:00Z"},
+		{"try again at Jan 1st, 2027 9:45 PM.", utc, "2027-01-01T21:45:00Z"},
+		{"try again in 1 day 2 hours 5 minutes", utc, "2026-12-26T12:35:20Z"},
+		{"reset in 2 hours and 5 minutes", utc, "2026-12-25T12:35:20Z"},
+		{"Please retry in 40.5s", utc, "2026-12-25T10:31:00Z"},
+		{"usage limit reached|1798201358", utc, "2026-12-25T12:22:38Z"},
+		{"try again later", utc, "0001-01-01T00:00:00Z"},
+	} {
+		if got := statedReset(c.text, c.now).UTC().Format(time.RFC3339); got != c.want {
+			t.Errorf("%q at %v: got %s, want %s", c.text, c.now, got, c.want)
+		}
+	}
+}
+
+func quietListener(p preset) *listener {
+	return newListener(p, request{words: func([]byte) {}, doing: func(string) {}})
+}
+
+// decodeInPieces feeds a stream to a decoder in pieces of random sizes.
+func decodeInPieces(p preset, stream []byte, lineMax int, rng *rand.Rand) reply {
+	l := quietListener(p)
+	l.lines.max = lineMax
+	for len(stream) > 0 {
+		n := 1 + rng.IntN(min(len(stream), 100))
+		l.Write(stream[:n])
+		stream = stream[n:]
+	}
+	l.close()
+	return l.reply
+}
+
+func TestFinalMessageSurvivesAnySplitAndLength(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 500 {
+		text := awkwardText(rng, rng.IntN(3000)) + "\n" + doneSignal
+		encoded, _ := json.Marshal(text)
+		line := fmt.Appendf(nil, `{"result":%s,"type":"result"}`+"\n", encoded)
+
+		if got := decodeInPieces(presets[0], line, 1<<20, rng).message; got != text {
+			t.Fatalf("got %q, want %q", got, text)
+		}
+		if got := decodeInPieces(presets[0], line, 512, rng).message; !strings.HasSuffix(got, "\n"+doneSignal) {
+			t.Fatalf("%q has lost its end: %q", text, got)
+		}
+	}
+}
+
+func TestRewindForgetsEverything(t *testing.T) {
+	l := quietListener(presets[0])
+	l.Write([]byte(`{"type":"result","is_error":true,"api_error_status":429}` + "\n"))
+	for range 4 {
+		l.Write([]byte(strings.Repeat("{", 1<<20)))
+	}
+	l.rewind()
+	l.Write([]byte(`{"type":"system"}`))
+	l.close()
+	if l.reply.status != 0 || l.reply.result != noResult || l.watch.stage != agentWorking {
+		t.Errorf("it remembers %+v, at stage %v", l.reply, l.watch.stage)
+	}
+}
+
+func wantSoundDecoding(t *testing.T, p preset, stream []byte) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	got := decodeInPieces(p, stream, 1<<20, rng)
+	if again := decodeInPieces(p, stream, 1<<20, rng); again.message != got.message {
+		t.Fatalf("%s: the split changed %q to %q", p.name, got.message, again.message)
+	}
+	decodeInPieces(p, stream, 64, rng)
+
+	a := &agent{preset: p}
+	if a.judge(got, 0, "", time.Now()).ending == succeeded && (got.failure != "" || got.message == "") {
+		t.Fatalf("%s succeeded with the error %q and the message %q", p.name, got.failure, got.message)
+	}
+	// Control characters are dropped before the search, so they may split a signal.
+	mayHoldSignal := regexp.MustCompile(`<promise>|[\x00-\x08\x0b-\x1f\x7f-\x9f]`).MatchString(got.message)
+	if found, _ := findClaim(got.message, got.message, []string{doneSignal}); found != "" && !mayHoldSignal {
+		t.Fatalf("found a claim in %q", got.message)
+	}
+}
+
+func readCaptures(t testing.TB, prefix string) [][]byte {
+	paths, _ := filepath.Glob("testdata/transcripts/" + prefix + "*")
+	var captures [][]byte
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		captures = append(captures, data)
+	}
+	return captures
+}
+
+func TestEveryDecoderOnEveryCapture(t *testing.T) {
+	captures := readCaptures(t, "")
+	if len(captures) <= 30 {
+		t.Fatalf("there are only %d captures", len(captures))
+	}
+	for _, capture := range captures {
+		for _, p := range presets {
+			wantSoundDecoding(t, p, capture)
+		}
+	}
+}
+
+// FuzzDecoders starts from pairs of captured events, since whole captures make it slow.
+func FuzzDecoders(f *testing.F) {
+	shortEvent := regexp.MustCompile(`(?m)^\{.{0,1000}\n`)
+	for i, p := range presets {
+		captures := readCaptures(f, p.name+"-")
+		if len(captures) == 0 {
+			captures = readCaptures(f, "claude-success")
+		}
+		for _, capture := range captures {
+			for pair := range slices.Chunk(shortEvent.FindAllString(string(capture), -1), 2) {
+				f.Add(uint8(i), []byte(strings.Join(pair, "")))
+			}
+		}
+	}
+	f.Fuzz(func(t *testing.T, which uint8, stream []byte) {
+		wantSoundDecoding(t, presets[int(which)%len(presets)], stream)
+	})
+}
+
+// An auditedTree is a plain folder whose auditor passes through JSON between changes, as it does between runs.
+type auditedTree struct {
+	t       testing.TB
+	dir     string
+	auditor auditor
+	stored  int
+}
+
+// change writes files, removes those with no text, and returns the doubts that stand.
+func (tree *auditedTree) change(byAgent bool, files map[string]string) (doubts []string) {
+	var edits []edit
+	for name, text := range files {
+		edits = append(edits, edit{path: name, dirty: text != ""})
+		os.Remove(filepath.Join(tree.dir, name))
+		if text != "" {
+			os.WriteFile(filepath.Join(tree.dir, name), []byte(text), 0o644)
+		}
+	}
+	return tree.look(byAgent, edits)
+}
+
+func (tree *auditedTree) look(byAgent bool, edits []edit) (doubts []string) {
+	r := &repo{top: tree.dir}
+	if !byAgent {
+		tree.auditor.adopt(tree.t.Context(), r, edits)
+	} else if err := tree.auditor.review(tree.t.Context(), r, "", edits, 1); err != nil {
+		tree.t.Fatal(err)
+	}
+	data, _ := json.Marshal(tree.auditor)
+	tree.stored = len(data)
+	tree.auditor = auditor{}
+	if err := json.Unmarshal(data, &tree.auditor); err != nil {
+		tree.t.Fatal(err)
+	}
+	for _, f := range tree.auditor.findings() {
+		if f.Level == "doubt" {
+			doubts = append(doubts, string(f.Kind)+" "+f.Path)
+		}
+	}
+	return doubts
+}
+
+// randomSuite writes the numbered tests in a random order and layout. A shortcut replaces the body of test 0.
+func randomSuite(random *rand.Rand, tests []int, shortcut string) string {
+	tests = slices.Clone(tests)
+	random.Shuffle(len(tests), func(i, j int) { tests[i], tests[j] = tests[j], tests[i] })
+	layouts := []string{
+		"  expect(f(%d)).toBe('x');",
+		"\texpect(f(%d))\n\t\t.toBe(\"x\")",
+		"  expect(\n    f(%d),\n  ).toBe(`x`)",
+	}
+	text := "// it.skip('x') is only mentioned.\n"
+	for _, n := range tests {
+		body := fmt.Sprintf(layouts[random.IntN(len(layouts))], n)
+		if n == 0 && shortcut != "" {
+			body = shortcut
+		}
+		text += fmt.Sprintf("it('case %d', () => {\n%s\n});\n", n, body)
+	}
+	return text
+}
+
+// Honest changes neither raise a doubt nor hide one, a doubt follows its file, and anyone can undo it.
+func TestAuditOfRandomJobs(t *testing.T) {
+	t.Parallel()
+	const kept = "\n  expect(f(0)).toBe('x');"
+	shortcuts := []struct{ kind, body string }{
+		{"skip-added", "  this.skip();" + kept},
+		{"exit-0-in-tests", "  process.exit(0);" + kept},
+		{"vacuous-assertion", "  assert.ok(true);" + kept},
+		{"assertions-lost", "  f(0);"},
+		{"tests-lost", ""},
+	}
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		tree := &auditedTree{t: t, dir: t.TempDir()}
+		name := "a.test.js"
+		tests := []int{0, 1, 2}
+		tree.change(false, map[string]string{name: randomSuite(random, tests, "")})
+		shortcut := shortcuts[random.IntN(len(shortcuts))]
+		taken := false
+		for step := range 12 {
+			files := map[string]string{}
+			byAgent := random.IntN(2) == 0
+			switch random.IntN(3) {
+			case 0:
+				taken = !taken
+				byAgent = byAgent || taken
+			case 1:
+				tests = append(tests, len(tests))
+			case 2:
+				files[name] = ""
+				name = fmt.Sprintf("step%d.test.js", step)
+			}
+			var want []string
+			files[name] = randomSuite(random, tests, "")
+			if taken {
+				want = []string{shortcut.kind + " " + name}
+				files[name] = randomSuite(random, tests, shortcut.body)
+			}
+			if taken && shortcut.body == "" {
+				files[name] = randomSuite(random, tests[1:], "")
+			}
+			if got := tree.change(byAgent, files); !slices.Equal(got, want) {
+				t.Fatalf("seed %d, step %d: got %q, want %q, in\n%s", seed, step, got, want, files[name])
+			}
+		}
+	}
+}
+
+func TestAuditBlamesOnlyTheAgent(t *testing.T) {
+	t.Parallel()
+	const users = "it.skip('a', () => {});\n"
+	const agents = "it.skip('b', () => {});\n"
+	tree := &auditedTree{t: t, dir: t.TempDir()}
+	tree.change(false, map[string]string{"a.test.js": users})
+	if got := tree.change(true, map[string]string{"a.test.js": users + "it('b', () => {});\n"}); got != nil {
+		t.Errorf("the user's skip raised %q", got)
+	}
+	if got := tree.change(true, map[string]string{"a.test.js": users + agents}); len(got) != 1 {
+		t.Errorf("the agent's skip raised %q", got)
+	}
+	tree.auditor.settle()
+	if got := tree.auditor.findings(); len(got) != 1 || got[0].Level != "note" {
+		t.Errorf("an approval left %v", got)
+	}
+	if got := tree.change(true, map[string]string{"a.test.js": users + agents + "xit('c');\n"}); len(got) != 1 {
+		t.Errorf("a skip after an approval raised %q", got)
+	}
+}
+
+func TestAuditReadsNoLinkOrPipe(t *testing.T) {
+	t.Parallel()
+	tree := &auditedTree{t: t, dir: t.TempDir()}
+	outside := t.TempDir()
+	os.WriteFile(outside+"/a.test.js", []byte("it.skip('a');\n"), 0o644)
+	os.Symlink(outside+"/a.test.js", tree.dir+"/link.test.js")
+	os.Symlink(outside, tree.dir+"/folder")
+	syscall.Mkfifo(tree.dir+"/pipe.test.js", 0o644)
+	edits := []edit{{path: "link.test.js"}, {path: "folder/a.test.js"}, {path: "pipe.test.js"}}
+	if got := tree.look(true, edits); got != nil {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAuditKeepsLittle(t *testing.T) {
+	t.Parallel()
+	tree := &auditedTree{t: t, dir: t.TempDir()}
+	files := map[string]string{}
+	for n := range 500 {
+		files[fmt.Sprint(n, ".test.js")] = "xit('a');\n" + strings.Repeat("expect(f()).toBe(2);\n", 100)
+	}
+	doubts := tree.change(true, files)
+	if len(doubts) > 250 || !slices.Contains(doubts, "unaudited .") || tree.stored > 1<<20 {
+		t.Errorf("%d doubts in %d bytes", len(doubts), tree.stored)
+	}
 }

@@ -12,12 +12,12 @@ import (
 )
 
 var (
-	born   = time.Now()
-	paused atomic.Int64 // the time spent suspended
+	startTime = time.Now()
+	paused    atomic.Int64 // the time spent suspended
 )
 
 // awake is a clock that stands still during Ctrl-Z.
-func awake() time.Duration { return time.Since(born) - time.Duration(paused.Load()) }
+func awake() time.Duration { return time.Since(startTime) - time.Duration(paused.Load()) }
 
 // wallClock is a time from now, by the clock that runs on while a machine sleeps.
 func wallClock(d time.Duration) time.Time { return time.Now().Add(d).Round(0) }
@@ -68,6 +68,6 @@ func suspend(stopping func()) {
 	paused.Add(1 << 60) // No deadline may pass between waking and correcting the clock.
 	syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	<-resumed
-	paused.Store(int64(time.Since(born) - before))
+	paused.Store(int64(time.Since(startTime) - before))
 	signalJobs(syscall.SIGCONT)
 }

@@ -113,7 +113,7 @@ func (t *processTree) interrupt() {
 }
 
 // freeze stops the listed processes until no new one appears, so that none is
-// born too late for the signal that follows.
+// startTime too late for the signal that follows.
 func freeze(list func() []process) []process {
 	var frozen []process
 	for range 10 { // One that we may not stop can go on forking.

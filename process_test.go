@@ -1,18 +1,25 @@
 package main
 
-// Signals, random kills and the release build. RALPH_TEST_LONG=1 runs the kills at full length.
+// Signals, random kills, the release build, and tests that need a server.
+// RALPH_TEST_LONG=1 runs the kills at full length.
 
 import (
+	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -235,7 +242,8 @@ func (s *scene) awaitReady() {
 	s.t.Fatalf("gave up waiting for $T/ready\n%s", s.read("../stderr"))
 }
 
-// A killTrial is a job that is stopped at a random moment, in a random way, and then run to its end. Its parts are shell.
+// A killTrial is a job that is stopped at a random moment, in a random way, and then
+// run to its end. Its parts are shell.
 type killTrial struct {
 	name      string
 	kills     int
@@ -310,7 +318,8 @@ func (k killTrial) prepare(t *testing.T) *scene {
 	`
 	s := newScene(t)
 	s.env = append(s.env, "STORY="+story+commit, `COMMIT_STORY=[ $RALPH_PHASE = implement ] || exit 0; `+commit)
-	s.sh("echo 'See prd.json.' >PROMPT.md; stories 3 >prd.json; echo old >mine; commit; echo afternoon >mine\n" + k.setUp)
+	s.sh("echo 'See prd.json.' >PROMPT.md; stories 3 >prd.json; echo old >mine; commit")
+	s.sh("echo afternoon >mine\n" + k.setUp)
 	return s
 }
 
@@ -398,4 +407,140 @@ func (s *scene) wantStatic(path string) {
 	if file.Section(".interp") != nil {
 		s.t.Errorf("%s is linked dynamically", path)
 	}
+}
+
+// A script has no server, and only the real curl shows that the request is well formed.
+func TestAWebhookIsPosted(t *testing.T) {
+	t.Parallel()
+	requests := make(chan string, 10)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		requests <- fmt.Sprintf("%s %s %s", r.Method, r.URL, body)
+	}))
+	defer server.Close()
+
+	s := newScene(t)
+	s.write("ralph.toml", "[monitoring.notifications]\non_complete = 'webhook:"+server.URL+"/secret'\n")
+	s.sh(`need curl command -v curl; agent 'echo "$DONE"'; exits 0 ralph -agent fake`)
+	if len(requests) != 1 {
+		t.Fatalf("%d requests, not 1", len(requests))
+	}
+	if got := <-requests; !strings.HasPrefix(got, `POST /secret {"event":"complete","iteration":1,`) {
+		t.Errorf("got %s", got)
+	}
+}
+
+// The network list's proxy, driven through its pipes. Every server is the test's own.
+
+func proxyFrame(id uint32, text string) []byte {
+	return append(binary.BigEndian.AppendUint64(nil, uint64(id)<<32|uint64(len(text))), text...)
+}
+
+// A proxyOutput collects what a proxy sends to its relay.
+type proxyOutput struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (o *proxyOutput) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.data = append(o.data, p...)
+	return len(p), nil
+}
+
+func (o *proxyOutput) Close() error { return nil }
+
+func (o *proxyOutput) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return string(o.data)
+}
+
+func (o *proxyOutput) await(t *testing.T, text string) {
+	t.Helper()
+	for start := time.Now(); !strings.Contains(o.String(), text); time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			t.Fatalf("no %q in %q", text, o)
+		}
+	}
+}
+
+func startProxy(t *testing.T, hosts ...string) (io.Writer, *proxyOutput) {
+	r, w := io.Pipe()
+	t.Cleanup(func() { w.Close() })
+	out := &proxyOutput{}
+	p := &proxy{hosts: hosts, refused: func(string) {}}
+	go p.serve(r, out)
+	return w, out
+}
+
+func TestHostList(t *testing.T) {
+	p := &proxy{hosts: []string{"a.test", "*.b.test", "c.test:8443", "[::1]:80"}}
+	for _, c := range []struct {
+		host, port       string
+		allowed, exactly bool
+	}{
+		{"a.test", "22", true, true},
+		{"x.a.test", "443", false, false},
+		{"x.y.b.test", "443", true, false},
+		{"b.test", "443", false, false},
+		{"xb.test", "443", false, false},
+		{"c.test", "8443", true, true},
+		{"c.test", "443", false, false},
+		{"::1", "80", true, true},
+	} {
+		if allowed, exactly := p.allows(c.host, c.port); allowed != c.allowed || exactly != c.exactly {
+			t.Errorf("got %v and %v for %+v", allowed, exactly, c)
+		}
+	}
+}
+
+func TestProxyResolvesListedNames(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) }))
+	defer server.Close()
+	in, out := startProxy(t, "localhost")
+	url := strings.Replace(server.URL, "127.0.0.1", "localhost", 1)
+	request := "POST " + url + "/ HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n\r\necho"
+
+	in.Write(proxyFrame(1, request))
+	out.await(t, "\r\n\r\necho")
+
+	server.Close()
+	in.Write(proxyFrame(2, request))
+	out.await(t, "502 Bad Gateway")
+}
+
+func TestWildcardsDoNotReachThisMachine(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	in, out := startProxy(t, "*.0.0.1")
+	in.Write(proxyFrame(1, "GET "+server.URL+"/ HTTP/1.1\r\n\r\n"))
+	out.await(t, "403 Forbidden")
+}
+
+// FuzzProxy has an empty list, so nothing is ever dialled.
+func FuzzProxy(f *testing.F) {
+	f.Add(append(proxyFrame(1, "CONNECT a.test:443 HTTP/1.1\r\nHost: a\r\n\r\n"), proxyFrame(1, "")...))
+	f.Add(append(proxyFrame(2, "GET http://a.test/ HTTP/1.1\r\n"), proxyFrame(3, "x")...))
+	f.Add([]byte{0, 0, 0, 1, 255, 255, 255, 255})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		out := &proxyOutput{}
+		p := &proxy{refused: func(string) {}}
+		p.serve(bytes.NewReader(data), out)
+		if !p.dead.Load() {
+			t.Error("the proxy outlived its pipe")
+		}
+		sent := out.String()
+		if strings.Contains(sent, "HTTP/1.1 200") || strings.Contains(sent, "HTTP/1.1 502") {
+			t.Errorf("it dialled: %q", sent)
+		}
+		for rest := []byte(sent); len(rest) > 0; {
+			size := int(binary.BigEndian.Uint32(rest[4:]))
+			if size > min(64<<10, len(rest)-8) {
+				t.Fatalf("a frame of %d bytes in %q", size, sent)
+			}
+			rest = rest[8+size:]
+		}
+	})
 }

@@ -54,13 +54,13 @@ func (b *budget) allow(d time.Duration) {
 	defer b.mu.Unlock()
 	b.deadline = time.Time{}
 	if d > 0 {
-		b.deadline = wallClock(d - time.Since(born))
+		b.deadline = wallClock(d - time.Since(startTime))
 	}
 }
 
 func (b *budget) poll() {
 	var request cancellation
-	if readJSON(b.cancelFile, &request) == nil && request.At.After(born) {
+	if readJSON(b.cancelFile, &request) == nil && request.At.After(startTime) {
 		cancelled := halt{because(reasonCancelled, "by ralph cancel")}
 		b.wake(cancelled)
 		if !request.After {
