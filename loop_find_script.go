@@ -11,7 +11,7 @@ import (
 
 const (
 	loopScriptPattern = `(?i)^(.*ralph.*|loop)\.sh$`
-	promptLikePattern = `(?i)^(.*prompt.*|ralph)\.(md|txt)$`
+	promptLikePattern = `(?i)(prompt.*|(^|/)ralph)\.(md|txt)$`
 )
 
 func loopScripts() (paths []string) {
@@ -39,15 +39,17 @@ func isLoopScript(path string) bool {
 // scriptsPrompt is the prompt that the scripts name, if they name only one besides a planner's.
 func scriptsPrompt() []string {
 	return ifAlone(keepIf(scriptsFiles(), func(path string) bool {
-		return re(promptLikePattern).MatchString(filepath.Base(path)) && !soundsLikeList(path) && exists(path)
+		return re(promptLikePattern).MatchString(path) && !soundsLikeList(path) && exists(path)
 	}))
 }
 
 // scriptsList is the list that the scripts name, if they name only one.
 func scriptsList() []string {
-	lists := keepIf(scriptsFiles(), func(path string) bool {
-		if !exists(path) { // The script may make up the true list's name from its arguments.
-			return soundsLikeList(path)
+	files := scriptsFiles()
+	lists := keepIf(files, func(path string) bool {
+		if !exists(path) { // Unless it is short for another, the script may make it up from its arguments.
+			isInFull := func(other string) bool { return strings.HasSuffix(other, "/"+path) }
+			return soundsLikeList(path) && !slices.ContainsFunc(files, isInFull)
 		}
 		list, err := readTasks(path)
 		return err == nil && list.hasStates && (soundsLikeList(path) || soundsLikeList(filepath.Dir(path)))
@@ -67,7 +69,8 @@ func scriptsFiles() (paths []string) {
 	const remarkPattern = `(?m)^\s*(#.*|echo [^|(\n]*)$`
 	for _, script := range loopScripts() {
 		text, _ := readText(script)
-		text = strings.ReplaceAll(text, ":-", " ") // The dash in ${PLAN:-plan.md} is no part of the name.
+		// The signs in ${PLAN:-docs/plan.md} and <docs/prompt.md are no part of the name.
+		text = strings.NewReplacer(":-", " ", "<", " ").Replace(text)
 		for _, name := range namesIn(re(remarkPattern).ReplaceAllString(text, "")) {
 			paths = append(paths, findByTail(name, filepath.Dir(script)))
 		}
