@@ -311,15 +311,6 @@ func isSpent(path string) bool {
 	return errors.Is(err, errNoList) || err == nil && list.owed() == 0
 }
 
-func distinct(paths []string) []string {
-	seen := map[string]bool{}
-	return keepIf(paths, func(path string) bool {
-		isNew := !seen[path]
-		seen[path] = true
-		return isNew
-	})
-}
-
 func distinctAbsolute(paths []string) (all []string) {
 	for _, path := range paths {
 		all = append(all, absolute(path))

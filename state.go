@@ -150,7 +150,7 @@ type journal struct {
 	state   state
 	beside  map[string][]byte // other files to save with the state, by path
 	unsaved bool
-	failure error // of the last save
+	failed  bool // The last save did.
 }
 
 // openJournal also makes output.log the printer's log.
@@ -202,13 +202,15 @@ func (j *journal) record(e event, out *printer, opts *options) error {
 	j.events.flush()
 
 	news, isNews := newsOf(e, opts)
+	_, isIteration := e.(*iterationEvent)
+	j.mu.Lock()
+	failed := j.failed
+	j.mu.Unlock()
+
+	// Whoever hears of news may ask for the status at once. And a save in the background
+	// may have failed only because the agent was deleting the folder just then.
 	var err error
-	if _, isIteration := e.(*iterationEvent); isIteration && !isNews {
-		j.mu.Lock()
-		err = j.failure
-		j.mu.Unlock()
-	} else {
-		// Whoever hears of this event may ask for the status at once.
+	if !isIteration || isNews || failed {
 		err = j.save()
 	}
 
@@ -304,7 +306,7 @@ func (j *journal) save() error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.failure = err
+	j.failed = err != nil
 	return err
 }
 

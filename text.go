@@ -177,3 +177,12 @@ func hinted(err error, hint string) error {
 	}
 	return fmt.Errorf("%w\nhint: %s", err, hint)
 }
+
+func distinct(paths []string) []string {
+	seen := map[string]bool{}
+	return keepIf(paths, func(path string) bool {
+		isNew := !seen[path]
+		seen[path] = true
+		return isNew
+	})
+}
