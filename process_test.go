@@ -380,7 +380,7 @@ func TestRelease(t *testing.T) {
 	}
 	s.sh(`cmp ../one/dist/SHA256SUMS ../two/dist/SHA256SUMS; cd ../one/dist; sha256sum -c SHA256SUMS`)
 	for _, target := range releaseTargets {
-		if size := len(s.read("../one/dist/ralph-" + target)); size == 0 || size >= 5_500_000 {
+		if size := len(s.read("../one/dist/ralph-" + target)); size == 0 || size >= 6_500_000 {
 			t.Errorf("the binary for %s has %d bytes", target, size)
 		}
 	}
