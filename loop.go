@@ -418,7 +418,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 		}),
 		words: out.words,
 		doing: func(tool string) {
-			l.doing(tool)
+			l.using(tool)
 			out.detail(tool)
 		},
 	})

@@ -81,6 +81,15 @@ func (l *loop) doing(what string) {
 	})
 }
 
+// using is doing for an agent's tool calls, which are many and change no totals.
+func (l *loop) using(tool string) {
+	if l.parent != nil {
+		l.parent.using("review: " + tool)
+		return
+	}
+	l.ws.journal.update(func(s *state) { s.Activity.Doing = tool })
+}
+
 func (l *loop) recordStart() error {
 	l.doing("starting")
 	folder, _ := within(l.ws.repo.top, l.ws.dir)
