@@ -155,6 +155,7 @@ func newScene(t testing.TB) *scene {
 		"T=" + root,
 		"SRC=" + sourceDir,
 		"HOME=" + root + "/home",
+		"SHELL=/bin/sh", // tmux would take the login shell, which a service account lacks.
 		"PATH=" + root + "/bin:" + binDir + ":/usr/bin:/bin:/usr/sbin:/sbin",
 		"HOST_PATH=" + os.Getenv("PATH"),
 		"HOST_DOCKER=" + os.Getenv("DOCKER_HOST"),
