@@ -49,7 +49,7 @@ func (it *item) rowIn(r *repo) itemRow {
 	spent := s.spentInAll(dir)
 	row.Cost = spent.cost
 	row.Tokens = spent.tokens
-	if row.State == it.State && it.State != merged { // A dropped item's doubts are of no more use either.
+	if it.broken == nil && it.State.before(merged) {
 		row.Doubts = s.ItemDoubts
 	}
 	if s.Reason == "" && s.isRunBy(holder(it.dir)) {
