@@ -61,11 +61,6 @@ func propose(r *itemRun) error {
 	})
 }
 
-// keptBranches are never pushed or deleted.
-func keptBranches(r *itemRun) []string {
-	return append(slices.Clone(r.opts.protectedBranches), r.worker.remote.baseName)
-}
-
 // verify makes sure that the branch, as it is now, passes the gates and holds all the work.
 func verify(r *itemRun) error {
 	b := r.ws.baseline
@@ -220,13 +215,13 @@ func tidy(r *itemRun) error {
 	if err := removeWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
 		return err
 	}
-	ref := "refs/heads/" + r.branch
-	if w.repo.resolve(ref) == head {
+	if r.localTip() == head {
 		w.repo.git("branch", "-q", "-D", r.branch)
 	}
 	if w.remote.name == "" || !r.opts.deleteRemote {
 		return nil
 	}
+	ref := "refs/heads/" + r.branch
 	if there, _ := w.repo.host(w.ctx, "", "ls-remote", "--", w.remote.name, ref); strings.HasPrefix(there, head+"\t") {
 		w.repo.send(w.ctx, "--no-verify", w.remote.name, ":"+ref)
 	}

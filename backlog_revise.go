@@ -137,25 +137,6 @@ func (r *itemRun) answered() []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.Answered, r.item.Answered))))
 }
 
-func (r *itemRun) selector() string { return r.worker.hub.selector(r.item, r.branch) }
-
-func (r *itemRun) localTip() string { return r.worker.repo.resolve("refs/heads/" + r.branch) }
-
-func (r *itemRun) pushedTip() string {
-	return r.worker.repo.resolve(r.worker.remote.tracking(r.branch))
-}
-
-// isUnpushed reports whether the branch has commits that the remote has never had.
-func (r *itemRun) isUnpushed() bool {
-	repo := r.worker.repo
-	m := r.worker.remote
-	tip := r.localTip()
-	if tip == "" || repo.isAncestor(tip, m.tracking(r.branch)) || repo.isAncestor(tip, m.base) {
-		return false
-	}
-	return !repo.wasOn(m.tracking(r.branch), tip)
-}
-
 // isUnfinished reports whether there is work, done or not, that the open pull request lacks.
 func (r *itemRun) isUnfinished() bool {
 	return r.item.Revising || r.item.hasOpenStories() || r.isUnpushed()
