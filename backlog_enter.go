@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 )
 
@@ -31,20 +34,18 @@ func (r *itemRun) enter() (err error) {
 		return fmt.Errorf("the item's branch has no folder %s\nhint: commit and push that, or run ralph from above it",
 			folder)
 	}
-	if err := addWorktree(w.ctx, w.repo, w.remote, r.tree, r.branch); err != nil {
+	if r.tree, err = placeWorktree(r); err != nil {
 		return err
 	}
+	r.ws.dir = filepath.Join(r.tree, w.folder())
 	if r.ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
 		return err
 	}
 	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {
 		return err
 	}
-	if !exists(r.ws.baselineFile) && r.ws.baseline.Ignored == nil { // No agent has been here.
-		err := gitSlot.during(w.ctx, w.repo.common, func() error { return r.ws.repo.fillSubmodules(w.ctx) })
-		if err != nil {
-			r.ws.out.warn("cannot fill in the submodules, so -setup must: %v", err)
-		}
+	if err := copyHooks(w.ctx, w.repo, r.ws.repo); err != nil {
+		return err
 	}
 	if r.force {
 		r.ws.baseline.Frozen = nil
@@ -74,6 +75,93 @@ func (r *itemRun) startAfresh() error {
 		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
 	}
 	return nil
+}
+
+// copyHooks gives a worktree the hooks that git does not bring, such as those that husky installs.
+// Git looks for a relative core.hooksPath in each worktree, and runs nothing if it is missing.
+func copyHooks(ctx context.Context, checkout, tree *repo) error {
+	folder, _ := checkout.git("config", "--path", "core.hooksPath")
+	folder = filepath.Clean(folder)
+	if filepath.IsAbs(folder) || folder == "." || !exists(filepath.Join(checkout.top, folder)) {
+		return nil
+	}
+	if !filepath.IsLocal(folder) || anyAbove(folder, func(path string) bool { return path == ".git" }) {
+		return fmt.Errorf("core.hooksPath is %s, so your hooks would not run in an item's worktree\n"+
+			"hint: git config core.hooksPath %s", folder, quote(filepath.Join(checkout.top, folder)))
+	}
+	if filepath.Base(folder) == "_" { // husky's hooks run the scripts in the folder above them.
+		folder = filepath.Dir(folder)
+	}
+
+	isLink := func(path string) bool {
+		_, err := os.Readlink(filepath.Join(tree.top, path))
+		return err == nil
+	}
+	return fs.WalkDir(os.DirFS(checkout.top), folder, func(path string, entry fs.DirEntry, err error) error {
+		to := filepath.Join(tree.top, path)
+		// A sandboxed agent could have made a link that leads out of the worktree.
+		if err != nil || entry.IsDir() || exists(to) || anyAbove(path, isLink) {
+			return err
+		}
+		if tree.ok("cat-file", "-e", "HEAD:"+path) { // The item's work has deleted it.
+			return nil
+		}
+		if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+			return err
+		}
+		err = copyAll(ctx, filepath.Join(checkout.top, path), to)
+		if err != nil || tree.ok("check-ignore", "--", path) {
+			return err
+		}
+		return privateDir(filepath.Dir(to))
+	})
+}
+
+// installers are in order of preference, for a manifest that has several lock files.
+var installers = []struct{ manifest, lock, command string }{
+	{"package.json", "pnpm-lock.yaml", "pnpm install --frozen-lockfile"},
+	{"package.json", "bun.lock", "bun install --frozen-lockfile"},
+	{"package.json", "bun.lockb", "bun install --frozen-lockfile"},
+	{"package.json", "yarn.lock", "yarn install --frozen-lockfile"},
+	{"package.json", "package-lock.json", "npm ci"},
+	{"package.json", "npm-shrinkwrap.json", "npm ci"},
+	{"pyproject.toml", "uv.lock", "uv sync --frozen"},
+	{"pyproject.toml", "poetry.lock", "poetry install"},
+	{"Pipfile", "Pipfile.lock", "pipenv sync --dev"},
+	{"Gemfile", "Gemfile.lock", "bundle install"},
+	{"composer.json", "composer.lock", "composer install"},
+	{"mix.exs", "mix.lock", "mix deps.get"},
+}
+
+// guessSetup installs what the project's tests need, since a worktree has none of the ignored files.
+// A workspace's package has its lock file in a folder above it.
+func (r *itemRun) guessSetup() {
+	if r.opts.isSet("setup") {
+		return
+	}
+	var commands []string
+	isCovered := map[string]bool{}
+	for dir := r.ws.dir; dir != filepath.Dir(r.tree); dir = filepath.Dir(dir) {
+		for _, i := range installers {
+			if isCovered[i.manifest] || !exists(dir+"/"+i.lock) || !exists(dir+"/"+i.manifest) {
+				continue
+			}
+			isCovered[i.manifest] = true
+			command := i.command
+			if up, _ := filepath.Rel(r.ws.dir, dir); up != "." {
+				command = fmt.Sprintf("(cd %s && %s)", up, command)
+			}
+			commands = append(commands, command)
+		}
+	}
+
+	r.opts.setup = join(" && ", commands...)
+	if r.opts.reviewer != nil && !r.opts.reviewer.isSet("setup") {
+		r.opts.reviewer.setup = r.opts.setup
+	}
+	if r.opts.setup != "" && r.ws.box == nil {
+		r.ws.out.say("setup %s, going by the lock file; -setup names another", r.opts.setup)
+	}
 }
 
 // spareGate tells the agent what -setup and the check have written, which may be secret.

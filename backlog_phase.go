@@ -37,7 +37,7 @@ type itemRun struct {
 	worker *worker
 	item   *item
 	branch string
-	tree   string // the worktree
+	tree   string // the worktree, if there is one
 	ws     *workspace
 
 	phase    phaseName // the current one
@@ -136,6 +136,7 @@ func (r *itemRun) take(name phaseName) (err error) {
 		if err := r.enter(); err != nil {
 			return err
 		}
+		r.guessSetup()
 	}
 	if err := phases()[name].run(r); err != nil {
 		return err

@@ -20,6 +20,7 @@ type itemRow struct {
 	Cost      *float64  `json:"cost_usd,omitempty"` // of all its runs in this clone
 	Tokens    tokens    `json:"tokens,omitzero"`
 	Doubts    findings  `json:"doubts,omitempty"`
+	Worktree  string    `json:"worktree,omitempty"` // only in status ID
 	liveStatus
 }
 
@@ -122,6 +123,7 @@ func (row itemRow) details(width int) string {
 		"title", row.Title,
 		"stories", row.Stories.bar(),
 		"pull", string(row.URL),
+		"worktree", row.Worktree,
 		"spent", join(", ", dollars(row.Cost), row.Tokens.String()),
 		"doubts", row.Doubts.lines(shownFindings, ""),
 		"error", strings.TrimSpace(row.LastError))

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -73,6 +72,9 @@ func (w *worker) folder() string {
 func (w *worker) run() (int, error) {
 	items := w.backlog.items
 	if !w.opts.dryRun {
+		if err := mendWorktrees(w.ctx, w.repo); err != nil {
+			return 0, err
+		}
 		if err := w.remote.fetch(); err != nil {
 			return 0, err
 		}
@@ -270,8 +272,8 @@ func (w *worker) newRun(shared *item) *itemRun {
 	out := newPrinter(w.opts)
 	out.mark = "[" + it.id + "] "
 	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
-	r.tree = filepath.Join(w.repo.top, worktreeDir, it.name())
-	r.ws = &workspace{dir: filepath.Join(r.tree, w.folder()), item: it.id, itemDir: it.dir, out: out, budget: w.budget}
+	r.tree = worktreeOf(w.repo, &it)
+	r.ws = &workspace{item: it.id, itemDir: it.dir, out: out, budget: w.budget}
 	return r
 }
 

@@ -1,50 +1,202 @@
 package main
 
-// Each item is built in a worktree of its own.
+// Each item is built in a worktree of its own, in the user's state folder. Inside the checkout,
+// Node would find the user's node_modules from it, and the user's test runner would find its tests.
+// Git's records say where each one is, so a clone that has moved still finds them.
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// addWorktree checks the branch out in dir, unless it is there. A new branch starts from the base.
-func addWorktree(ctx context.Context, r *repo, m *remote, dir, branch string) error {
-	return gitSlot.during(ctx, r.common, func() error {
-		lock, _ := readText(filepath.Join(r.common, "worktrees", filepath.Base(dir), "locked"))
-		if strings.HasPrefix(lock, "initializing") {
-			r.git("worktree", "remove", "-f", "-f", dir) // Its checkout was cut short, so it holds no work.
+type worktree struct {
+	dir    string // It has the item's name.
+	record string // git's folder for it, in this clone
+}
+
+// shelf is where a checkout's worktrees go, below the state folder. A clone's other
+// checkouts share its records, so each has a shelf of its own.
+func shelf(r *repo) string {
+	if r.gitDir == r.common {
+		return "/ralph/items"
+	}
+	return "/ralph/items-" + filepath.Base(r.gitDir)
+}
+
+// worktrees gives those that git has on record for a checkout's items, by the item's name.
+func worktrees(r *repo) map[string]worktree {
+	all := map[string]worktree{}
+	entries, _ := os.ReadDir(filepath.Join(r.common, "worktrees"))
+	for _, entry := range entries {
+		record := filepath.Join(r.common, "worktrees", entry.Name())
+		dir := recordedDir(record)
+		name := filepath.Base(dir)
+
+		// Earlier releases kept them in the checkout, with which they may have been moved or copied.
+		wasInside := strings.HasSuffix(filepath.Dir(dir), "/"+worktreeDir)
+		inside := filepath.Join(r.top, worktreeDir, name)
+		switch {
+		case strings.HasSuffix(filepath.Dir(filepath.Dir(dir)), shelf(r)), wasInside && !exists(inside) && !exists(dir):
+			all[name] = worktree{dir, record}
+		case wasInside && filepath.Base(gitDirOf(inside)) == entry.Name():
+			all[name] = worktree{inside, record}
 		}
-		if exists(dir + "/.git") {
-			return relinkWorktree(r, dir)
+	}
+	return all
+}
+
+func recordedDir(record string) string {
+	link, _ := readFile(filepath.Join(record, "gitdir"))
+	return filepath.Dir(pathFrom(record, strings.TrimSpace(string(link))))
+}
+
+// isOurs is false if the worktree is gone, or belongs to the clone that this one was copied from.
+func (t worktree) isOurs() bool {
+	linked := gitDirOf(t.dir)
+	ours, _ := os.Stat(t.record)
+	theirs, _ := os.Stat(linked)
+	return exists(t.dir+"/.git") && (os.SameFile(ours, theirs) || recordedDir(linked) != t.dir)
+}
+
+// link makes the folder and the record name each other. In a copy of a clone,
+// git worktree repair would take the original's worktree away from it.
+func (t worktree) link() error {
+	if gitDirOf(t.dir) == t.record && recordedDir(t.record) == t.dir {
+		return nil
+	}
+	if err := writeFile(t.dir+"/.git", []byte("gitdir: "+t.record+"\n"), 0o644); err != nil {
+		return err
+	}
+	return writeFile(filepath.Join(t.record, "gitdir"), []byte(t.dir+"/.git\n"), 0o644)
+}
+
+// mend brings the record up to date, after a kill or after the clone was moved or copied.
+func (t worktree) mend() error {
+	lock, _ := readText(filepath.Join(t.record, "locked"))
+	isHalfMade := slices.Contains([]string{"added with --lock", "initializing"}, strings.TrimSpace(lock))
+	switch {
+	case isHalfMade && t.isOurs(): // No agent has been in it, so it holds no work.
+		return errors.Join(os.RemoveAll(t.dir), os.RemoveAll(t.record))
+	case isHalfMade:
+		return os.RemoveAll(t.record)
+	case !t.isOurs():
+		return nil
+	}
+	return t.link()
+}
+
+// mendWorktrees must come before a fetch, which fails on a worktree that is half made.
+func mendWorktrees(ctx context.Context, r *repo) error {
+	return gitSlot.during(ctx, r.common, func() (err error) {
+		for _, t := range worktrees(r) {
+			err = errors.Join(err, t.mend())
 		}
-		if r.resolve("refs/heads/"+branch) == "" {
-			r.git("branch", "-q", "--no-track", branch, cmp.Or(r.resolve(m.tracking(branch)), m.base))
-		} else if !exists(dir) {
-			r.git("worktree", "remove", dir) // git may remember one that has been deleted.
-		}
-		if err := privateDir(filepath.Dir(dir)); err != nil {
-			return err
-		}
-		_, err := r.git("worktree", "add", "-q", dir, branch)
-		return hinted(err, "the branch "+branch+" must be free to check out, and "+m.baseName+" must exist")
+		return err
 	})
 }
 
-// relinkWorktree ties a worktree to this clone again, after the two were moved or copied.
-// In a copy, git worktree repair would take the original's worktree away from it.
-func relinkWorktree(r *repo, dir string) error {
-	linked := gitDirOf(dir)
-	own := filepath.Join(r.common, "worktrees", filepath.Base(linked))
-	if linked == own || !exists(own) {
-		return nil
+// worktreeOf is the folder of an item's worktree, or "" if it has none.
+func worktreeOf(r *repo, it *item) string {
+	if t, ok := worktrees(r)[it.name()]; ok && t.isOurs() {
+		return t.dir
 	}
-	if err := writeFile(filepath.Join(own, "gitdir"), []byte(dir+"/.git\n"), 0o644); err != nil {
+	return ""
+}
+
+// newWorktreeDir makes an empty folder, SHELF/PROJECT/NAME, that no other clone has.
+func newWorktreeDir(r *repo, name string) (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		state = expandHome("~/.local/state")
+	}
+	if _, isInside := within(r.top, state); isInside {
+		return "", fmt.Errorf("%s is inside the checkout", state)
+	}
+	project := filepath.Join(state, shelf(r), filepath.Base(r.top))
+	parent := project
+	for n := 2; ; n++ {
+		if err := os.MkdirAll(parent, 0o700); err != nil {
+			return "", err
+		}
+		dir := filepath.Join(parent, name)
+		if err := os.Mkdir(dir, 0o777); err == nil {
+			return filepath.EvalSymlinks(dir)
+		} else if !errors.Is(err, fs.ErrExist) {
+			return "", err
+		}
+		parent = fmt.Sprint(project, "-", n)
+	}
+}
+
+// placeWorktree gives the folder of an item's worktree, which it makes or moves out of the checkout if need be.
+func placeWorktree(r *itemRun) (dir string, err error) {
+	w := r.worker
+	err = gitSlot.during(w.ctx, w.repo.common, func() error {
+		t, isKnown := worktrees(w.repo)[r.item.name()]
+		if isKnown && !t.isOurs() { // Its record would keep the branch from being checked out.
+			isKnown = false
+			os.RemoveAll(t.record)
+		}
+		if _, isInside := within(w.repo.top, t.dir); isKnown && !isInside {
+			dir = t.dir
+			return nil
+		}
+		if dir, err = newWorktreeDir(w.repo, r.item.name()); err != nil {
+			return fmt.Errorf("cannot make a folder for the item's worktree: %w\n"+
+				"hint: set XDG_STATE_HOME to a folder of yours outside the project", err)
+		}
+		if !isKnown {
+			return addWorktree(r, dir)
+		}
+
+		// The old folder goes last, so a kill loses nothing. A rename could not cross file systems.
+		if err := copyAll(w.ctx, t.dir+"/.", dir); err != nil {
+			return errors.Join(err, os.RemoveAll(dir))
+		}
+		if err := (worktree{dir, t.record}).link(); err != nil {
+			return err
+		}
+		r.ws.out.say("moved its worktree out of your checkout, to %s", dir)
+		return os.RemoveAll(t.dir)
+	})
+	return dir, err
+}
+
+func copyAll(ctx context.Context, from, to string) error {
+	_, err := job{argv: []string{"cp", "-a", from, to}}.output(ctx, execute)
+	return err
+}
+
+// addWorktree checks the item's branch out in dir. A new branch starts from the base.
+// The worktree is locked until it is whole, which is how mend knows one that is not.
+func addWorktree(r *itemRun, dir string) error {
+	w := r.worker
+	if r.localTip() == "" {
+		w.repo.git("branch", "-q", "--no-track", r.branch, cmp.Or(r.pushedTip(), w.remote.base))
+	}
+	if _, err := w.repo.git("worktree", "add", "-q", "--lock", dir, r.branch); err != nil {
+		w.repo.git("worktree", "remove", "-f", "-f", dir) // Git keeps one whose post-checkout hook fails.
+		os.Remove(dir)
+		return hinted(err, "the branch "+r.branch+" must be free to check out, and "+w.remote.baseName+" must exist")
+	}
+	tree, err := openWorktree(w.ctx, dir)
+	if err != nil {
 		return err
 	}
-	return writeFile(dir+"/.git", []byte("gitdir: "+own+"\n"), 0o644)
+	if err := tree.fillSubmodules(w.ctx); w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
+	} else if err != nil {
+		r.ws.out.warn("cannot fill in the submodules, so -setup must: %v", err)
+	}
+	_, err = w.repo.git("worktree", "unlock", dir)
+	return err
 }
 
 func openWorktree(ctx context.Context, dir string) (*repo, error) {
@@ -66,10 +218,7 @@ type leftWorktree struct {
 	now      snapshot
 }
 
-func openLeftWorktree(ctx context.Context, r *repo, dir string, out *printer) (t leftWorktree, err error) {
-	if err := relinkWorktree(r, dir); err != nil {
-		return t, err
-	}
+func openLeftWorktree(ctx context.Context, dir string, out *printer) (t leftWorktree, err error) {
 	if t.repo, err = openWorktree(ctx, dir); err != nil {
 		return t, err
 	}
@@ -92,7 +241,7 @@ func retireWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 	if !exists(dir) {
 		return nil
 	}
-	t, err := openLeftWorktree(ctx, r, dir, out)
+	t, err := openLeftWorktree(ctx, dir, out)
 	if err != nil {
 		return err
 	}
@@ -110,7 +259,7 @@ func removeWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 	if !exists(dir) {
 		return nil
 	}
-	t, err := openLeftWorktree(ctx, r, dir, out)
+	t, err := openLeftWorktree(ctx, dir, out)
 	if err != nil {
 		return err
 	}

@@ -162,6 +162,10 @@ func (l *loop) setUp(ctx context.Context) error {
 		result, err = l.script(ctx, l.opts.setup, true)
 		return err
 	})
+	if err == nil && result.failure != "" && !l.opts.isSet("setup") { // It was a guess, and may not be needed.
+		l.ws.out.warn("going on, though the setup failed\n%s", lastLines(result.failure, 5))
+		return nil
+	}
 	if err == nil && result.failure != "" {
 		return fmt.Errorf("-setup failed\n%s", lastLines(result.failure, 20))
 	}

@@ -5,8 +5,9 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -104,7 +105,7 @@ func examineWork(c *cli, b *backlog) []diagnosis {
 	if err == nil && c.opts.dryRun {
 		err = remote.readClaims() // Fetching would change refs.
 	} else if err == nil {
-		err = remote.fetch()
+		err = errors.Join(mendWorktrees(c.ctx, c.repo), remote.fetch())
 	}
 	if err != nil {
 		return []diagnosis{{topic: "backlog", problem: err}}
@@ -116,7 +117,7 @@ func examineWork(c *cli, b *backlog) []diagnosis {
 	}
 	inUse := map[string]bool{}
 	for _, it := range b.items {
-		inUse[it.name()] = it.State.before(merged)
+		inUse[it.name()] = it.broken != nil || it.State.before(merged)
 		t, foreign := remote.claimOn(it.name())
 		if foreign && t.isAtWork() && time.Since(t.At) > staleAge {
 			all = append(all, diagnosis{
@@ -126,9 +127,9 @@ func examineWork(c *cli, b *backlog) []diagnosis {
 			})
 		}
 	}
-	entries, _ := os.ReadDir(filepath.Join(c.repo.top, worktreeDir))
-	for _, entry := range entries {
-		if dir := filepath.Join(c.repo.top, worktreeDir, entry.Name()); entry.IsDir() && !inUse[entry.Name()] {
+	trees := worktrees(c.repo)
+	for _, name := range slices.Sorted(maps.Keys(trees)) {
+		if dir := trees[name].dir; !inUse[name] && trees[name].isOurs() {
 			all = append(all, diagnosis{
 				topic:   "worktree",
 				problem: fmt.Errorf("%s is left over", relative(dir)),

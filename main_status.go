@@ -108,6 +108,7 @@ func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 	}
 	r, ofRun := runStatus(itemJournal(c.repo, it), holder(it.dir), past)
 	row := it.rowIn(c.repo)
+	row.Worktree = worktreeOf(c.repo, it)
 	r.Items = []itemRow{row}
 	r.Tasks = row.Stories
 	if r.result != nil && len(r.Doubts) > 0 { // They are among the run's rows.

@@ -33,7 +33,8 @@ phases() { cut -d' ' -f2 "$T/phases" | xargs; }
 
 # ITEM and WORKTREE are where the first idea goes, if that is "One".
 ITEM=.ralph/backlog/features/001-one
-WORKTREE=.ralph/worktrees/features-001-one
+WORKTREES=$HOME/.local/state/ralph/items/work
+WORKTREE=$WORKTREES/features-001-one
 
 # numbered_backlog N is backlog with the ideas "Idea 1" to "Idea N".
 numbered_backlog() {
