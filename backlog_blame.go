@@ -51,6 +51,8 @@ func (r *itemRun) blame(err error) blame {
 	switch {
 	case !errors.As(err, &u):
 		return onItem
+	case u.end.reason == reasonMaxTime:
+		return onWorker // A usage limit that lasts past -max-time does so for every item.
 	case u.end.reason == reasonAgentFailed && r.lastTurn.ending != failed:
 		return onWorker // The login was refused, or the service stayed away.
 	case u.end.reason == reasonAgentFailed && !r.hasWorked:

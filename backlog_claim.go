@@ -18,6 +18,7 @@ func (r *itemRun) claim() error {
 	if it.State == inPR {
 		t = r.pullTicket()
 		t.Answered = last.Answered // What this clone answers counts for others once it is pushed.
+		t.Tries = last.Tries
 		t.Revising = true
 	}
 	if err := m.claim(it.name(), t); err != nil {

@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -15,6 +16,18 @@ type feedback struct {
 	conflict bool
 	checks   []checkRun
 	comments []comment
+
+	givenUp []string       // the red checks that have had all their tries
+	tries   map[string]int // as they will stand after one more revision
+}
+
+const mostTries = 3
+
+// tries count, for each check, the revisions in a row that were to mend it.
+// They hold while Commit, which ralph pushed, is the last on the branch.
+type tries struct {
+	Commit string         `json:"commit"`
+	Checks map[string]int `json:"checks,omitempty"`
 }
 
 func (f feedback) String() string {
@@ -114,9 +127,6 @@ func findFeedback(r *itemRun) (f feedback, err error) {
 	f.conflict = conflictsWithBase(r, f.pull)
 
 	answered := r.answered()
-	f.checks = keepIf(f.pull.StatusCheckRollup, func(c checkRun) bool {
-		return c.failsAmong(f.pull.StatusCheckRollup) && !slices.Contains(answered, c.key(f.pull))
-	})
 	inline, err := h.inlineComments(f.pull)
 	if err != nil {
 		return f, err
@@ -125,7 +135,44 @@ func findFeedback(r *itemRun) (f feedback, err error) {
 		return c.asksForWork() && !slices.Contains(answered, c.key())
 	})
 	f.comments = fromWriters(r, f.pull, unanswered)
+	f.addChecks(r, answered)
 	return f, nil
+}
+
+// addChecks takes the failures that are new, and still worth paying for.
+func (f *feedback) addChecks(r *itemRun, answered []string) {
+	t, _ := r.worker.remote.claimOn(r.item.name())
+	before := t.Tries.Checks
+	if t.Tries.Commit != r.pushedTip() || len(f.comments) > 0 { // A person has pushed or spoken.
+		before = nil
+	}
+	f.tries = map[string]int{}
+	maps.Copy(f.tries, before)
+
+	all := f.pull.StatusCheckRollup
+	for _, c := range all {
+		if cmp.Or(c.Conclusion, c.State) == "SUCCESS" {
+			delete(f.tries, c.title())
+		}
+	}
+	for _, c := range keepIf(all, func(c checkRun) bool { return c.failsAmong(all) }) {
+		f.tries[c.title()] = before[c.title()] + 1
+		if before[c.title()] >= mostTries {
+			f.givenUp = append(f.givenUp, oneLine(c.title()))
+		} else if !slices.Contains(answered, c.key(f.pull)) {
+			f.checks = append(f.checks, c)
+		}
+	}
+}
+
+// givenUpText says why revise leaves some checks red, if it does.
+func (f feedback) givenUpText(it *item) string {
+	if len(f.givenUp) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
+		"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
+		some(distinct(f.givenUp)), it.id)
 }
 
 // fromWriters keeps the comments of those who are shown to have write access. The agent acts

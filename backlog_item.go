@@ -14,6 +14,9 @@ import (
 	"time"
 )
 
+// itemVersion is the schema_version of the item.json that ralph reads and writes.
+const itemVersion = 1
+
 type itemState string
 
 const (
@@ -39,6 +42,7 @@ func (s itemState) before(other itemState) bool {
 // An item has the keys of item.json that ralph reads. It is never encoded, because
 // that would lose the other keys; set and edit change the file.
 type item struct {
+	Version   any         `json:"schema_version"`
 	Title     string      `json:"title"`
 	Overview  string      `json:"overview"`
 	Section   string      `json:"section"`
@@ -54,8 +58,9 @@ type item struct {
 	Priority  any         `json:"priority"` // a number or a word, as in a task
 	Issue     any         `json:"issue"`    // the number or address of the issue that it came from
 
-	Revising bool     `json:"revising"` // The pull request has yet to get the stories that revise wrote.
-	Answered []string `json:"answered"` // the keys of the feedback that has stories
+	Revising bool           `json:"revising"` // The pull request has yet to get the stories that revise wrote.
+	Answered []string       `json:"answered"` // the keys of the feedback that has stories
+	Tries    map[string]int `json:"tries"`    // what the claim will say of each red check, once this revision is pushed
 
 	id     string // taken from the folder's path, whatever the file says
 	dir    string
@@ -81,7 +86,8 @@ func (n *looseNumber) UnmarshalJSON(data []byte) error {
 
 // progressKeys say how far an item has come, so an agent may not change them.
 var progressKeys = []string{
-	"state", "branch", "head_sha", "review", "pr_url", "pr_number", "issue", "revising", "answered", "dropped_at",
+	"state", "branch", "head_sha", "review", "pr_url", "pr_number", "issue", "dropped_at",
+	"revising", "answered", "tries",
 }
 
 // noError is the change that clears an item's last error.
@@ -182,6 +188,9 @@ func (it *item) load() {
 	if err != nil {
 		it.broken = hinted(errors.New(firstLine(err)), "mend the file, or restore it from git")
 	}
+	if version, _ := strconv.ParseFloat(scalar(it.Version), 64); version > itemVersion {
+		it.broken = fmt.Errorf("%s %w\nhint: upgrade ralph", relative(file), errNewer)
+	}
 }
 
 // set changes some keys of item.json, and keeps the others.
@@ -254,7 +263,7 @@ func newItemJSON(b *backlog, id string, from idea) object {
 	const null = nullable("")
 	now := timestamp()
 	o := object{
-		field("schema_version", 1),
+		field("schema_version", itemVersion),
 		field("id", id),
 		field("title", from.title()),
 		field("section", from.section()),

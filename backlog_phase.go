@@ -160,8 +160,8 @@ func (r *itemRun) fail(phase phaseName, err error) int {
 		u.end = outcomeOf(r.worker.ctx, err)
 		r.ws.announce(phase, r.opts, u.end)
 	}
-	isLasting := err != errUnmerged && !errors.Is(err, errTaken) && r.item.State.before(merged) &&
-		!r.item.State.before(phases()[r.worker.order.phase].needs)
+	isLasting := err != errUnmerged && !errors.Is(err, errTaken) && r.item.broken == nil &&
+		r.item.State.before(merged) && !r.item.State.before(phases()[r.worker.order.phase].needs)
 	text := firstLine(u)
 	if r.item.State == inPR && r.isUnpushed() {
 		text = notPushed + text
@@ -243,11 +243,7 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 			g.push = false
 		}
 
-		// The review is a phase of its own here. If there is one, it may settle the doubts.
-		g.lastGates = nil
-		if r.opts.strict && r.opts.review == "" {
-			g.lastGates = []gate{strictGate}
-		}
+		g.lastGates = nil // The critique is the review, and may settle the doubts.
 	}
 	g.branch = r.branch
 	g.watch = []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")}
@@ -304,16 +300,15 @@ func implement(r *itemRun) error {
 	return nil
 }
 
-// critique turns a rejection into a story, twice at most. With -review, that agent
-// is the critic, and its approval settles the doubts.
+// critique is an item's review: an approval settles the doubts, and a rejection becomes
+// a story, twice at most. With -review, that agent is the critic.
 func critique(r *itemRun) error {
 	it := r.item
 	if !r.force && it.Review.Commit != "" && it.Review.Commit == r.localTip() {
 		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
-	isAskedFor := r.opts.reviewer != nil
-	if isAskedFor {
+	if r.opts.reviewer != nil {
 		r.opts = r.opts.reviewer
 	}
 	var v review
@@ -321,20 +316,14 @@ func critique(r *itemRun) error {
 		return err
 	}
 	v.Commit = r.head()
-	job := &r.ws.baseline.Job
-	job.Rejection = nil
-	if v.Status == approved && isAskedFor {
-		job.approve()
-	}
-	stories := readStories(it)
-	isLast := stories.key == "" || stories.rejections() >= mostRejections-1
-	if v.Status == rejected && isLast && (isAskedFor || r.opts.strict) {
-		job.Rejection = &v
+	if v.Status == approved {
+		r.ws.baseline.Job.approve()
 	}
 	if err := r.ws.handTo(byUser); err != nil {
 		return err
 	}
-	if v.Status == approved || isLast {
+	stories := readStories(it)
+	if v.Status == approved || stories.key == "" || stories.rejections() >= mostRejections-1 {
 		return it.set(field("review", v))
 	}
 	if err := it.set(field("review", nullable(""))); err != nil { // An earlier approval no longer stands.

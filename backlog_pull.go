@@ -46,13 +46,15 @@ func propose(r *itemRun) error {
 	}
 	it.URL = p.URL
 	it.Number = looseNumber(p.Number)
-	if err := w.remote.claim(it.name(), r.pullTicket()); err != nil {
+	t := r.pullTicket()
+	t.Tries = tries{r.head(), it.Tries}
+	if err := w.remote.claim(it.name(), t); err != nil {
 		return err
 	}
 	r.hasClaim = false
 	r.ws.announce(phasePR, r.opts, because(reasonDone, "%s", p.URL))
 	return it.edit(func(o object) object {
-		return o.without("revising").with(
+		return o.without("revising").without("tries").with(
 			w.backlog.spell(inPR),
 			field("pr_url", p.URL),
 			field("pr_number", p.Number),
@@ -81,7 +83,8 @@ func verify(r *itemRun) error {
 		}
 	}
 	const accept = "\nhint: mend that in %s; or -accept takes things as they stand"
-	if v := b.Job.Rejection; v != nil {
+	isAccepted := r.worker.opts.accept || r.item.State == inPR && r.item.Head == r.head()
+	if v := r.item.Review; v.Status == rejected && !isAccepted {
 		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
 	}
 	if doubts := b.Job.doubts(); r.opts.strict && len(doubts) > 0 {

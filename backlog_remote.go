@@ -37,6 +37,7 @@ type ticket struct {
 	Branch   string   `json:"branch,omitempty"`
 	Answered []string `json:"answered,omitempty"`
 	Revising bool     `json:"revising,omitempty"`
+	Tries    tries    `json:"tries,omitzero"`
 
 	commit string
 }

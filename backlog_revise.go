@@ -49,6 +49,11 @@ func revise(r *itemRun) error {
 		commentsRequest(f),
 		textRequest(w.order.text),
 	}, func(request revisionRequest) bool { return len(request.criteria) > 0 })
+	if text := f.givenUpText(it); text != "" && len(requests) == 0 && !r.isUnfinished() {
+		return halt{because(reasonStalled, "%s", text)}
+	} else if text != "" {
+		r.ws.out.warn("%s", text)
+	}
 	if len(requests) == 0 && !r.isUnfinished() {
 		r.ws.out.say("nothing is new on %s", f.pull.URL)
 		return errNothingDue
@@ -75,7 +80,10 @@ func revise(r *itemRun) error {
 		answered = append(answered, request.answers...)
 	}
 	r.ws.announce(phaseRevise, r.opts, because(reasonDone, "stories for %s", cmp.Or(f.String(), "what was asked")))
-	return it.set(field("revising", true), field("answered", append([]string{}, answered...)))
+	if len(requests) == 0 {
+		f.tries = it.Tries
+	}
+	return it.set(field("revising", true), field("answered", append([]string{}, answered...)), field("tries", f.tries))
 }
 
 func conflictRequest(r *itemRun, f feedback) (request revisionRequest) {
@@ -171,5 +179,8 @@ func (r *itemRun) suggestRevising() {
 	}
 	if cause != "" && !f.pull.isOver() {
 		r.ws.out.say("needs revising, for %s: ralph revise %s", cause, r.item.id)
+	}
+	if text := f.givenUpText(r.item); text != "" {
+		r.ws.out.say("%s", text)
 	}
 }

@@ -52,6 +52,10 @@ func workBacklog(c *cli, o order) error {
 		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\n"+
 			"hint: set merge_mode to \"pr\"", c.opts.merge)
 	}
+	if c.config.secretScan {
+		return errors.New("wreckit's secret_scan is refused: ralph has no scanner, and would push what it stops\n" +
+			"hint: add a scanner such as gitleaks to pr_checks.commands, and set secret_scan to false")
+	}
 	builds := o.phase != phaseComplete && o.phase != phaseDrop
 	if _, err := agentsFor(c.opts); err != nil && builds {
 		return err

@@ -14,9 +14,10 @@ import (
 
 // A config is what a project's files say.
 type config struct {
-	settings []setting // The weakest comes first.
-	warnings []string
-	kind     sandboxKind // A bare -sandbox means this.
+	settings   []setting // The weakest comes first.
+	warnings   []string
+	kind       sandboxKind // A bare -sandbox means this.
+	secretScan bool        // wreckit would scan a pull request for secrets.
 
 	// These are secrets, so they are not settings, which -dry-run prints.
 	agentEnv    []string // Each is NAME=value, for the agent alone.

@@ -70,6 +70,7 @@ var wreckitKeys = map[string]foreignKey{
 	"branch_cleanup.delete_remote":        {flag: "delete-remote"},
 	"pr_checks.commands":                  {flag: "check"},
 	"pr_checks.allow_unsafe_direct_merge": {},
+	"pr_checks.secret_scan":               {},
 	"pr_checks.require_all_stories_done":  {},
 }
 
@@ -166,6 +167,8 @@ func (f *configFile) readByOwnRule(key, scope string, values []string) error {
 	case "agent.cursor.sandbox":
 		f.add("args", "--sandbox", key, scope)
 		f.add("args", text, key, scope)
+	case "pr_checks.secret_scan":
+		f.config.secretScan = text != "false"
 	case "agent.token":
 		f.config.spriteToken = text
 	case "agent.defaultMemory", "agent.defaultCPUs":
