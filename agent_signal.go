@@ -1,8 +1,9 @@
 package main
 
-// The signal, by which an agent says that it is done or blocked.
+// The signal, by which an agent says that it is done or blocked: which one a prompt asks for, and when it counts.
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -23,6 +24,128 @@ const (
 	// signalReach is how far from the end of a message a signal still counts.
 	signalReach = 16 << 10
 )
+
+// signals are the ways in which an agent may say that it is done.
+type signals struct {
+	complete   []string
+	asked      bool     // The prompt asks for a signal.
+	foreign    bool     // The first of complete is the prompt's own.
+	passedOver []string // These are in the prompt, and may mean that less than all is done.
+}
+
+// isUnclear reports that the prompt has signals, and that none of them plainly means that all is done.
+func (s signals) isUnclear() bool { return len(s.passedOver) > 0 && !s.foreign }
+
+const (
+	// taggedPattern gives the opening tag's name, the words and the closing tag's name.
+	taggedPattern = `<([A-Za-z][\w-]*)> ?([^<>\n]{1,80})</([\w-]+)>`
+
+	// bareSignalPattern matches LOOP_COMPLETE and its like, but not in the name of a variable or a file.
+	bareSignalPattern = `(?:^|[^\w$/.{>:])(<<<[A-Z_:]+>>>|<(?:COMPLETE|DONE|` + bareWordPattern + `)>|` +
+		bareWordPattern + `)(?:$|[^\w=.]|\.(?:\W|$))`
+	bareWordPattern = `(?:LOOP|RALPH|ALL|PROJECT|PRD)(?:_[A-Z]+)*_(?:COMPLETE|DONE)`
+
+	asksForStatusPattern = `EXIT_SIGNAL\b.*\b(?i:true)\b|---RALPH_STATUS---`
+
+	// These match a signal's words, in capitals and with spaces between.
+	finishedPattern    = `\b(COMPLETED?|DONE|FINISHED|FIXED|SUCCESS)\b|^ALL .*\bPASS`
+	unfinishedPattern  = `\b(NOT|PARTIAL|PARTIALLY|ALMOST|ITERATION|STEP|CONTINUE|FAILED|BLOCKED)\b`
+	nothingLeftPattern = `^(NO|NOTHING)\b.*\b(TASKS|STORIES|ITEMS|ISSUES|WORK|LEFT|REMAINING|TO DO)$`
+	wholeJobPattern    = `\b(ALL|LOOP|PROJECT|EVERYTHING)\b`
+	onePartPattern     = `\b(TASK|STORY|ITEM|FEATURE|ISSUE|TICKET|PHASE|MILESTONE)\b`
+)
+
+var htmlTags = []string{"b", "i", "em", "strong", "code", "kbd", "span", "td", "th", "li", "summary", "button"}
+
+// chooseSignals takes -signal if it is set, and else ralph's own. If the prompt
+// holds none of those, the widest that it does hold comes before them.
+func chooseSignals(configured, prompt string) signals {
+	if signal := strings.TrimSpace(configured); signal != "" {
+		return signals{complete: []string{signal}, asked: strings.Contains(prompt, signal)}
+	}
+	ours := []string{completeSignal, "PROMISE COMPLETE"}
+	if slices.ContainsFunc(ours, func(signal string) bool { return strings.Contains(prompt, signal) }) {
+		return signals{complete: ours, asked: true}
+	}
+
+	theirs := signalsIn(prompt)
+	slices.SortStableFunc(theirs, func(a, b string) int { return cmp.Compare(reachOf(b), reachOf(a)) })
+	if len(theirs) == 0 || reachOf(theirs[0]) <= reachOnePart {
+		return signals{complete: ours, asked: len(theirs) > 0, passedOver: theirs}
+	}
+	return signals{complete: slices.Concat(theirs[:1], ours), asked: true, foreign: true, passedOver: theirs[1:]}
+}
+
+// signalsIn lists what a prompt has that looks like a way to say that something is finished.
+func signalsIn(prompt string) []string {
+	const most = 20
+	var all []string
+	for line := range strings.Lines(prompt) {
+		all = append(all, signalsOnLine(line)...)
+	}
+	goesOn := func(signal string) bool { return re(unfinishedPattern).MatchString(signalWords(signal)) }
+	all = slices.DeleteFunc(distinct(all), goesOn)
+	return all[:min(len(all), most)]
+}
+
+// signalsOnLine tries no pattern that cannot match, because the prompt is read in every iteration.
+func signalsOnLine(line string) (all []string) {
+	if strings.Contains(line, "</") {
+		for _, m := range re(taggedPattern).FindAllStringSubmatch(line, -1) {
+			isForSignals := m[1] == "promise" || m[1] == "ralph"
+			standsOut := m[2] == strings.ToUpper(m[2]) && reachOf(m[0]) != reachUnknown
+			if m[1] == m[3] && (isForSignals || standsOut) && !slices.Contains(htmlTags, m[1]) {
+				all = append(all, m[0])
+				line = strings.Replace(line, m[0], "", 1)
+			}
+		}
+	}
+	if strings.Contains(line, "COMPLETE") || strings.Contains(line, "DONE") {
+		for _, m := range re(bareSignalPattern).FindAllStringSubmatch(line, -1) {
+			all = append(all, m[1])
+		}
+	}
+	if strings.Contains(line, "EXIT_SIGNAL") || strings.Contains(line, "RALPH_STATUS") {
+		if re(asksForStatusPattern).MatchString(line) {
+			all = append(all, statusSignal)
+		}
+	}
+	return all
+}
+
+func signalWords(signal string) string {
+	if m := re(taggedPattern).FindStringSubmatch(signal); m != nil {
+		signal = m[2]
+	}
+	return strings.TrimSpace(strings.NewReplacer("_", " ", "-", " ").Replace(strings.ToUpper(signal)))
+}
+
+// A reach is how much of the work a signal speaks of. The widest ends the loop.
+type reach int
+
+const (
+	reachUnknown reach = iota // Its words do not mean finished.
+	reachOnePart
+	reachUnsaid
+	reachComplete // Beside DONE, this is the word for the whole.
+	reachWholeJob
+)
+
+func reachOf(signal string) reach {
+	switch words := signalWords(signal); {
+	case signal == statusSignal, re(nothingLeftPattern).MatchString(words):
+		return reachWholeJob
+	case !re(finishedPattern).MatchString(words), strings.HasPrefix(words, "NO "):
+		return reachUnknown
+	case re(wholeJobPattern).MatchString(words):
+		return reachWholeJob
+	case re(onePartPattern).MatchString(words):
+		return reachOnePart
+	case words == "COMPLETE":
+		return reachComplete
+	}
+	return reachUnsaid
+}
 
 // findClaim reads the end of a final message. passedOver reports a signal that
 // stood there but does not count.

@@ -4,13 +4,13 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -40,37 +40,31 @@ func readAll(name string, r io.Reader) ([]byte, error) {
 	return data, err
 }
 
+// readInput reads text from a file or a stream, such as "-" for stdin.
+func readInput(ctx context.Context, path string, out *printer) ([]byte, error) {
+	data, err := readBytes(ctx, path, out)
+	if err != nil {
+		return nil, err
+	}
+	if path == "-" {
+		path = "/dev/stdin"
+	}
+	return data, checkEncoding(path, data)
+}
+
+// readText gives the text even with an error about its encoding, for callers that only search it for a word.
 func readText(path string) (string, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return "", err
 	}
-	warnUnlessUTF8(relative(path), data)
-	return decodeText(data), nil
+	return decodeText(data), checkEncoding(relative(path), data)
 }
 
-// warnOfFile shows a warning to the user. The command sets it, because only the
-// command knows about -q.
-var warnOfFile = func(text string) {}
+// These two do nothing, and go with their last callers: readInput and readText refuse what they warned of.
+var warnOfFile func(text string)
 
-// warnedOfEncoding has the names that were warned of, since a list is read in every iteration.
-var warnedOfEncoding sync.Map
-
-// warnUnlessUTF8 warns, once for each name, that decodeText has to guess at data.
-func warnUnlessUTF8(name string, data []byte) {
-	var guess string
-	switch {
-	case !bytes.Equal(fromUTF16(data), data):
-		guess = "UTF-16"
-	case !utf8.Valid(data):
-		guess = "Windows-1252"
-	default:
-		return
-	}
-	if _, warned := warnedOfEncoding.LoadOrStore(name, true); !warned {
-		warnOfFile(fmt.Sprintf("%s is not UTF-8, and was read as %s; if that is wrong, save it as UTF-8", name, guess))
-	}
-}
+func warnUnlessUTF8(string, []byte) {}
 
 // writeFile replaces a file in one step, so that no crash leaves half of it.
 func writeFile(path string, data []byte, mode os.FileMode) error {
@@ -107,45 +101,47 @@ func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {
 	return f.Close()
 }
 
-// fromUTF16 converts UTF-16, known by its mark or its zeros, and nothing else.
+// fromUTF16 converts UTF-16 that has its mark, and nothing else.
 func fromUTF16(data []byte) []byte {
 	var order binary.ByteOrder
 	switch {
-	case len(data) < 4:
+	case len(data)%2 != 0:
 		return data
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0 && data[3] == 0:
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
 		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0 && data[2] == 0:
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
 		order = binary.BigEndian
 	default:
 		return data
 	}
 	units := make([]uint16, len(data)/2)
 	binary.Decode(data, order, units)
-	return []byte(strings.TrimPrefix(string(utf16.Decode(units)), "\ufeff"))
+	return []byte(string(utf16.Decode(units[1:])))
 }
 
-// decodeText gives UTF-8 with plain newlines. Stray bytes count as Windows-1252.
-func decodeText(data []byte) string {
-	// These are the characters 0x80 to 0x9f, where Windows-1252 differs from Unicode.
-	const windows = "€?‚ƒ„…†‡ˆ‰Š‹Œ?Ž??‘’“”•–—˜™š›œ?žŸ"
-	var text strings.Builder
-	data = fromUTF16(data)
-	for len(data) > 0 {
-		r, size := utf8.DecodeRune(data)
-		if r == utf8.RuneError && size == 1 {
-			r = rune(data[0])
-			if r < 0xa0 {
-				r = []rune(windows)[r-0x80]
-			}
-		}
-		if r != '\ufeff' {
-			text.WriteRune(r)
-		}
-		data = data[size:]
-	}
-	newlines := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
+var plainText = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "")
 
+// decodeText drops marks and gives plain newlines. Bytes that checkEncoding refuses stay as they are.
+func decodeText(data []byte) string {
 	// Some Windows programs end a file with NULs or a Ctrl-Z.
-	return strings.TrimRight(newlines.Replace(text.String()), "\x00\x1a")
+	return strings.TrimRight(plainText.Replace(string(fromUTF16(data))), "\x00\x1a")
+}
+
+// checkEncoding refuses all but UTF-8, and UTF-16 with its mark. UTF-16 without one shows by its NULs.
+func checkEncoding(name string, data []byte) error {
+	number := 0
+	for line := range strings.Lines(decodeText(data)) {
+		number++
+		if utf8.ValidString(line) && !strings.Contains(line, "\x00") {
+			continue
+		}
+		example := "WINDOWS-1252"
+		if bytes.Contains(data, []byte{0}) {
+			example = "UTF-16LE"
+		}
+		return fmt.Errorf("%s: line %d is not UTF-8\n"+
+			"hint: convert it from the encoding that it has, for example: iconv -f %s -t UTF-8 %s",
+			name, number, example, quote(name))
+	}
+	return nil
 }

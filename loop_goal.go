@@ -92,7 +92,7 @@ func filePrompt(ctx context.Context, path, top string, opts *options, out *print
 		where = "on stdin"
 	}
 	p.read = func() (string, error) {
-		data, err := readInput(ctx, path, out)
+		data, err := readBytes(ctx, path, out)
 		if errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("no prompt file %s\nhint: ralph init writes one", path)
 		}
@@ -100,6 +100,9 @@ func filePrompt(ctx context.Context, path, top string, opts *options, out *print
 			return "", err
 		}
 		text := string(fromUTF16(data))
+		if strings.Contains(strings.TrimRight(text, "\x00"), "\x00") {
+			return "", checkEncoding(p.name, data) // Other stray bytes are passed on, but no agent reads UTF-16.
+		}
 		if strings.Trim(text, " \t\r\n\ufeff") == "" {
 			return "", fmt.Errorf("the prompt %s %w\nhint: write down what the agent is to do", where, errEmpty)
 		}
@@ -122,8 +125,8 @@ func stdinIsPiped() bool {
 	return err == nil && info.Mode()&os.ModeCharDevice == 0
 }
 
-// readInput reads a file or a stream. The wait for a stream ends with ctx.
-func readInput(ctx context.Context, path string, out *printer) ([]byte, error) {
+// readBytes reads a file or a stream. The wait for a stream ends with ctx.
+func readBytes(ctx context.Context, path string, out *printer) ([]byte, error) {
 	if !isStream(path) {
 		return readFile(path)
 	}

@@ -117,7 +117,9 @@ func examineInputs(c *cli) []diagnosis {
 
 func examinePrompt(in *inputs) diagnosis {
 	d := diagnosis{topic: "prompt", good: in.promptName() + " (" + in.why.Prompt + ")"}
-	if in.prompt.name != "" {
+	if in.refusal != nil {
+		d.problem = in.refusal
+	} else if in.prompt.name != "" {
 		_, d.problem = in.prompt.read()
 	} else if !in.backlog {
 		d.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")

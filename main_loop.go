@@ -44,6 +44,9 @@ func runLoop(c *cli, asked mode) error {
 		in.tellPassedOver(c.out)
 		return workBacklog(c, order{})
 	}
+	if in.refusal != nil && asked != modePlan {
+		return in.refusal
+	}
 	p := in.prompt
 	if p.name == "" {
 		in.tellPassedOver(c.out)

@@ -69,7 +69,6 @@ func readRequirements(c *cli) (string, error) {
 	if err != nil {
 		return "", hinted(fmt.Errorf("no requirements: %w", err), hint)
 	}
-	warnUnlessUTF8(source, data)
 	text := decodeText(data)
 	if blank(text) {
 		return "", hinted(fmt.Errorf("no requirements: %s is empty", source), hint)

@@ -11,8 +11,11 @@ import (
 )
 
 // usualList is the list that a run would follow, or else any that there is. It says which.
-func usualList(c *cli) string {
+func usualList(c *cli) (string, error) {
 	in := usualInputs(c)
+	if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {
+		return "", in.refusal
+	}
 	path := in.anyList(c.opts)
 	if in.list != "" {
 		c.out.say("list %s (%s)", in.listName(), in.why.List)
@@ -21,13 +24,15 @@ func usualList(c *cli) string {
 		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", name, quote(name))
 	}
 	in.tellPassedOver(c.out)
-	return path
+	return path, nil
 }
 
-func tasksCommand(c *cli) error {
+func tasksCommand(c *cli) (err error) {
 	path := first(c.words)
 	if path == "" {
-		path = usualList(c)
+		if path, err = usualList(c); err != nil {
+			return err
+		}
 	}
 	list, err := readTasks(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -51,7 +56,7 @@ func tasksCommand(c *cli) error {
 	}
 	var text strings.Builder
 	for _, t := range list.tasks {
-		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, t.Title)
+		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, strings.TrimSuffix(t.Title+"\t"+t.Reason, "\t"))
 	}
 	return printData(text.String())
 }

@@ -33,7 +33,6 @@ func savedForms(text string) [][]byte {
 		[]byte(strings.ReplaceAll(text, "\n", "\r")),
 		wide(binary.LittleEndian, "\ufeff"+crlf),
 		wide(binary.BigEndian, "\ufeff"+text),
-		wide(binary.LittleEndian, text),
 	}
 }
 
@@ -315,6 +314,31 @@ func TestRandomHeadingsOrderTasks(t *testing.T) {
 		if err != nil || list.next(nil).Title != fmt.Sprint(slices.Min(order)) {
 			t.Fatalf("%s\ngave %+v, %v", text, list, err)
 		}
+	}
+}
+
+func TestNoOpenBoxIsOverlooked(t *testing.T) {
+	rng := rand.New(rand.NewPCG(6, 6))
+	for range 2000 {
+		lead := pickFrom(rng, "", "- ", "1.1 ", "- T2 ", "| a | ", "> ", "Status: ", "**", "<!--\n--> ", "`a` ")
+		box := pickFrom(rng, "[ ]", "[  ]", "[\u00a0]", `\[ \]`)
+		text := "- [x] a\n" + lead + box + pickFrom(rng, "", " b", "(c)", " |") + "\n- [x] d\n"
+		list, err := parseTasks("a.md", text)
+		if err != nil || list.owed() != 1 {
+			t.Fatalf("%s\ngave %+v, %v", text, list, err)
+		}
+	}
+}
+
+func TestOnlyARepeatedKeyIsRefused(t *testing.T) {
+	rng := rand.New(rand.NewPCG(7, 7))
+	for range 2000 {
+		value, _ := randomTOML(rng, 0)
+		member := marshalled(awkwardText(rng, 4)) + ":" + marshalled(value)
+		if err := checkKeys("f", "[{"+member+"}, {"+member+"}]", 1); err != nil {
+			t.Fatalf("%s\ngave %v", member, err)
+		}
+		wantErrorWith(t, checkKeys("f", "[{"+member+",\n"+member+"}]", 1), "f: line 2", "twice")
 	}
 }
 

@@ -29,7 +29,8 @@ type task struct {
 	ID    string    `json:"id"`
 	Title string    `json:"title"`
 
-	Optional bool `json:"optional,omitempty"`
+	Optional bool   `json:"optional,omitempty"`
+	Reason   string `json:"reason,omitempty"` // why it is blocked, if the list says so apart from the title
 
 	key      string   // It is the name, made unique within the list.
 	phase    int      // Tasks of one phase share it, and priority counts only among them.

@@ -1,14 +1,15 @@
 package main
 
-// Task lists in JSON, whose fields go by many names.
+// Task lists in JSON, whose fields go by many names. Task Master's have tags, and beads' are JSON Lines.
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
-	"reflect"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,8 +19,9 @@ import (
 var (
 	listKeys    = []string{"userstories", "stories", "tasks", "features", "items"}
 	titleKeys   = []string{"title", "name", "story", "description"}
-	doneKeys    = []string{"passes", "passed", "complete", "completed", "tested", "done", "status"}
+	doneKeys    = []string{"passes", "passed", "complete", "completed", "tested", "done", "status", "state"}
 	blockedKeys = []string{"blocked", "skip", "skipped"}
+	reasonKeys  = []string{"blockedreason", "blockreason", "skipreason", "reason", "notes"}
 	needsKeys   = []string{"dependencies", "dependson", "blockedby", "deps"}
 
 	criteriaKeys = []string{
@@ -65,6 +67,40 @@ func hasTooManyValues(text string) bool {
 	return values > most
 }
 
+// checkKeys refuses valid JSON in which an object has a key twice, since decoding keeps only the
+// last. The text begins on the given line of the file.
+func checkKeys(name, text string, line int) error {
+	var objects []map[string]bool
+	var start, end int // of the last string
+	inString := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+			start, end = end, i
+		case inString:
+		case c == '{':
+			objects = append(objects, map[string]bool{})
+		case c == '}':
+			objects = objects[:len(objects)-1]
+		case c == ':':
+			key := text[start+1 : end]
+			if folded := fold(key); slices.Contains(doneKeys, folded) { // Passes and passes are one field.
+				key = folded
+			}
+			seen := objects[len(objects)-1]
+			if seen[key] {
+				return fmt.Errorf("%s: line %d: the key %q is there twice\nhint: keep one, or merge the two",
+					name, line+lineAt(text, i)-1, clip(key, 40))
+			}
+			seen[key] = true
+		}
+	}
+	return nil
+}
+
 func (l *taskList) readJSON(name string) error {
 	var root any
 	if !blank(l.text) {
@@ -72,6 +108,11 @@ func (l *taskList) readJSON(name string) error {
 			return err
 		}
 	}
+	if err := checkKeys(name, l.text, 1); err != nil {
+		return err
+	}
+	l.branch = scalar(fields(root)["branchname"])
+
 	found, err := l.addList(root, 0)
 	if err == nil && !found {
 		found, err = l.addTagged(root)
@@ -85,25 +126,55 @@ func (l *taskList) readJSON(name string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", name, err)
 	}
-	l.warnOfOtherArrays(root)
-	l.branch = scalar(fields(root)["branchname"])
+	return checkAllRead(name, root)
+}
+
+// checkAllRead refuses a document that has open entries besides those that addList has taken out of it.
+func checkAllRead(name string, root any) error {
+	if key := unreadKey(root, "the list"); key != "" {
+		return fmt.Errorf("%s: the open entries under %s are not in the list\n"+
+			"hint: move them into it, or to another file", name, clip(oneLine(key), 40))
+	}
 	return nil
 }
 
-// warnOfOtherArrays names the arrays beside the list that have open tasks too.
-func (l *taskList) warnOfOtherArrays(root any) {
-	members, _ := root.(map[string]any)
-	isOpen := func(entry any) bool { return stateWord(fields(entry)["passes"]) == taskOpen }
-	read, _ := taskEntries(root)
-	for _, key := range slices.Sorted(maps.Keys(members)) {
-		entries, _ := members[key].([]any)
-		if slices.ContainsFunc(entries, isOpen) && fold(key) != "phases" && !reflect.DeepEqual(entries, read) {
-			l.warn("the open tasks under " + oneLine(key) + " are not read; move them into the list")
+// unreadKey gives the key of an array in value that has an open entry. value itself is under key.
+func unreadKey(value any, key string) string {
+	switch value := value.(type) {
+	case []any:
+		for _, entry := range value {
+			if isOpenEntry(fields(entry)) {
+				return key
+			}
+			if inner := unreadKey(entry, key); inner != "" {
+				return inner
+			}
+		}
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			if inner := unreadKey(value[key], key); inner != "" {
+				return inner
+			}
 		}
 	}
+	return ""
 }
 
-// addList adds the tasks of a document or of one of its phases. It reports
+// isOpenEntry leaves out data, which has no state, and a phase or a gate, which is finished by the tasks that it lists.
+func isOpenEntry(f map[string]any) bool {
+	listsTasks := func(key string) bool {
+		list, _ := f[key].([]any)
+		return len(list) > 0
+	}
+	state := stateOf(f)
+	return hasState(f) && (state == taskOpen || state == taskBlocked) && !slices.ContainsFunc(listKeys, listsTasks)
+}
+
+func hasState(f map[string]any) bool {
+	return slices.ContainsFunc(doneKeys, func(key string) bool { return stateWord(f[key]) != "" })
+}
+
+// addList moves the tasks of a document or of one of its phases into l. It reports
 // whether there was a list, even an empty one.
 func (l *taskList) addList(value any, phase int) (bool, error) {
 	entries, found := taskEntries(value)
@@ -116,6 +187,7 @@ func (l *taskList) addList(value any, phase int) (bool, error) {
 		}
 	}
 	if len(entries) > 0 {
+		clear(entries)
 		return true, nil
 	}
 
@@ -155,6 +227,7 @@ func taskEntries(value any) (entries []any, found bool) {
 func (l *taskList) addTask(f map[string]any, phase int) error {
 	if f["status"] == nil && f["state"] != nil {
 		f["status"] = f["state"]
+		delete(f, "state")
 	}
 	t := task{
 		State:    stateOf(f),
@@ -168,12 +241,16 @@ func (l *taskList) addTask(f map[string]any, phase int) error {
 	if t.name() == "" {
 		t.Title = fmt.Sprint("task ", len(l.tasks)+1)
 	}
+	if t.State == taskBlocked {
+		t.Reason = firstScalar(f, reasonKeys)
+	}
+	l.hasStates = l.hasStates || hasState(f)
+
 	if statesDisagree(f) {
 		l.warn(t.name() + ": passes and status disagree, and passes counts")
 	}
 	for _, key := range doneKeys {
 		word := scalar(f[key])
-		l.hasStates = l.hasStates || stateWord(word) != ""
 		if word != "" && stateWord(word) == "" && t.State == taskOpen {
 			l.warn(fmt.Sprintf("%s: %s %q is not known, and counts as open", t.name(), key, clip(word, 40)))
 		}
@@ -195,21 +272,32 @@ func stateWord(value any) taskState {
 	return ""
 }
 
-// stateOf reads a task's fields. Any of them can say that it is done, unless passes is there.
+// stateOf reads a task's fields. Unless passes says that it is done, one must say so and none otherwise.
 func stateOf(f map[string]any) taskState {
-	passes := stateWord(f["passes"])
-	saysDone := func(key string) bool { return stateWord(f[key]) == taskDone }
-	if passes == taskDone || (passes == "" && slices.ContainsFunc(doneKeys, saysDone)) {
+	if stateWord(f["passes"]) == taskDone {
 		return taskDone
 	}
-	for _, state := range []taskState{taskCancelled, taskDeferred, taskBlocked} {
-		if passes == state || stateWord(f["status"]) == state {
-			return state
+	said := map[taskState]bool{}
+	for _, key := range doneKeys {
+		state := stateWord(f[key])
+		if state == "" && (key == "passes" || key == "status") && scalar(f[key]) != "" {
+			state = taskOpen // In the other fields, an unknown word may be the date of completion.
 		}
+		said[state] = true
 	}
 	isTrue := func(key string) bool { return fold(scalar(f[key])) == "true" }
 	reason, _ := f["blockedreason"].(string)
-	if slices.ContainsFunc(blockedKeys, isTrue) || !blank(reason) {
+
+	switch {
+	case said[taskCancelled]:
+		return taskCancelled
+	case said[taskDeferred]:
+		return taskDeferred
+	case said[taskBlocked], slices.ContainsFunc(blockedKeys, isTrue):
+		return taskBlocked
+	case said[taskDone] && !said[taskOpen]:
+		return taskDone
+	case !blank(reason):
 		return taskBlocked
 	}
 	return taskOpen
@@ -269,4 +357,87 @@ func criteriaOf(f map[string]any) (criteria []string) {
 		}
 	}
 	return criteria
+}
+
+// looseLinks are the types of beads' dependencies that hold no task back.
+var looseLinks = []string{
+	"parentchild", "related", "relatesto", "discoveredfrom", "repliesto", "duplicates", "supersedes", "tracks",
+	"causedby", "validates",
+}
+
+// addTagged adds the tasks of the tag that Task Master is on, and warns of open tasks under the others.
+func (l *taskList) addTagged(root any) (found bool, err error) {
+	members, _ := root.(map[string]any)
+	tags := keepIf(slices.Sorted(maps.Keys(members)), func(tag string) bool {
+		_, isList := fields(members[tag])["tasks"].([]any)
+		return isList
+	})
+	if len(tags) == 0 {
+		return false, nil
+	}
+	chosen := ""
+	for _, tag := range []string{"master", currentTag(l.path)} {
+		if slices.Contains(tags, tag) {
+			chosen = tag
+		}
+	}
+	if chosen == "" { // These may not be tags at all, so checkAllRead judges the others.
+		return l.addList(members[tags[0]], 0)
+	}
+
+	var others []string
+	for _, tag := range tags {
+		if tag == chosen {
+			continue
+		}
+		if unreadKey(members[tag], tag) != "" {
+			others = append(others, tag)
+		}
+		delete(members, tag)
+	}
+	if len(others) > 0 {
+		l.warn("only the tag " + oneLine(chosen) + " is read, and there are open tasks under " + some(others))
+	}
+	return l.addList(members[chosen], 0)
+}
+
+// currentTag reads .taskmaster/state.json, which lies above the list's folder.
+func currentTag(list string) string {
+	var state struct{ CurrentTag string }
+	readJSON(filepath.Join(filepath.Dir(list), "../state.json"), &state) // Without it, the tag is master.
+	return state.CurrentTag
+}
+
+// isJSONLines goes by the file's ending, or else by a whole object on the first of several lines.
+func isJSONLines(path, text string) bool {
+	if slices.Contains([]string{".jsonl", ".ndjson"}, extension(path)) {
+		return true
+	}
+	line, rest, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return extension(path) != ".json" && strings.HasPrefix(rest, "{") && json.Valid([]byte(line))
+}
+
+func (l *taskList) readJSONLines(name string) error {
+	number := 0
+	for line := range strings.Lines(l.text) {
+		number++
+		if blank(line) {
+			continue
+		}
+		var entry map[string]any
+		if err := json.Unmarshal([]byte(line), &entry); err != nil || entry == nil {
+			return fmt.Errorf("%s: line %d is not a JSON object\nhint: JSON Lines has one whole task on each line",
+				name, number)
+		}
+		if err := checkKeys(name, line, number); err != nil {
+			return err
+		}
+		if kind := scalar(entry["_type"]); kind != "" && kind != "issue" { // beads exports its memories too.
+			continue
+		}
+		if err := l.addTask(fields(entry), 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }

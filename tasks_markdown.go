@@ -1,10 +1,12 @@
 package main
 
-// Task lists in Markdown, where a task is a line with a checkbox.
+// Task lists in Markdown, where a task is a line with a checkbox, and its headings may rank it or leave it out.
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -24,6 +26,16 @@ const (
 	// starredPattern matches Kiro's optional task. A formatter may have escaped the star.
 	starredPattern = `^[\s\p{Zs}>]*(?:[-*+]|\d[\d.]*[.)])[\s\p{Zs}]*\[[^\]]*\]\\?\*[\s\p{Zs}]`
 
+	// labelledBoxPattern gives the mark on a line such as "- Status: [ ]".
+	labelledBoxPattern = `^[-*+\s]*\pL[\pL ]*[*_]*:[*_]* \[([ xX!])\](\s|$)`
+
+	// titleLinePattern gives the words of a heading, a numbered line or a paragraph's line.
+	titleLinePattern = `^(?:#+ +)?([\pL\pN].*)`
+
+	// These match a box anywhere. A formatter may have escaped it.
+	openBoxPattern   = `\[[\s\p{Zs}]+\\?\]`
+	tickedBoxPattern = `\[[xX]\\?\]`
+
 	struckOutPattern = `^~~[^~]+~~$`
 
 	// codeOrCommentPattern matches code too, because a <!-- in code opens no comment.
@@ -40,30 +52,39 @@ var boxMarks = map[string]taskState{
 	"!": taskBlocked,
 }
 
+// A markdownReader takes a list's lines in turn, apart from those in fences and comments.
+type markdownReader struct {
+	list     *taskList
+	headings outline
+	title    string // the last heading or line of text, which is the title of a labelled box
+	blocked  *task  // the task on the last line, or whose reason that was, if it is blocked
+}
+
 // readMarkdown fails if a fence or comment that is never closed hides a task.
 func (l *taskList) readMarkdown(name string) error {
+	reader := markdownReader{list: l}
 	var code fence
-	var headings outline
 	inComment := false
 	hiddenLine := 0 // It is that of the first task in the fence or comment that is open.
 	number := 0
 	for line := range strings.SplitSeq(printable(l.text), "\n") {
 		number++
+		if inComment && strings.Contains(line, "-->") {
+			_, line, _ = strings.Cut(line, "-->")
+			inComment = false
+		}
 		fences := code.opened
-		if inComment {
-			inComment = !strings.Contains(line, "-->")
-		} else if !code.holds(line) {
+		if !inComment && !code.holds(line) {
 			hiddenLine = 0
 			line, inComment = withoutComments(line)
-			headings.take(line, number)
-			if err := l.addCheckbox(line, headings.current()); err != nil {
+			if err := reader.take(line, number); err != nil {
 				return err
 			}
 			continue
 		}
 		if !inComment && !code.isOpen() || code.opened > fences {
 			hiddenLine = 0
-		} else if hiddenLine == 0 && re(checkboxPattern).MatchString(line) {
+		} else if hiddenLine == 0 && (re(checkboxPattern).MatchString(line) || re(openBoxPattern).MatchString(line)) {
 			hiddenLine = number
 		}
 	}
@@ -71,8 +92,9 @@ func (l *taskList) readMarkdown(name string) error {
 		return fmt.Errorf("%s: line %d: this task is in a code fence or comment that is never closed\nhint: close it",
 			name, hiddenLine)
 	}
-	if len(l.tasks) == 0 {
-		if err := l.readWithoutCheckboxes(name); err != nil {
+
+	if !l.hasStates {
+		if err := l.readFences(name); err != nil {
 			return err
 		}
 	}
@@ -83,24 +105,119 @@ func (l *taskList) readMarkdown(name string) error {
 	return nil
 }
 
-// addCheckbox adds the task on a line, if there is one.
-func (l *taskList) addCheckbox(line string, under section) error {
-	match := re(checkboxPattern).FindStringSubmatch(line)
-	if match == nil || blank(match[2]) {
+// take adds the task on a line, if there is one.
+func (r *markdownReader) take(line string, number int) error {
+	r.headings.take(line, number)
+	t, isTask := r.taskOn(line, number)
+	if !isTask {
+		r.takeText(line)
 		return nil
 	}
-	t := task{
-		State:    cmp.Or(boxMarks[match[1]], taskOpen),
-		Title:    oneLine(match[2]),
-		Optional: under.optional || re(starredPattern).MatchString(line),
-		phase:    under.phase,
-		priority: under.priority,
-	}
+
+	under := r.headings.current()
+	t.Optional = under.optional || re(starredPattern).MatchString(line)
+	t.phase = under.phase
+	t.priority = under.priority
 	if t.unfinished() && (under.leftOut || re(struckOutPattern).MatchString(t.Title)) {
 		t.State = taskCancelled
 	}
-	l.hasStates = true
-	return l.add(t)
+	if err := r.list.add(t); err != nil {
+		return err
+	}
+	r.blocked = nil
+	if t.State == taskBlocked {
+		r.blocked = &r.list.tasks[len(r.list.tasks)-1]
+	}
+	return nil
+}
+
+// taskOn reads a checkbox or a labelled box. Any other open box is a task too, so that none is overlooked.
+func (r *markdownReader) taskOn(line string, number int) (t task, isTask bool) {
+	if !strings.Contains(line, "[") {
+		return t, false
+	}
+	if m := re(checkboxPattern).FindStringSubmatch(line); m != nil && !blank(m[2]) {
+		r.list.hasStates = true
+		return task{State: cmp.Or(boxMarks[m[1]], taskOpen), Title: oneLine(m[2])}, true
+	}
+
+	prose := re(codeOrCommentPattern).ReplaceAllString(line, "")
+	hasOpenBox := re(openBoxPattern).MatchString(prose)
+	isTableRow := strings.HasPrefix(strings.TrimSpace(line), "|")
+	if hasOpenBox && re(tickedBoxPattern).MatchString(line) && !isTableRow { // This is a legend.
+		return t, false
+	}
+	if m := re(labelledBoxPattern).FindStringSubmatch(line); m != nil {
+		r.list.hasStates = true
+		return task{State: cmp.Or(boxMarks[m[1]], taskOpen), Title: cmp.Or(r.title, "untitled")}, true
+	}
+	if hasOpenBox {
+		r.list.warn(fmt.Sprintf("the [ ] on line %d counts as an open task (write - [ ] TASK, or `[ ]` if it is none)",
+			number))
+	}
+	return task{State: taskOpen, Title: oneLine(line)}, hasOpenBox
+}
+
+// takeText notes a line that is no task. Indented below a blocked task, it gives the reason.
+func (r *markdownReader) takeText(line string) {
+	isIndented := strings.TrimLeft(line, " \t") != line
+	if r.blocked != nil && isIndented {
+		r.blocked.Reason = join(" ", r.blocked.Reason, oneLine(line))
+	} else if line != "" {
+		r.blocked = nil
+	}
+	if m := re(titleLinePattern).FindStringSubmatch(line); m != nil {
+		r.title = oneLine(m[1])
+	}
+}
+
+// readFences is for a file with no checkboxes, which may have its tasks in fences of JSON.
+func (l *taskList) readFences(name string) error {
+	var code fence
+	var block strings.Builder
+	number, firstLine := 0, 0
+	for line := range strings.Lines(printable(l.text)) {
+		number++
+		wasOpen := code.isOpen()
+		code.holds(line)
+		switch {
+		case !wasOpen:
+			firstLine = number + 1
+		case code.isOpen():
+			block.WriteString(line)
+		default:
+			if err := l.addFenced(name, block.String(), firstLine); err != nil {
+				return err
+			}
+			block.Reset()
+		}
+	}
+	return l.addFenced(name, block.String(), firstLine)
+}
+
+// addFenced adds the list or the one task in a fence. Without "passes", JSON there is more likely an example.
+func (l *taskList) addFenced(name, text string, line int) error {
+	if !strings.Contains(text, `"passes"`) || !re(jsonStartPattern).MatchString(text) {
+		return nil
+	}
+	if hasTooManyValues(text) {
+		return l.tooLarge()
+	}
+	var root any
+	if err := json.Unmarshal([]byte(text), &root); err != nil {
+		return fmt.Errorf("%s: the tasks in a code fence are not JSON: %w\nhint: mend them", name, err)
+	}
+	if err := checkKeys(name, text, line); err != nil {
+		return err
+	}
+
+	if fields(root)["passes"] != nil {
+		root = []any{root}
+	}
+	if _, err := l.addList(root, 0); err != nil {
+		return fmt.Errorf("%s: in a code fence, %w\nhint: mend it", name, err)
+	}
+	return checkAllRead(name, root)
 }
 
 // withoutComments drops a line's HTML comments, and reports whether the last is left open.
@@ -116,4 +233,86 @@ func withoutComments(line string) (rest string, leftOpen bool) {
 		return ""
 	})
 	return rest, leftOpen
+}
+
+const (
+	headingPattern = `^ {0,3}(#{1,6})[\s\p{Zs}]+(.*)`
+
+	// headingLeadPattern matches the emoji, emphasis and numbering before a heading's words.
+	headingLeadPattern = `^[^\pL(]*`
+
+	// These match a heading in lower case. They are strict about what follows the
+	// word, because "Optional chaining" and "High scores" are features.
+	headingWordEnd = `( (tasks?|items?|work|features?|enhancements?|improvements?|extras?|goals?|ideas?|steps?))?` +
+		`($|\s*[^\pL\pN\s-]|\s+-)`
+	optionalPattern = `(^|: )(optional|nice[ -]to[ -]haves?|stretch|future)` + headingWordEnd + `|[(\[]optional[)\]]`
+	leftOutPattern  = `^(cancell?ed|deferred|won.?t (do|fix))` + headingWordEnd
+	rankPattern     = `^(?:priority:? *)?(critical|high|medium|low)(?:[ -]priority\b|` + headingWordEnd + `)` +
+		`|^(?:priority:? *p?|p)(\d)\b`
+)
+
+// A section is a heading, and what holds for the tasks below it.
+type section struct {
+	level, line int
+	phase       int // Only the headings under one parent are ranked against each other.
+	priority    float64
+	ranked      bool
+	optional    bool
+	leftOut     bool
+}
+
+// An outline follows the headings from line to line.
+type outline struct {
+	open     []section // The outermost comes first.
+	lastRank float64
+}
+
+// current is the section that a task on the last line is in.
+func (o *outline) current() section {
+	if len(o.open) == 0 {
+		return section{}
+	}
+	return o.open[len(o.open)-1]
+}
+
+// take notes a line if it is a heading.
+func (o *outline) take(line string, number int) {
+	match := re(headingPattern).FindStringSubmatch(line)
+	if match == nil {
+		return
+	}
+	level := len(match[1])
+	for o.current().level >= level {
+		o.open = o.open[:len(o.open)-1]
+	}
+	parent := o.current()
+	words := re(headingLeadPattern).ReplaceAllString(strings.ToLower(oneLine(match[2])), "")
+
+	s := parent
+	s.level = level
+	s.line = number
+	s.optional = s.optional || re(optionalPattern).MatchString(words)
+	s.leftOut = s.leftOut || re(leftOutPattern).MatchString(words)
+	if !parent.ranked {
+		s.phase = parent.line
+		s.priority, s.ranked = rankOf(words)
+		if s.ranked {
+			o.lastRank = s.priority
+		} else { // It must not overtake the heading before it.
+			s.priority = max(o.lastRank, priorityWords["medium"])
+		}
+	}
+	o.open = append(o.open, s)
+}
+
+// rankOf reads a heading such as "high priority" or "p1: billing".
+func rankOf(words string) (priority float64, ranked bool) {
+	match := re(rankPattern).FindStringSubmatch(words)
+	if match == nil {
+		return 0, false
+	}
+	if n, err := strconv.Atoi(match[len(match)-1]); err == nil {
+		return float64(n), true
+	}
+	return priorityWords[match[1]], true
 }

@@ -13,7 +13,7 @@ no_prompt() {
 }
 
 # saved_as FORM prints stdin as some editor or shell saves it.
-FORMS='plain marked crlf cr utf16le utf16be utf16-unmarked'
+FORMS='plain marked crlf cr utf16le utf16be'
 saved_as() {
 	case $1 in
 	plain) cat ;;
