@@ -163,7 +163,8 @@ func (in *inputs) choosePrompt(c *cli, asked mode, given prompt) {
 	}
 
 	own := ownPrompts(c.opts, func(path string) bool { return isStockPrompt(c, path) })
-	fitting := slices.CompactFunc(slices.Clone(own), func(a, b string) bool { return filepath.Dir(a) == filepath.Dir(b) })
+	inOneFolder := func(a, b string) bool { return filepath.Dir(a) == filepath.Dir(b) }
+	fitting := slices.CompactFunc(slices.Clone(own), inOneFolder)
 	kind := string(cmp.Or(asked, modeBuild))
 	if asked != "" || len(own) == 0 {
 		fitting = keepIf([]string{"PROMPT_" + kind + ".md"}, exists)
@@ -423,7 +424,8 @@ func (in *inputs) chooseSignal(opts *options, text string) {
 		in.why.Signal = "the prompt asks for it"
 	case in.signals.asked:
 		in.why.Signal = "the prompt asks for it"
-		in.signals.complete = keepIf(in.signals.complete, func(signal string) bool { return strings.Contains(text, signal) })
+		isAsked := func(signal string) bool { return strings.Contains(text, signal) }
+		in.signals.complete = keepIf(in.signals.complete, isAsked)
 	}
 	for _, signal := range in.signals.passedOver {
 		in.passOver("the signal %s", signal)
