@@ -103,9 +103,11 @@ func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {
 
 // fromUTF16 converts UTF-16 that has its mark, and nothing else.
 func fromUTF16(data []byte) []byte {
+	// A line that a shell has appended in UTF-8 would be read as Chinese. Its newline has no zero beside it.
+	hasPlainEnd := bytes.HasSuffix(data, []byte("\n")) && !bytes.HasSuffix(data, []byte("\x00\n"))
 	var order binary.ByteOrder
 	switch {
-	case len(data)%2 != 0:
+	case len(data)%2 != 0, hasPlainEnd:
 		return data
 	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
 		order = binary.LittleEndian
