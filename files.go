@@ -62,6 +62,8 @@ func readText(path string) (string, error) {
 }
 
 // These two do nothing, and go with their last callers: readInput and readText refuse what they warned of.
+//
+//lint:ignore U1000 run still sets it.
 var warnOfFile func(text string)
 
 func warnUnlessUTF8(string, []byte) {}
