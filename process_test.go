@@ -371,7 +371,7 @@ var releaseTargets = []string{"linux-amd64", "linux-arm64", "darwin-amd64", "dar
 
 // TestRelease works on clones of the last commit.
 func TestRelease(t *testing.T) {
-	skipUnless(t, os.Getenv("RALPH_TEST_ALL") != "", "RALPH_TEST_ALL=1, and minutes to build for four systems")
+	skipUnless(t, testingAll(), "RALPH_TEST_ALL=1, and minutes to build for four systems")
 	s := newScene(t)
 	s.env = append(s.env, "GOCACHE="+goCache, "GOPROXY=off")
 	s.sh(`ln -s "$(PATH=$HOST_PATH; command -v go)" "$T/bin/go"`)

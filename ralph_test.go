@@ -21,6 +21,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,6 +37,9 @@ var (
 // racing reports whether the binary under test has the race detector in it.
 func racing() bool { return os.Getenv("RALPH_TEST_RACE") != "" }
 
+// testingAll reports whether no test may be skipped, as in CI.
+func testingAll() bool { return os.Getenv("RALPH_TEST_ALL") != "" }
+
 // sized chooses between a quick test and the full one that RALPH_TEST_LONG=1 asks for.
 func sized(quick, long int) int {
 	if os.Getenv("RALPH_TEST_LONG") != "" {
@@ -49,7 +53,9 @@ func TestMain(m *testing.M) {
 		printJSONKeys()
 		return
 	}
+	stdflag.Parse()
 	raiseParallelism()
+	workInMemory()
 	// Under nohup or "&" these are ignored, which children would inherit. They do not inherit a handler.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(sig) {
@@ -89,18 +95,32 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// raiseParallelism runs more tests at once than there are cores, because most of them
+// isGiven reports whether go test was given a flag.
+func isGiven(name string) (given bool) {
+	stdflag.Visit(func(f *stdflag.Flag) { given = given || f.Name == "test."+name })
+	return given
+}
+
+// raiseParallelism runs more tests at once than there are cores, because many of them
 // wait. Fuzzing computes, so it keeps the usual number.
 func raiseParallelism() {
-	stdflag.Parse()
-	given := false
-	stdflag.Visit(func(f *stdflag.Flag) {
-		if f.Name == "test.parallel" || f.Name == "test.fuzz" {
-			given = true
-		}
-	})
-	if !given {
+	if !isGiven("parallel") && !isGiven("fuzz") {
 		stdflag.Set("test.parallel", fmt.Sprint(4*runtime.GOMAXPROCS(0)))
+	}
+}
+
+// workInMemory puts the scenes in /dev/shm, because making, syncing and removing their
+// files on a disk is slow. CI and the benchmarks stay on the disk, as users do.
+func workInMemory() {
+	if testingAll() || isGiven("bench") || os.Getenv("TMPDIR") != "" {
+		return
+	}
+
+	// A container's /dev/shm is small, and runs no programs.
+	const noExec, enough = 8, 2 << 30
+	var shm syscall.Statfs_t
+	if syscall.Statfs("/dev/shm", &shm) == nil && shm.Flags&noExec == 0 && shm.Bavail*uint64(shm.Bsize) > enough {
+		os.Setenv("TMPDIR", "/dev/shm")
 	}
 }
 
@@ -126,7 +146,7 @@ func skipUnless(t testing.TB, have bool, what string) {
 	if have {
 		return
 	}
-	if os.Getenv("RALPH_TEST_ALL") != "" {
+	if testingAll() {
 		t.Fatal("needs " + what)
 	}
 	t.Skip("needs " + what)
@@ -142,6 +162,18 @@ type scene struct {
 
 // agentPrograms get a stand-in that fails, so that no test starts a real one by mistake.
 var agentPrograms = []string{"claude", "codex", "amp", "opencode", "gemini", "copilot", "qwen", "kilo", "pi"}
+
+// gitConfig spares each commit and push the second git that looks for garbage.
+const gitConfig = `[user]
+name = Dev
+email = dev@example.com
+[init]
+defaultBranch = main
+[maintenance]
+auto = false
+[receive]
+autogc = false
+`
 
 func newScene(t testing.TB) *scene {
 	root, err := os.MkdirTemp("", "ralph-test")
@@ -171,7 +203,7 @@ func newScene(t testing.TB) *scene {
 	}
 	t.Cleanup(s.remove)
 
-	s.write("../home/.gitconfig", "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n")
+	s.write("../home/.gitconfig", gitConfig)
 	s.write("PROMPT.md", "Work.\n")
 	for _, name := range agentPrograms {
 		s.program(name, "echo 'no stand-in for this agent' >&2; exit 99")
@@ -217,12 +249,14 @@ func (s *scene) program(name, script string) {
 
 // processes lists the live processes that this scene started, on Linux.
 func (s *scene) processes() (pids []int) {
-	paths, _ := filepath.Glob("/proc/[0-9]*/environ")
-	for _, path := range paths {
-		env, _ := os.ReadFile(path)
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		env, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
 		if slices.Contains(strings.Split(string(env), "\x00"), "T="+s.root) {
-			var pid int
-			fmt.Sscanf(path, "/proc/%d/", &pid)
 			pids = append(pids, pid)
 		}
 	}
