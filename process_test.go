@@ -289,6 +289,9 @@ func TestKillAtRandom(t *testing.T) {
 	}} {
 		t.Run(trial.name, func(t *testing.T) {
 			t.Parallel()
+			if isQuick() {
+				trial.kills = max(1, trial.kills/5)
+			}
 			rng := rand.New(rand.NewPCG(uint64(seed), 5))
 			whole := trial.finish(trial.prepare(t))
 			for killed := 0; killed < trial.kills; {

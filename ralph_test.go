@@ -40,12 +40,15 @@ func racing() bool { return os.Getenv("RALPH_TEST_RACE") != "" }
 // testingAll reports whether no test may be skipped, as in CI.
 func testingAll() bool { return os.Getenv("RALPH_TEST_ALL") != "" }
 
-// sized chooses between a quick test and the full one that RALPH_TEST_LONG=1 asks for.
-func sized(quick, long int) int {
+// isQuick reports whether this is a plain go test, which saves time where it can.
+func isQuick() bool { return os.Getenv("RALPH_TEST_QUICK") != "" }
+
+// sized chooses between the usual test and the full one that RALPH_TEST_LONG=1 asks for.
+func sized(usual, long int) int {
 	if os.Getenv("RALPH_TEST_LONG") != "" {
 		return long
 	}
-	return quick
+	return usual
 }
 
 func TestMain(m *testing.M) {
@@ -55,7 +58,10 @@ func TestMain(m *testing.M) {
 	}
 	stdflag.Parse()
 	raiseParallelism()
-	workInMemory()
+	if !testingAll() && os.Getenv("RALPH_TEST_LONG") == "" && !isGiven("bench") {
+		os.Setenv("RALPH_TEST_QUICK", "1")
+		workInMemory()
+	}
 	// Under nohup or "&" these are ignored, which children would inherit. They do not inherit a handler.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(sig) {
@@ -110,9 +116,9 @@ func raiseParallelism() {
 }
 
 // workInMemory puts the scenes in /dev/shm, because making, syncing and removing their
-// files on a disk is slow. CI and the benchmarks stay on the disk, as users do.
+// files on a disk is slow.
 func workInMemory() {
-	if testingAll() || isGiven("bench") || os.Getenv("TMPDIR") != "" {
+	if os.Getenv("TMPDIR") != "" {
 		return
 	}
 

@@ -5,6 +5,13 @@ DONE='<promise>COMPLETE</promise>'
 BLOCKED='<promise>BLOCKED</promise>'
 export DONE BLOCKED
 
+# Round each command, Go's idle threads spin and its monitor wakes every 20 microseconds.
+# One thread, and timers that may be a millisecond late, save a sixth of the CPU time.
+if [ -n "$RALPH_TEST_QUICK" ]; then
+	export GOMAXPROCS=1
+	{ echo 1000000 >/proc/$$/timerslack_ns; } 2>/dev/null || true
+fi
+
 fail() {
 	{ set +x; } 2>/dev/null
 	printf '%s\n' "$*" >>"$T/FAIL"
@@ -98,6 +105,9 @@ need() {
 	shift
 	"$@" >/dev/null 2>&1 || exit 77
 }
+
+# slow leaves a case that must wait or repeat to RALPH_TEST_ALL=1.
+slow() { need 'RALPH_TEST_ALL=1, and time' test -z "$RALPH_TEST_QUICK"; }
 
 # use NAME loads testdata/lib/NAME.sh.
 use() { . "$SRC/testdata/lib/$1.sh"; }
