@@ -35,6 +35,7 @@ func (o *options) agents() ([]*agent, error) {
 		return nil, err
 	}
 	first.ownEnv = o.agentEnv
+	knownSecrets(o.agentEnv...)
 	if o.fallback == "" {
 		return []*agent{first}, nil
 	}
@@ -104,7 +105,7 @@ func plainAgent(command string, extra []string) *agent {
 	}
 	program := strings.TrimSpace(re(leadingProgram).FindString(command))
 	lender, _ := presetFor(program)
-	borrowed := preset{env: lender.env, files: lender.files, hosts: lender.hosts}
+	borrowed := preset{env: lender.env, files: lender.files, hosts: lender.hosts, home: lender.home}
 	return &agent{name: command, preset: borrowed, argv: argv, program: program}
 }
 
@@ -130,7 +131,7 @@ func (a *agent) probe(ctx context.Context, run runner, dir string, kind sandboxK
 
 // login is what the agent needs inside a sandbox to reach its model.
 func (a *agent) login() login {
-	l := login{variables: a.preset.env, hosts: a.preset.hosts, ownEnv: a.secrets()}
+	l := login{variables: a.preset.env, hosts: a.preset.hosts, ownEnv: a.secrets(), home: a.preset.home}
 	for _, file := range a.preset.files {
 		l.files = append(l.files, loginFile{onHost: a.onHost(file), belowHome: file})
 	}

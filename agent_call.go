@@ -52,6 +52,7 @@ type turn struct {
 
 	stderr     string // Only the last lines are kept.
 	showStderr bool   // They may explain a failure.
+	refusal    string // It tells the next agent that the fence may have stopped this one.
 }
 
 func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim != claimBlocked }
@@ -60,16 +61,15 @@ func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim 
 func (a *agent) call(ctx context.Context, r request) *turn {
 	l := newListener(a.preset, r)
 	stderr := &tail{max: 4 << 10}
-	logged := sink(func(p []byte) {
-		r.raw.Write(p)
-		l.watch.heard()
-	})
+	heard := sink(func([]byte) { l.watch.heard() })
+	maskedOut := newMasker(r.raw)
+	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
 	j := job{
 		argv:    a.argv,
 		stdin:   r.prompt,
 		secrets: a.secrets(),
-		stdout:  io.MultiWriter(logged, l),
-		stderr:  io.MultiWriter(logged, stderr),
+		stdout:  io.MultiWriter(heard, maskedOut, l), // A mask could break an event or a signal, so l masks later.
+		stderr:  io.MultiWriter(heard, maskedErr),
 		rewind:  l.rewind,
 	}
 	if a.preset.spool {
@@ -78,7 +78,9 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 
 	t := &turn{ran: true, began: time.Now(), asked: r.signals.asked}
 	// The watch keeps the time-out, since it alone knows whether the result came first.
-	exit, overdue, err := supervise(ctx, r.run, j, 0, l.watch.overdue)
+	exit, overdue, err := runUntil(ctx, r.run, j, l.watch.overdue)
+	maskedOut.flush()
+	maskedErr.flush()
 	l.close()
 	t.exit = exit
 	if overdue == errLingered {
@@ -106,9 +108,10 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 		a.hasRun = a.hasRun || !cannotRun(t.exit)
 	}
 
-	t.message = l.reply.message
+	t.why = hide(t.why)
+	t.message = hide(l.reply.message)
 	if t.ending == succeeded {
-		t.claim, t.passedOver = findClaim(t.message, r.prompt, r.signals.complete)
+		t.claim, t.passedOver = findClaim(l.reply.message, r.prompt, r.signals.complete)
 	}
 	t.cost = l.reply.cost
 	t.tokens = l.reply.tokens.plus(l.reply.unbilled)

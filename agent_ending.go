@@ -148,7 +148,7 @@ func (a *agent) whyNotGood(r reply, exit int) string {
 		why = "its output ended with no final message"
 	}
 	if r.oddity != "" {
-		why += ": " + cmp.Or(oddities[r.oddity], clip(r.oddity, 200))
+		why += ": " + cmp.Or(oddities[r.oddity], clip(hide(r.oddity), 200))
 	}
 	return why
 }

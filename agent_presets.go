@@ -30,6 +30,8 @@ type preset struct {
 	env   []string
 	files []string
 	hosts []string
+
+	home []string // It writes these in the home folder, besides the XDG ones. The fence makes them first.
 }
 
 // These events carry the output of tools, which can be huge, or repeat other events.
@@ -51,6 +53,7 @@ var presets = []preset{
 		reportsCost:   true,
 		reportsTokens: true,
 		npm:           "@anthropic-ai/claude-code",
+		home:          []string{".claude", ".claude.json"},
 		env: []string{
 			"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL",
 			"ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN",
@@ -69,6 +72,7 @@ var presets = []preset{
 		reportsTokens: true,
 		inputHasCache: true,
 		npm:           "@openai/codex",
+		home:          []string{".codex"},
 		env:           []string{"CODEX_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
 		files:         []string{".codex/auth.json", ".codex/config.toml"},
 		hosts:         []string{"api.openai.com", "chatgpt.com", "auth.openai.com"},
@@ -81,6 +85,7 @@ var presets = []preset{
 		skip:          claudeBulk,
 		reportsTokens: true,
 		npm:           "@ampcode/cli",
+		home:          []string{".amp"},
 		env:           []string{"AMP_API_KEY", "AMP_URL"},
 		files:         []string{".local/share/amp/secrets.json"},
 		hosts:         []string{"ampcode.com", "*.ampcode.com"},
@@ -91,6 +96,7 @@ var presets = []preset{
 		permit: "--force",
 		model:  "--model",
 		decode: decodeCursor,
+		home:   []string{".cursor"},
 		env:    []string{"CURSOR_API_KEY"},
 		hosts:  []string{"*.cursor.sh", "*.cursor.com"},
 	},
@@ -122,6 +128,7 @@ var presets = []preset{
 		reportsTokens: true,
 		inputHasCache: true,
 		npm:           "@google/gemini-cli",
+		home:          []string{".gemini"},
 		env:           []string{"GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"},
 		files:         []string{".gemini/.env", ".gemini/oauth_creds.json", ".gemini/settings.json"},
 		hosts: []string{
@@ -135,6 +142,7 @@ var presets = []preset{
 		model:  "--model",
 		decode: decodeCopilot,
 		npm:    "@github/copilot",
+		home:   []string{".copilot"},
 		env:    []string{"COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"},
 		hosts:  []string{"api.github.com", "*.githubcopilot.com"},
 	},
@@ -148,6 +156,7 @@ var presets = []preset{
 		reportsTokens: true,
 		inputHasCache: true,
 		npm:           "@qwen-code/qwen-code",
+		home:          []string{".qwen"},
 		env: []string{
 			"DASHSCOPE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL",
 			"ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL",
@@ -182,6 +191,7 @@ var presets = []preset{
 		reportsCost:   true,
 		reportsTokens: true,
 		npm:           "@earendil-works/pi-coding-agent",
+		home:          []string{".pi"},
 		env:           []string{"ANTHROPIC_API_KEY", "OPENAI_API_KEY"},
 		files:         []string{".pi/agent/auth.json", ".pi/agent/models.json", ".pi/agent/settings.json"},
 		hosts:         []string{"api.anthropic.com", "api.openai.com", "chatgpt.com", "auth.openai.com"},

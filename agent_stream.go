@@ -51,12 +51,13 @@ type listener struct {
 	request request
 	reply   reply
 	watch   *watch
+	words   *masker    // It takes what the agent says.
 	lines   lineWriter // It takes a preset's output.
 	plain   tail       // It takes a plain command's.
 }
 
 func newListener(p preset, r request) *listener {
-	l := &listener{preset: p, request: r, watch: newWatch(r.timeout, r.silence)}
+	l := &listener{preset: p, request: r, watch: newWatch(r.timeout, r.silence), words: newMasker(sink(r.words))}
 	l.reset()
 	return l
 }
@@ -71,7 +72,7 @@ func (l *listener) reset() {
 // rewind forgets what was heard. What follows was shown already.
 func (l *listener) rewind() {
 	l.reset()
-	l.request.words = func([]byte) {}
+	l.words = newMasker(nil)
 }
 
 func (l *listener) Write(p []byte) (int, error) {
@@ -85,6 +86,7 @@ func (l *listener) Write(p []byte) (int, error) {
 // close takes the end of the output.
 func (l *listener) close() {
 	l.lines.flush()
+	l.words.flush()
 	if l.preset.decode == nil {
 		l.reply.message = l.plain.String()
 	}
@@ -100,7 +102,7 @@ func (l *listener) line(line []byte, cut int) {
 		return
 	}
 	if trimmed[0] != '{' {
-		l.reply.prose = clip(string(line), 2000)
+		l.reply.prose = clip(hide(string(line)), 2000)
 		l.say(l.reply.prose + "\n")
 		return
 	}
@@ -121,13 +123,13 @@ func mendCut(line []byte, cut int) []byte {
 	return append(head, bytes.TrimLeft(line[cut:], `\"`)...)
 }
 
-func (l *listener) show(p []byte) { l.watch.excluding(func() { l.request.words(p) }) }
+func (l *listener) show(p []byte) { l.watch.excluding(func() { l.words.Write(p) }) }
 
 func (l *listener) say(text string) { l.show([]byte(printable(text))) }
 
 // doing puts text on the live line.
 func (l *listener) doing(text string) {
-	l.watch.excluding(func() { l.request.doing(clip(oneLine(text), 200)) })
+	l.watch.excluding(func() { l.request.doing(clip(oneLine(hide(text)), 200)) })
 }
 
 // reopen notes that the agent is at work, so that no earlier result or error holds.

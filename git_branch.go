@@ -172,7 +172,7 @@ func (r *repo) runPush(ctx context.Context, args ...string) error {
 		return err
 	}
 	var refusals, rest []string
-	for line := range strings.Lines(said.String()) {
+	for line := range strings.Lines(hide(said.String())) {
 		line = oneLine(line)
 		if refusal, ok := strings.CutPrefix(line, "! "); ok {
 			refusals = append(refusals, refusal)

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -288,7 +287,7 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 
 // note is all that ralph ever adds to a prompt.
 func (l *loop) note(e evidence, fromUser string) string {
-	parts := []string{l.list.note(l.ws.seenAs)}
+	parts := []string{l.list.note(l.ws.seenAs), e.turn.refusal}
 	if e.turn.claim == claimComplete {
 		parts = append(parts, "The last iteration claimed completion. That was refused: "+e.findings.against()+".")
 	} else if faults := e.findings.unexplained(); faults != "" {
@@ -423,6 +422,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 		},
 	})
 	out.endLine()
+	t.refusal = explainRefusal(l.ws.box, join("\n", t.stderr, t.why, t.message))
 	for _, notice := range t.notices {
 		out.warnOnce(notice)
 	}
@@ -478,7 +478,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 	if stay {
 		j.argv = detached(j.argv)
 	}
-	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout, nil)
+	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout)
 	if err != nil || status == 0 && overdue == nil {
 		return scriptResult{}, err
 	}
@@ -486,5 +486,6 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 	if overdue != nil {
 		ending = fmt.Sprintf("(%s: %v)", command, overdue)
 	}
-	return scriptResult{status, strings.TrimSpace(lastLines(said.String(), 100) + "\n" + ending)}, nil
+	output := lastLines(said.String(), 100)
+	return scriptResult{status, hide(join("\n", output, explainRefusal(l.ws.box, output), ending))}, nil
 }

@@ -44,7 +44,7 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 			stderr: stderr,
 		}
 		l.doing("running -before")
-		status, overdue, err := supervise(ctx, execute, j, l.opts.timeout, nil)
+		status, overdue, err := supervise(ctx, execute, j, l.opts.timeout)
 		said := cmp.Or(lastLines(stderr.String(), 5), lastLines(stdout.String(), 5))
 		switch {
 		case err != nil:

@@ -33,12 +33,8 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 
 // agentsFor refuses options that no loop can run with, and else gives their agents.
 func agentsFor(opts *options) ([]*agent, error) {
-	if opts.sandbox == noSandbox && opts.flagged("no-sandbox") == "" {
-		for _, name := range []string{"network", "memory", "cpus", "mount"} {
-			if opts.flagged(name) != "" {
-				return nil, usagef("-%s would do nothing without a sandbox\nhint: add -sandbox", name)
-			}
-		}
+	if err := checkLimits(opts); err != nil {
+		return nil, err
 	}
 	return opts.agents()
 }
@@ -52,9 +48,6 @@ func (l *loop) readInputs() (err error) {
 		if l.reviewers, err = l.opts.reviewer.agents(); err != nil {
 			return err
 		}
-	}
-	if l.opts.network != "all" && !l.opts.isSet("sandbox") && !l.opts.isSet("no-sandbox") {
-		l.ws.out.warn("the config limits the network, but turns no sandbox on, so nothing enforces that")
 	}
 	if l.prompt, err = l.goal.prompt.read(); err != nil {
 		return err
@@ -206,11 +199,7 @@ func (l *loop) settings() string {
 	if filepath.Base(l.goal.prompt.path) == "AGENT_PROMPT.md" && opts.n != 1 && !opts.step {
 		parts = append(parts, "no pauses (-step adds them)")
 	}
-	if opts.sandbox != noSandbox {
-		parts = append(parts, "sandbox "+string(opts.sandbox))
-	} else {
-		parts = append(parts, "unconfined")
-	}
+	parts = append(parts, opts.confinement())
 	return oneLine(join(", ", parts...))
 }
 

@@ -240,7 +240,7 @@ func (ws *workspace) scan(ctx context.Context, who actor) (change, error) {
 
 // openSandbox reports whether it started one. A loop with the same settings as the last keeps its sandbox.
 func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*agent, lists []string) (bool, error) {
-	settings := opts.setup
+	settings := fmt.Sprintln(opts.setup, opts.isFenced(), opts.writable)
 	if opts.sandbox != noSandbox {
 		settings += fmt.Sprintln(opts.sandbox, opts.image, opts.network, opts.memory, opts.cpus,
 			opts.mounts, opts.env, opts.agent, opts.fallback, opts.review)

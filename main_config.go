@@ -52,7 +52,7 @@ var (
 
 	// listValued are the flags and foreign keys that take more than one value.
 	listValued = []string{
-		"protect", "mount", "env", "args", "network", "protected-branches",
+		"protect", "mount", "writable", "env", "args", "network", "protected-branches",
 		"agent.args", "sandbox.network.allowed", "pr_checks.commands",
 	}
 
@@ -216,10 +216,11 @@ func (f *configFile) add(name, value, key, scope string) {
 	if name == "sandbox" && value == "true" {
 		s.value = string(dockerSandbox)
 	}
-	if name == "sandbox" && scope == "" {
-		if kind := sandboxKind(s.value); kind == dockerSandbox || kind == spriteSandbox {
-			f.config.kind = kind
-		}
+	if key == "sandbox.enabled" && value == "false" {
+		s.value = "" // amackillop/ralph's key turns Docker off, and says nothing of the fence.
+	}
+	if name == "sandbox" && scope == "" && slices.Contains([]string{"fence", "docker", "sprite"}, s.value) {
+		f.config.kind = sandboxKind(s.value)
 	}
 	f.settings = append(f.settings, s)
 }

@@ -211,7 +211,7 @@ func starterValues(c *cli) map[string]string {
 		values["agent"] = jsonString(agent)
 	}
 	if c.opts.flagged("sandbox") != "" {
-		values["sandbox"] = string(c.opts.sandbox)
+		values["sandbox"] = c.opts.flagged("sandbox")
 	}
 	return values
 }

@@ -130,6 +130,9 @@ func examineSandbox(c *cli) []diagnosis {
 	sprites := newSpriteCLI(c.ctx, c.opts)
 	found := leftSprites(c, sprites)
 	switch c.opts.sandbox {
+	case noSandbox:
+		good := strings.TrimPrefix(c.opts.confinement(), "sandbox ")
+		found = append(found, diagnosis{topic: "sandbox", good: good, problem: checkLimits(c.opts)})
 	case dockerSandbox:
 		err := requireSandboxCommand(dockerSandbox)
 		if err == nil {

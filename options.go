@@ -66,6 +66,8 @@ type options struct {
 
 	// The sandbox.
 	sandbox     sandboxKind
+	fence       fenceChoice
+	writable    []string
 	image       string
 	network     string
 	memory      string
@@ -180,9 +182,10 @@ func (o *options) commandLineFlags() []flag {
 			"runs on the host before each iteration; its stdout joins the prompt, and exit 75 waits"},
 		{"notify", "CMD", text(&o.notify),
 			"gets the event on stdin when the run stops, waits or cannot start, or the check starts to fail"},
-		{"sandbox", "[KIND]", o.sandbox.set,
-			"docker or sprite (the configured kind, sprite in a wreckit project, else docker)"},
-		{"no-sandbox", "", implies(&o.sandbox, noSandbox), "run on the host, whatever the config says"},
+		{"sandbox", "[KIND]", o.setSandbox,
+			"fence, docker or sprite; alone, the configured kind, sprite in a wreckit project, else docker"},
+		{"no-sandbox", "", o.liftSandbox, "run unconfined: no fence, and no sandbox that the config names"},
+		{"writable", "PATH", each(&o.writable), "let commands in the fence write here too; repeatable"},
 		{"image", "NAME", text(&o.image), "the Docker image (ralph:latest)"},
 		{"network", "HOSTS", hosts(&o.network),
 			"all, none, or the hosts that the sandbox may reach, with commas (all)"},
@@ -299,6 +302,7 @@ func (e usageError) Error() string { return e.text }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Sprintf(format, args...)} }
 
+// A sandboxKind is where commands run. The fence is on the host, so its kind is noSandbox.
 type sandboxKind string
 
 const (
@@ -307,18 +311,31 @@ const (
 	spriteSandbox sandboxKind = "sprite"
 )
 
-func (k *sandboxKind) set(value string) error {
+func (o *options) setSandbox(value string) error {
+	o.sandbox = noSandbox
+	o.fence = fenceByDefault
 	switch value {
 	case "true", "docker":
-		*k = dockerSandbox
+		o.sandbox = dockerSandbox
 	case "sprite":
-		*k = spriteSandbox
-	case "false", "none", "":
-		*k = noSandbox
+		o.sandbox = spriteSandbox
+	case "fence":
+		o.fence = fenceAsked
+	case "false", "none":
+		o.fence = fenceLifted
+	case "":
 	default:
-		return errors.New("docker or sprite")
+		return errors.New("fence, docker, sprite or none")
 	}
 	return nil
+}
+
+func (o *options) liftSandbox(value string) error {
+	var on bool
+	if err := truth(&on)(value); err != nil || !on {
+		return err
+	}
+	return o.setSandbox("none")
 }
 
 // The functions below make setters. A setter's error says what it would have accepted.

@@ -27,6 +27,7 @@ type job struct {
 	limit          time.Duration        // for output to wait, if not for ever
 	stay           bool                 // what it starts may outlive it
 	delicate       bool                 // quick, and a signal may make it leave a lock behind, as git does
+	ruleset        *os.File             // Landlock's, if it runs in the fence
 	signal         func(syscall.Signal) // reaches processes that are not our descendants
 	rewind         func()               // called before stdout is written again from its start
 }
@@ -52,21 +53,31 @@ func execute(ctx context.Context, j job) (int, error) {
 	return status, nil
 }
 
-// supervise runs j until it ends, times out, or is overdue by test, which may be nil.
-func supervise(
-	ctx context.Context, run runner, j job, timeout time.Duration, test func() error,
-) (status int, overdue, err error) {
+// supervise runs one of the user's commands until it ends or times out, and masks its output.
+func supervise(ctx context.Context, run runner, j job, timeout time.Duration) (status int, overdue, err error) {
+	stdout, stderr := newMasker(j.stdout), newMasker(j.stderr)
+	defer stdout.flush()
+	defer stderr.flush()
+	j.stdout = stdout
+	j.stderr = stderr
+
+	start := awake()
+	return runUntil(ctx, run, j, func() error {
+		if timeout > 0 && awake()-start > timeout {
+			return fmt.Errorf("timed out after %v", timeout)
+		}
+		return nil
+	})
+}
+
+// runUntil runs j until it ends, or until test says why it is overdue.
+func runUntil(ctx context.Context, run runner, j job, test func() error) (status int, overdue, err error) {
 	limited, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	start := awake()
 	go func() {
 		for sleepUntil(limited, time.Now().Add(50*time.Millisecond)) {
-			if timeout > 0 && awake()-start > timeout {
-				end(fmt.Errorf("timed out after %v", timeout))
-			} else if test != nil {
-				if err := test(); err != nil {
-					end(err)
-				}
+			if err := test(); err != nil {
+				end(err)
 			}
 		}
 	}()
@@ -80,7 +91,7 @@ func supervise(
 // An exitError is a command's own failure.
 type exitError struct{ error }
 
-// output returns j's stdout. If j fails, the error quotes what it said.
+// output returns j's stdout, which is data and is not masked. If j fails, the error quotes what it said.
 func (j job) output(ctx context.Context, run runner) (string, error) {
 	if j.limit > 0 {
 		limited, cancel := context.WithTimeoutCause(ctx, j.limit, fmt.Errorf("no answer in %v", j.limit))
@@ -90,10 +101,12 @@ func (j job) output(ctx context.Context, run runner) (string, error) {
 	var stdout bytes.Buffer
 	stderr := &tail{max: 2000}
 	j.stdout = &stdout
-	j.stderr = stderr
+	masked := newMasker(stderr)
+	j.stderr = masked
 	status, err := run(ctx, j)
+	masked.flush()
 	if err == nil && status != 0 {
-		said := cmp.Or(lastLines(stderr.String(), 8), lastLines(stdout.String(), 3), fmt.Sprint("exit ", status))
+		said := cmp.Or(lastLines(stderr.String(), 8), lastLines(hide(stdout.String()), 3), fmt.Sprint("exit ", status))
 		err = exitError{fmt.Errorf("%s: %s", j.argv[0], said)}
 		if ctx.Err() != nil {
 			err = fmt.Errorf("%s was stopped: %w", j.argv[0], context.Cause(ctx))

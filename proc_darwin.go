@@ -58,3 +58,11 @@ func pidsWithVariable(pair string) (pids []int) {
 
 // changeTime moves with every write, even one that puts the modification time back.
 func changeTime(info os.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctimespec.Nano() }
+
+// macOS has no Landlock.
+
+func hasLandlock() bool { return false }
+
+func newRuleset([]string) (*os.File, error) { return nil, syscall.ENOSYS }
+
+func forkFenced(int, string, []string, *syscall.ProcAttr) (int, error) { return 0, syscall.ENOSYS }

@@ -44,7 +44,7 @@ func keep() int {
 // receive reads what keeper.send wrote. It fails once ralph has gone.
 func receive() (sig syscall.Signal, body string, rights []byte, err error) {
 	header := make([]byte, 5)
-	rights = make([]byte, syscall.CmsgSpace(3*4))
+	rights = make([]byte, syscall.CmsgSpace(4*4))
 	n, rightsLen, _, _, err := syscall.Recvmsg(syscall.Stdin, header, rights, syscall.MSG_WAITALL)
 	if err == syscall.EINTR {
 		return receive()
@@ -87,17 +87,22 @@ func startKept(request string, rights []byte, adopts bool) *keptJob {
 	for _, fd := range fds {
 		syscall.CloseOnExec(fd)
 		defer syscall.Close(fd)
-		attr.Files = append(attr.Files, uintptr(fd))
 	}
-	pid, err := syscall.ForkExec(fields[1], fields[3:3+argc], attr)
+	attr.Files = []uintptr{uintptr(fds[0]), uintptr(fds[1]), uintptr(fds[2])}
+
+	var err error
+	if ruleset := fds[3:]; len(ruleset) > 0 {
+		j.pid, err = forkFenced(ruleset[0], fields[1], fields[3:3+argc], attr)
+	} else {
+		j.pid, err = syscall.ForkExec(fields[1], fields[3:3+argc], attr)
+	}
 	if err != nil {
 		errno := syscall.EINVAL
 		errors.As(err, &errno)
 		answerRalph(-int(errno))
 		return nil
 	}
-	j.pid = pid
-	answerRalph(pid)
+	answerRalph(j.pid)
 	if j.follower != nil {
 		go j.follower.follow(j.ended)
 	}

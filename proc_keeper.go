@@ -215,7 +215,11 @@ func (k *keeper) start(j job, files []*os.File) (pid int, err error) {
 	dir := absolute(j.dir)
 	head := []string{fmt.Sprint(len(j.argv), j.stay, j.delicate), absolute(path), dir}
 	request := strings.Join(slices.Concat(head, j.argv, j.environment(dir)), "\x00")
-	k.send(0, request, int(files[0].Fd()), int(files[1].Fd()), int(files[2].Fd()))
+	fds := []int{int(files[0].Fd()), int(files[1].Fd()), int(files[2].Fd())}
+	if j.ruleset != nil {
+		fds = append(fds, int(j.ruleset.Fd()))
+	}
+	k.send(0, request, fds...)
 	pid, err = k.answer()
 	if pid < 0 {
 		err = syscall.Errno(-pid)

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -39,6 +40,7 @@ type login struct {
 	ownEnv    []string // NAME=value; these arrive as a job's secrets, and may name an endpoint
 	files     []loginFile
 	hosts     []string
+	home      []string // what it writes in the home folder
 }
 
 type loginFile struct{ onHost, belowHome string }
@@ -46,6 +48,9 @@ type loginFile struct{ onHost, belowHome string }
 // openSandbox starts the sandbox that was asked for, and never another. ctx must
 // last as long as the run, because its end tells the sandbox that ralph is stopping.
 func openSandbox(ctx context.Context, p policy) (sandbox, error) {
+	if p.opts.isFenced() {
+		return openFence(p)
+	}
 	if p.opts.sandbox == noSandbox {
 		return &host{}, nil
 	}
@@ -57,6 +62,27 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		return openSprite(ctx, p)
 	}
 	return openDocker(ctx, p)
+}
+
+// checkLimits refuses a limit that nothing would enforce, unless the user has typed that there is to be no sandbox.
+func checkLimits(o *options) error {
+	if o.fence == fenceAsked && !hasLandlock() {
+		return errNoLandlock
+	}
+	isWaived := o.fence == fenceLifted && (o.flagged("no-sandbox") != "" || o.flagged("sandbox") != "")
+	if o.sandbox != noSandbox || isWaived {
+		return nil
+	}
+	for _, name := range []string{"network", "memory", "cpus", "mount"} {
+		if o.flagged(name) != "" && (name != "network" || o.network != "all") {
+			return usagef("-%s would do nothing on the host\nhint: add -sandbox docker", name)
+		}
+	}
+	if o.network != "all" {
+		return errors.New("the config limits the network, and nothing enforces that on the host\n" +
+			"hint: add -sandbox docker; -no-sandbox runs the agent with the network open")
+	}
+	return nil
 }
 
 func requireSandboxCommand(kind sandboxKind) error {
@@ -81,10 +107,21 @@ func parseZone(offset string) (*time.Location, error) {
 	return t.Location(), nil
 }
 
-// host is no sandbox at all.
-type host struct{ staying *keeper }
+// host is this machine, with or without the fence.
+type host struct {
+	writable []string // nil without the fence
+	out      *printer
+	staying  *keeper
+}
 
 func (h *host) run(ctx context.Context, j job) (status int, err error) {
+	// Each job gets new rules, because a rule does not follow a file that has been replaced.
+	if h.writable != nil {
+		if j.ruleset, err = newRuleset(append(hiddenFolders(), h.writable...)); err != nil {
+			return 0, err
+		}
+		defer j.ruleset.Close()
+	}
 	if !j.stay {
 		return execute(ctx, j)
 	}

@@ -3,28 +3,21 @@ package main
 // What a policy lets into a sandbox, of either kind: variables, files and hosts.
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-const (
-	secretNamePattern = `(?i)key|token|secret|pass|credential`
-
-	// endpointPattern finds a model's address among settings. Its groups are the s of https, the host and the port.
-	endpointPattern = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`
-)
+// endpointPattern finds a model's address among settings. Its groups are the s of https, the host and the port.
+const endpointPattern = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@]*@)?([\w.-]+)(:\d+)?`
 
 // An access is a policy worked out against this machine.
 type access struct {
-	env     []string // NAME=value, for every job
-	secrets []string // values to hide in output
-	files   []sandboxFile
-	hosts   []string // nil if the network is all or none
+	env   []string // NAME=value, for every job
+	files []sandboxFile
+	hosts []string // nil if the network is all or none
 }
 
 // A sandboxFile is copied in before the first job.
@@ -51,7 +44,6 @@ func newAccess(p policy, home string) (*access, error) {
 			}
 		}
 	}
-	a.secrets = secretValues(settings)
 
 	for _, file := range a.files {
 		settings = append(settings, string(file.data))
@@ -91,17 +83,6 @@ func passedVariables(p policy) (env []string) {
 	return env
 }
 
-// secretValues picks the values that are named like secrets. A short one would match ordinary text.
-func secretValues(env []string) (values []string) {
-	for _, pair := range env {
-		name, value, _ := strings.Cut(pair, "=")
-		if len(value) >= 8 && re(secretNamePattern).MatchString(name) {
-			values = append(values, value)
-		}
-	}
-	return values
-}
-
 // endpoints gives host:port for each custom endpoint that the settings name.
 func endpoints(settings string) (hosts []string) {
 	for _, match := range re(endpointPattern).FindAllStringSubmatch(settings, -1) {
@@ -114,18 +95,4 @@ func endpoints(settings string) (hosts []string) {
 		hosts = append(hosts, strings.ToLower(match[2])+port)
 	}
 	return hosts
-}
-
-// hide keeps secrets that a job prints out of the logs, unless one straddles two writes.
-func (a *access) hide(j job, w io.Writer) io.Writer {
-	if w == nil {
-		return io.Discard
-	}
-	secrets := slices.Concat(a.secrets, secretValues(j.secrets))
-	return sink(func(p []byte) {
-		for _, secret := range secrets {
-			p = bytes.ReplaceAll(p, []byte(secret), []byte("[hidden]"))
-		}
-		w.Write(p)
-	})
 }

@@ -243,12 +243,12 @@ func (d *docker) exec(ctx context.Context, j job) (int, error) {
 	}
 
 	w := newWrapper(d.name)
-	stderr := w.readStatus(d.access.hide(j, j.stderr))
+	stderr := w.readStatus(j.stderr)
 	err := d.command.runJob(ctx, job{
 		argv:    slices.Concat(argv, []string{d.name}, w.argv(mode, j.argv...)),
 		secrets: secrets,
 		stdin:   j.stdin,
-		stdout:  d.access.hide(j, j.stdout),
+		stdout:  j.stdout,
 		stderr:  stderr,
 		signal:  func(sig syscall.Signal) { d.tell(w, signalModes[sig]) },
 	})

@@ -237,7 +237,7 @@ touch ended; wait`
 	// A failure shows in what is collected, since the job's report then has no status.
 	s.vm.command.runJob(ctx, job{
 		argv:   append([]string{"sprite"}, s.vm.execArgs(script)...),
-		stdout: io.MultiWriter(counter, s.access.hide(j, j.stdout)),
+		stdout: io.MultiWriter(counter, j.stdout),
 		signal: func(sig syscall.Signal) { s.vm.inWorkTree(`"$@"`, w.argv(signalModes[sig])...) },
 	})
 	return shown
@@ -263,7 +263,7 @@ func (s *sprite) collect(j job, w *wrapper, shown int) error {
 	}
 	size, hash, snapshot := match[1], match[2], match[3]
 
-	stderr := w.readStatus(s.access.hide(j, j.stderr))
+	stderr := w.readStatus(j.stderr)
 	io.WriteString(stderr, report[len(match[0]):])
 	stderr.flush()
 	if err := s.sync.fetch(snapshot); err != nil {
@@ -293,7 +293,7 @@ func (s *sprite) replayOutput(j job, hash string) error {
 		return err
 	}
 	defer f.Close()
-	_, err = io.Copy(s.access.hide(j, j.stdout), f)
+	_, err = io.Copy(j.stdout, f)
 	return err
 }
 

@@ -25,6 +25,7 @@ func newSpriteCLI(stopping context.Context, o *options) *sandboxCLI {
 	command := newSandboxCLI(stopping, "sprite", 30*time.Minute)
 	if o.spriteToken != "" {
 		command.secrets = []string{"SPRITE_TOKEN=" + o.spriteToken}
+		knownSecrets(command.secrets...)
 	}
 	return command
 }

@@ -76,7 +76,7 @@ func (p *printer) endLine() {
 
 // print logs ralph's own words, and shows them if asked.
 func (p *printer) print(shown bool, c colour, text string) {
-	text = strings.TrimRight(printable(text), "\n")
+	text = strings.TrimRight(hide(printable(text)), "\n")
 	if p.log != nil {
 		fmt.Fprintf(p.log, "%s %s\n", time.Now().Format(time.DateTime), text)
 	}

@@ -1,0 +1,203 @@
+package main
+
+// The fence: the host, with one rule on writing. It guards against accidents,
+// since reads, the network and sockets stay open.
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A fenceChoice is what -sandbox and -no-sandbox have said of the fence.
+type fenceChoice int
+
+const (
+	fenceByDefault fenceChoice = iota
+	fenceAsked
+	fenceLifted
+)
+
+var errNoLandlock = errors.New("the fence needs Landlock, which Linux has from 5.19, and this system has none\n" +
+	"hint: use -sandbox docker; -no-sandbox runs the agent unconfined")
+
+var credentialFolders = []string{".ssh", ".gnupg", ".aws", ".kube"}
+
+// toolFolders are what programs make in home on their first use, which the fence would refuse.
+// The agents' own are in their presets.
+var toolFolders = map[string]string{
+	"bun":      ".bun",
+	"bundle":   ".bundle .gem",
+	"cargo":    ".cargo",
+	"composer": ".composer",
+	"dart":     ".pub-cache .dart-tool",
+	"docker":   ".docker",
+	"dotnet":   ".dotnet .nuget",
+	"go":       "go",
+	"java":     ".gradle .m2", // Projects bring their own gradlew and mvnw.
+	"mix":      ".mix .hex",
+	"npm":      ".npm",
+	"sbt":      ".sbt .ivy2",
+	"yarn":     ".yarn",
+}
+
+// folderVariables move a folder in which honest work writes, as those in movedFolders do.
+const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_STATE_HOME XDG_RUNTIME_DIR
+	GOPATH GOBIN GOCACHE GOMODCACHE GOTMPDIR CARGO_HOME CARGO_TARGET_DIR RUSTUP_HOME CCACHE_DIR SCCACHE_DIR
+	NPM_CONFIG_CACHE PNPM_HOME YARN_CACHE_FOLDER BUN_INSTALL DENO_DIR COREPACK_HOME PLAYWRIGHT_BROWSERS_PATH
+	PIP_CACHE_DIR UV_CACHE_DIR UV_PROJECT_ENVIRONMENT POETRY_CACHE_DIR VIRTUAL_ENV CONDA_PREFIX PRE_COMMIT_HOME
+	GRADLE_USER_HOME GEM_HOME BUNDLE_PATH COMPOSER_HOME NUGET_PACKAGES PUB_CACHE
+	GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR`
+
+const (
+	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges`
+	refusedLogin        = "Permission denied (publickey" // These are ssh's words.
+)
+
+// isFenced reports whether commands run in the fence. They are on the host then, so o.sandbox is noSandbox.
+func (o *options) isFenced() bool {
+	if o.sandbox != noSandbox || o.fence == fenceLifted {
+		return false
+	}
+	skipsPrompts := o.skipsPrompts() || o.reviewer != nil && o.reviewer.skipsPrompts()
+	return o.fence == fenceAsked || skipsPrompts && hasLandlock()
+}
+
+// skipsPrompts reports whether the agent or its fallback is a preset that acts without asking.
+func (o *options) skipsPrompts() bool {
+	return slices.ContainsFunc([]string{o.agent, o.fallback}, func(name string) bool {
+		p, known := presetFor(name)
+		return known && (o.permit || p.permit == "" || slices.Contains(o.extra, p.permit))
+	})
+}
+
+// confinement is the first line's word for where commands run.
+func (o *options) confinement() string {
+	switch {
+	case o.isFenced():
+		return "sandbox fence"
+	case o.sandbox == noSandbox:
+		return "unconfined"
+	}
+	return "sandbox " + string(o.sandbox)
+}
+
+// openFence makes the folders that a first use would, because a rule needs a path that exists.
+func openFence(p policy) (sandbox, error) {
+	if !hasLandlock() {
+		return nil, errNoLandlock
+	}
+	writable := []string{p.repo.top, p.repo.gitDir, p.repo.common, p.itemDir, "/dev", "/tmp", "/var/tmp"}
+	writable = append(writable, p.lists...)
+	for _, path := range p.opts.writable {
+		path = absolute(expandHome(path))
+		if _, err := os.Stat(path); err != nil {
+			return nil, fmt.Errorf("-writable: %w\nhint: make it first, or name the folder above it", err)
+		}
+		writable = append(writable, path)
+	}
+	if holdsHome(p.repo.top) {
+		p.out.warnOnce("your home folder is in the project, so the fence does not guard it")
+	}
+
+	moved := movedByVariables(p.opts.agentEnv)
+	for _, dir := range moved {
+		os.MkdirAll(dir, 0o700) // One that cannot be made could not be used without the fence either.
+	}
+	own := prepareHome(p.logins)
+	return &host{out: p.out, writable: slices.Concat(writable, moved, own)}, nil
+}
+
+// movedByVariables lists the folders that the usual variables name, there or in Go's own file of them.
+func movedByVariables(agentEnv []string) (dirs []string) {
+	configHome := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config"))
+	goEnv, _ := readFile(filepath.Join(configHome, "go/env"))
+	for _, pair := range slices.Concat(os.Environ(), agentEnv, strings.Split(string(goEnv), "\n")) {
+		name, value, _ := strings.Cut(pair, "=")
+		if movedFolders[name] != "" || slices.Contains(strings.Fields(folderVariables), strings.ToUpper(name)) {
+			dirs = append(dirs, filepath.SplitList(expandHome(value))...)
+		}
+	}
+	return keepIf(dirs, func(dir string) bool { return filepath.IsAbs(dir) && !holdsHome(dir) })
+}
+
+// prepareHome makes what the run's agents and the installed programs keep in home, and gives its paths.
+func prepareHome(logins []login) (paths []string) {
+	names := []string{".cache", ".config", ".local/share", ".local/state"}
+	for program, folders := range toolFolders {
+		if installed(program) {
+			names = append(names, strings.Fields(folders)...)
+		}
+	}
+	// A later phase may use another agent, and one agent may call another.
+	for _, p := range presets {
+		if installed(p.program()) {
+			names = append(names, p.home...)
+		}
+	}
+	for _, l := range logins {
+		names = append(names, l.home...)
+	}
+
+	for _, name := range names {
+		path := expandHome("~/" + name)
+		if filepath.Ext(name) != ".json" {
+			os.MkdirAll(path, 0o700)
+		} else if !exists(path) {
+			os.WriteFile(path, []byte("{}\n"), 0o600)
+		}
+		paths = append(paths, path)
+	}
+	return append(paths, expandHome("~/go"))
+}
+
+// hiddenFolders lists those of home, apart from the credentials' and links that lead to them or to home.
+func hiddenFolders() (dirs []string) {
+	var credentials []os.FileInfo
+	for _, name := range credentialFolders {
+		if info, err := os.Stat(expandHome("~/" + name)); err == nil {
+			credentials = append(credentials, info)
+		}
+	}
+	entries, _ := os.ReadDir(expandHome("~"))
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") || entry.Type().IsRegular() {
+			continue
+		}
+		dir := expandHome("~/" + entry.Name())
+		info, err := os.Stat(dir)
+		if err != nil || !info.IsDir() || !entry.IsDir() && holdsHome(dir) {
+			continue
+		}
+		if !slices.ContainsFunc(credentials, func(c os.FileInfo) bool { return os.SameFile(c, info) }) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// holdsHome reports whether dir is the home folder or one above it, as with GOPATH=$HOME.
+func holdsHome(dir string) bool {
+	dir, _ = filepath.EvalSymlinks(dir)
+	home, _ := filepath.EvalSymlinks(expandHome("~"))
+	_, holds := within(dir, home)
+	return holds
+}
+
+// explainRefusal warns the user if what a command said looks like the fence's doing, and gives the same words
+// for the agent.
+func explainRefusal(box sandbox, said string) string {
+	h, onHost := box.(*host)
+	said = strings.ReplaceAll(said, refusedLogin, "")
+	if !onHost || h.writable == nil || !re(refusedWritePattern).MatchString(said) {
+		return ""
+	}
+	const text = "ralph's fence may have refused a write outside the project, the temporary folders and the caches. " +
+		"If it is needed, the user can run ralph with -writable PATH, or with -no-sandbox."
+	h.out.warnOnce(text)
+	return text
+}
