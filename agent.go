@@ -24,8 +24,10 @@ type agent struct {
 	capsCost   bool // The run has -max-cost.
 	capsTokens bool // The run has -max-tokens.
 
-	hasRun  bool      // Its program has started at least once.
-	resumes time.Time // Its usage limit ends then.
+	other    *agent    // It is the fallback, or the agent whose fallback this is.
+	isUnpaid bool      // Its balance is empty.
+	hasRun   bool      // Its program has started at least once.
+	resumes  time.Time // Its usage limit ends then.
 }
 
 // agents returns the first choice and then the fallback, which gets none of the first's settings.
@@ -44,6 +46,8 @@ func (o *options) agents() ([]*agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	first.other = second
+	second.other = first
 	return []*agent{first, second}, nil
 }
 

@@ -27,6 +27,7 @@ type request struct {
 	raw   io.Writer    // It gets all that the agent prints.
 	words func([]byte) // It gets what the agent says.
 	doing func(string) // It gets each tool call, and what the agent waits for.
+	warn  func(string) // It gets what the user must hear at once, and once in a run.
 }
 
 // A turn is one run of an agent.
@@ -46,9 +47,8 @@ type turn struct {
 	asked      bool // The prompt holds the signal.
 	passedOver bool // The agent gave a signal that does not count.
 
-	cost    *float64
-	tokens  tokens
-	notices []string // The user is told each of these once in a run.
+	cost   *float64
+	tokens tokens
 
 	stderr     string // Only the last lines are kept.
 	showStderr bool   // They may explain a failure.
@@ -60,6 +60,7 @@ func (t *turn) worked() bool { return t.ran && t.ending == succeeded && t.claim 
 // call runs the agent once, and tells what that came to.
 func (a *agent) call(ctx context.Context, r request) *turn {
 	l := newListener(a.preset, r)
+	l.keyPays = func() { a.warnOfIdleSubscription(r.warn) }
 	stderr := &tail{max: 4 << 10}
 	heard := sink(func([]byte) { l.watch.heard() })
 	maskedOut := newMasker(r.raw)
@@ -119,7 +120,7 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 		t.tokens.Input = max(0, t.tokens.Input-t.tokens.Cached)
 	}
 	if t.cutShort == nil {
-		t.notices = a.notices(l.reply, t)
+		a.warnOfSpending(r.warn, l.reply, t)
 		t.stderr = lastLines(stderr.String(), 8)
 		t.showStderr = t.ending == failed || t.ending == hopeless && !strings.Contains(t.why, t.stderr)
 	}
@@ -140,10 +141,9 @@ func (a *agent) failedToStart(err error) bool {
 	return a.hasRun && errors.As(err, &errno) && slices.Contains(halfWritten, errno)
 }
 
-// notices tells of spending that the user would not otherwise see.
-func (a *agent) notices(r reply, t *turn) []string {
-	var notices []string
-	add := func(format string) { notices = append(notices, fmt.Sprintf(format, a.name)) }
+// warnOfSpending tells of spending that the user would not otherwise see.
+func (a *agent) warnOfSpending(warn func(string), r reply, t *turn) {
+	add := func(format string) { warn(fmt.Sprintf(format, a.name)) }
 	if r.extraUsage {
 		add("%s is past its plan's limit and goes on with paid extra usage")
 	}
@@ -161,5 +161,16 @@ func (a *agent) notices(r reply, t *turn) []string {
 	if a.capsTokens && (t.tokens == tokens{}) && (t.ending == succeeded || t.timedOut) {
 		add("%s reported no tokens for its work, which -max-tokens therefore does not count")
 	}
-	return notices
+}
+
+// warnOfIdleSubscription is for when a key pays. On macOS claude's credentials are
+// in the keychain, and only its settings show that it is logged in to a plan.
+func (a *agent) warnOfIdleSubscription(warn func(string)) {
+	const planPattern = `"claudeAiOauth":\s*\{|"billingType":\s*"\w*subscription`
+	credentials, _ := readFile(a.onHost(".claude/.credentials.json"))
+	settings, _ := readFile(expandHome(cmp.Or(a.getenv("CLAUDE_CONFIG_DIR"), "~") + "/.claude.json"))
+	if a.getenv("CLAUDE_CODE_OAUTH_TOKEN") != "" || re(planPattern).Match(append(credentials, settings...)) {
+		warn("ANTHROPIC_API_KEY pays for this run, and not the subscription that claude is logged in to\n" +
+			"hint: to use the subscription, stop ralph and unset ANTHROPIC_API_KEY")
+	}
 }

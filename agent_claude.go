@@ -36,12 +36,17 @@ type claudeEvent struct {
 	StopReason     string   `json:"stop_reason"`
 	TerminalReason string   `json:"terminal_reason"`
 	Cost           *float64 `json:"total_cost_usd"`
-	Usage          usage
-	ModelUsage     map[string]struct {
+	Denials        []struct {
+		Tool  string    `json:"tool_name"`
+		Input toolInput `json:"tool_input"`
+	} `json:"permission_denials"`
+	Usage      usage
+	ModelUsage map[string]struct {
 		InputTokens, OutputTokens, CacheReadInputTokens, CacheCreationInputTokens int
 	}
 
 	// These belong to system events.
+	APIKeySource string
 	Attempt      int
 	RetryStatus  int `json:"error_status"`
 	Tasks        []backgroundTask
@@ -102,6 +107,7 @@ func decodeClaude(l *listener, line []byte) {
 func (e *claudeEvent) hearMessage(l *listener) {
 	if e.Error != "" && e.Parent == "" {
 		l.trouble(claudeErrorStatuses[e.Error], "")
+		l.reply.isUnpaid = e.Error == "billing_error"
 		return
 	}
 	if e.Message.ID == "" || e.Message.ID != l.reply.lastMessageID {
@@ -131,6 +137,9 @@ func (e *claudeEvent) hearSystem(l *listener) {
 	case "init":
 		// This opens each further turn, before a slow model has said anything.
 		l.watch.set(agentWorking)
+		if e.APIKeySource == "ANTHROPIC_API_KEY" && l.keyPays != nil {
+			l.keyPays()
+		}
 	case "api_retry":
 		// It would go on for minutes. One more try is allowed, since it may renew a token.
 		if e.RetryStatus == 401 && e.Attempt > 1 {
@@ -180,6 +189,15 @@ func (e *claudeEvent) hearTotals(l *listener) {
 }
 
 func (e *claudeEvent) hearResult(l *listener) {
+	var denied []string
+	for _, d := range e.Denials {
+		denied = append(denied, clip(hide(join(" ", d.Tool, d.Input.String())), 200))
+	}
+	if len(denied) > 0 {
+		l.request.warn(l.preset.name + " was denied: " + some(distinct(denied)) +
+			"\nhint: its permission settings or its hooks refuse that")
+	}
+
 	if e.IsError || strings.HasPrefix(e.Subtype, "error") {
 		text := cmp.Or(e.Result, string(e.Error), strings.Join(e.Errors, "; "))
 		l.fail(cmp.Or(e.ErrorStatus, l.reply.status), text)

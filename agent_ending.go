@@ -19,6 +19,7 @@ const (
 	failed
 	limited  // It met a usage limit or an overloaded service.
 	outage   // The service or the program is away for a while.
+	unpaid   // Its balance is empty. judge makes that a limit, or hopeless.
 	hopeless // Trying again cannot help.
 )
 
@@ -35,14 +36,21 @@ const (
 
 	limitWords = `(?i)(rate|usage|spend\w*|weekly|daily|monthly|hour|session).limit|(hit|reached) your .*limit|` +
 		`too many requests|overloaded|at capacity|high demand|resource.exhausted|` +
-		`exhausted .*quota|exceeded your .*quota|(insufficient|have no).quota|(^|: )quota exceeded|` +
-		`out of (extra usage|usage|credits)|(credit|insufficient) balance|insufficient credits`
+		`exhausted .*quota|exceeded your .*quota|have no quota|(^|: )quota exceeded|out of (extra )?usage`
+
+	// Google says "Quota exceeded for" and "exceeded your current quota" of limits that last a minute.
+	balanceWords = `(?i)billing_error|credit balance|insufficient.(balance|credits?|funds|quota)|out of credits|` +
+		`(^|: )quota exceeded(\.|$)|exceeded your current quota.*openai`
 
 	outageWords = `(?i)internal server error|bad gateway|service unavailable|gateway time-?out|` +
-		`connection (error|failed|refused|reset|closed|lost|dropped|timed out)|(unable to|cannot|could not) connect|` +
+		`connection (error|failed|refused|reset|closed|lost|dropped|timed out)|` +
+		`(unable to|cannot|could not|couldn.t) connect|cannot reach \w+ servers|network timeout|stream timed out|` +
 		`socket (hang up|connection was closed)|stream (disconnected|ended|closed|idle)|premature close|` +
 		`fetch failed|network error|error sending request|request timed out|^\W*(api error: )?terminated\b|` +
 		`\b(econnreset|econnrefused|etimedout|enotfound|eai_again|enetunreach|ehostunreach)\b`
+
+	// cursor names the errors that pass, whatever else they say.
+	retriableWords = `\bRetriableError`
 
 	loginWords = `(?i)unauthori[sz]ed|unauthenticated|not (logged|signed) in|(log|sign) ?in again|run \W?/login|` +
 		`(authentication|login).(required|failed|error)|failed to authenticate|no auth(entication| type)|` +
@@ -64,7 +72,9 @@ const (
 		`(claude (ai )?)?usage limit reached|api error: .*\b(429|529)\b)`
 	outageNotice = `(?i)^\W*(api error: (5\d\d\b|connection error|request timed out|unable to connect)|` +
 		`(error: )?(stream disconnected before completion|unexpected status 5\d\d\b))`
-	loginNotice = `(?i)· please run /login$`
+
+	balanceNotice = `(?i)^\W*(error: )?(credit balance is too low|quota exceeded\. check your plan)`
+	loginNotice   = `(?i)· please run /login$`
 )
 
 const (
@@ -109,6 +119,9 @@ func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement
 	} else {
 		kind, said = readPresetError(cmp.Or(a.preset.statuses[exit], r.status), r.failure, r.prose+"\n"+stderr)
 	}
+	if r.isUnpaid {
+		kind = unpaid
+	}
 	said = oneLine(cmp.Or(said, lastLines(stderr, 1), why))
 	switch {
 	case kind == hopeless:
@@ -126,7 +139,22 @@ func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement
 	if resets.IsZero() && r.failure == "" {
 		resets = statedReset(stderr, now)
 	}
+	if kind == unpaid && resets.IsZero() {
+		return a.giveUp(said, now)
+	} else if kind == unpaid {
+		kind = limited
+	}
 	return judgement{ending: kind, why: said, resets: resets}
+}
+
+// giveUp leaves the run to the other agent, if there is one that can still pay, since no wait refills a balance.
+func (a *agent) giveUp(said string, now time.Time) judgement {
+	a.isUnpaid = true
+	if a.other != nil && !a.other.isUnpaid {
+		return judgement{ending: limited, why: said, resets: now.AddDate(1, 0, 0)}
+	}
+	const form = "the balance is empty: %s\nhint: add credit for %s, or name another agent with -fallback"
+	return judgement{ending: hopeless, why: fmt.Sprintf(form, said, a.name)}
 }
 
 // whyNotGood is empty if the turn succeeded. A good result stands whatever the
@@ -199,8 +227,12 @@ func errorKind(status int, text string) ending {
 	switch {
 	case status == 401:
 		return hopeless
+	case re(balanceWords).MatchString(text):
+		return unpaid
 	case status == 402, status == 429, status == 529, re(limitWords).MatchString(text):
 		return limited
+	case re(retriableWords).MatchString(text):
+		return outage
 	case re(tooLongWords).MatchString(text):
 		return failed
 	case status >= 500, status == 408, status == 0 && re(outageWords).MatchString(text):
@@ -220,6 +252,8 @@ func readPlainError(stdout, stderr string) (ending, string) {
 			return limited, line
 		case re(outageNotice).MatchString(line) && !re(tooLongWords).MatchString(line):
 			return outage, line
+		case re(balanceNotice).MatchString(line):
+			return unpaid, line
 		case re(loginNotice).MatchString(line):
 			return hopeless, line
 		}

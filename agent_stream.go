@@ -18,11 +18,12 @@ type reply struct {
 	remark  string // It was said before the last tool call.
 	prose   string // It is the last line that was no event, as when an agent cannot start.
 
-	result  resultKind
-	failure string // This is the error that the agent reported.
-	status  int    // This is that error's HTTP status.
-	oddity  string // It may explain why there is no final message.
-	resets  time.Time
+	result   resultKind
+	failure  string // This is the error that the agent reported.
+	status   int    // This is that error's HTTP status.
+	oddity   string // It may explain why there is no final message.
+	resets   time.Time
+	isUnpaid bool // The agent has marked that error as one of billing.
 
 	cost       *float64
 	tokens     tokens
@@ -54,6 +55,8 @@ type listener struct {
 	words   *masker    // It takes what the agent says.
 	lines   lineWriter // It takes a preset's output.
 	plain   tail       // It takes a plain command's.
+
+	keyPays func() // It hears that claude uses ANTHROPIC_API_KEY.
 }
 
 func newListener(p preset, r request) *listener {
@@ -137,6 +140,7 @@ func (l *listener) reopen() {
 	l.reply.result = noResult
 	l.reply.failure = ""
 	l.reply.status = 0
+	l.reply.isUnpaid = false
 	l.reply.oddity = ""
 	l.watch.set(agentWorking)
 }

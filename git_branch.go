@@ -134,6 +134,9 @@ func (r *repo) push(ctx context.Context, branch string, protected []string) erro
 	if !r.guarded {
 		return r.runPush(ctx, "--verify", "--", remote, ref+":"+ref)
 	}
+	if err := checkPushNeedsNoHook(r); err != nil {
+		return err
+	}
 	// On the host, git must not enter a submodule whose config a sandboxed agent could write.
 	if r.pushEntersSubmodules(remote, ref) {
 		return errors.New("it moves a submodule, which git would enter outside the sandbox\n" +

@@ -416,6 +416,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 			l.ws.journal.heard()
 		}),
 		words: out.words,
+		warn:  out.warnOnce,
 		doing: func(tool string) {
 			l.using(tool)
 			out.detail(tool)
@@ -423,9 +424,6 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	})
 	out.endLine()
 	t.refusal = explainRefusal(l.ws.box, join("\n", t.stderr, t.why, t.message))
-	for _, notice := range t.notices {
-		out.warnOnce(notice)
-	}
 	if t.stderr != "" {
 		out.quoted(t.showStderr, t.stderr)
 	}

@@ -58,6 +58,11 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		return nil, err
 	}
 	p.repo.guarded = true
+	if p.opts.push || p.itemDir != "" {
+		if err := checkPushNeedsNoHook(p.repo); err != nil {
+			return nil, err
+		}
+	}
 	if p.opts.sandbox == spriteSandbox {
 		return openSprite(ctx, p)
 	}
@@ -75,7 +80,7 @@ func checkLimits(o *options) error {
 	}
 	for _, name := range []string{"network", "memory", "cpus", "mount"} {
 		if o.flagged(name) != "" && (name != "network" || o.network != "all") {
-			return usagef("-%s would do nothing on the host\nhint: add -sandbox docker", name)
+			return usagef("-%s would do nothing without a sandbox that enforces it\nhint: add -sandbox docker", name)
 		}
 	}
 	if o.network != "all" {

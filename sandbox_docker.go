@@ -76,6 +76,9 @@ func (d *docker) path(onHost string) string { return containerPath(d.policy.repo
 
 func (d *docker) zone() *time.Location { return d.location }
 
+// copiesDir holds the files that the container sees in the place of the host's.
+func (d *docker) copiesDir() string { return filepath.Join(d.policy.scratch, "git-config") }
+
 // start makes a container, and readies it for jobs.
 func (d *docker) start(ctx context.Context) error {
 	d.name = newSandboxName()
@@ -106,6 +109,9 @@ func (d *docker) runArgs() ([]string, error) {
 	opts := d.policy.opts
 	mounts := mountTable{}
 	mounts.addProject(d.policy, d.guard.mountable())
+	if err := mounts.hideGitLogins(d.policy.repo, d.copiesDir()); err != nil {
+		return nil, err
+	}
 	if d.access.hosts != nil {
 		mounts.addRelay()
 	}
@@ -297,6 +303,7 @@ func (d *docker) stop() {
 		d.command.call("rm", "-f", d.name)
 	}
 	d.container = nil
+	os.RemoveAll(d.copiesDir())
 	if err := context.Cause(d.command.frozen); err != nil {
 		d.policy.out.warn("%v, so the container may run until Docker recovers; docker rm -f %s removes it", err, d.name)
 	}

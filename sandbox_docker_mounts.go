@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +16,9 @@ import (
 const (
 	mountPattern      = `^(.+?):(~?/.*?)(:r[ow])?$`
 	homePrefixPattern = `^(~|/root)(/|$)`
+
+	// gitLoginPattern matches a login in git's config: a URL's, after the group, or a header, as CI checkouts have.
+	gitLoginPattern = `(?im)(https?://)[^\s/]*@|^\s*extraheader\s*=.*`
 )
 
 type bindMount struct {
@@ -57,6 +61,28 @@ func (t mountTable) addProject(p policy, guarded []string) {
 			t[containerPath(r, dir)] = bindMount{source: dir, writable: true}
 		}
 	}
+}
+
+// hideGitLogins mounts a copy, made in dir, in the place of each of git's own files that holds a login.
+func (t mountTable) hideGitLogins(r *repo, dir string) error {
+	for target, mount := range t {
+		if _, isGits := within(r.common, mount.source); !isGits {
+			continue
+		}
+		text, _ := readFile(mount.source) // A folder has none.
+		if !re(gitLoginPattern).Match(text) {
+			continue
+		}
+		clean := filepath.Join(dir, fmt.Sprint(rand.Uint64()))
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(clean, re(gitLoginPattern).ReplaceAll(text, []byte("$1")), 0o600); err != nil {
+			return err
+		}
+		t[target] = bindMount{source: clean}
+	}
+	return nil
 }
 
 // addRelay mounts this program, where a container has a chance of running it.

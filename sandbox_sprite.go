@@ -85,6 +85,13 @@ func checkSpriteOptions(p policy) error {
 	if !p.repo.isGit() || p.repo.resolve("HEAD") == "" {
 		return errors.New("a Sprite needs a git repository with a commit\nhint: git init, then commit")
 	}
+	// Work travels in bundles, to a repository that git init has made in the VM.
+	if shallow, _ := p.repo.git("rev-parse", "--is-shallow-repository"); shallow == "true" {
+		return errors.New("a Sprite cannot take a shallow clone\nhint: git fetch --unshallow, or use -sandbox docker")
+	}
+	if format, _ := p.repo.git("rev-parse", "--show-object-format"); format == "sha256" {
+		return errors.New("a Sprite cannot take a SHA-256 repository\nhint: use -sandbox docker")
+	}
 	return nil
 }
 

@@ -15,10 +15,13 @@ exit $(sed -n "s/^exit: //p" "$capture")'
 }
 
 # need_real_agents skips the test unless the real CLIs can be run. It puts modelstub
-# on PATH, beside ralph, so that all tests share one build.
+# on PATH, beside ralph, so that all tests share one build. And it moves HOME
+# out of the temporary folders, to where the fence guards it.
 need_real_agents() {
 	need 'root, and the real agent CLIs in $RALPH_TEST_AGENTS (see .ci/run)' \
 		test "$(id -u)" = 0 -a -d "$RALPH_TEST_AGENTS"
+	use fence
+	[ "$HOME" != "$T/home" ] || move_home /home
 	_stub=$(dirname "$(command -v ralph)")/modelstub
 	(
 		flock 9
@@ -50,7 +53,7 @@ export ANSWER_CHECK
 # $T/script.json, and keeps the prompts in $T/stub/prompt-N.txt.
 real_agents() {
 	need_real_agents
-	for _name in claude codex opencode gemini copilot qwen kilo pi; do
+	for _name in claude codex opencode gemini copilot qwen kilo pi amp; do
 		ln -sf "$RALPH_TEST_AGENTS/$_name" "$T/bin/$_name"
 	done
 	# .ci/run puts a recent node beside the CLIs.
@@ -79,10 +82,10 @@ real_agents() {
 				kill -0 $stub || exit 98
 				sleep 0.05
 			done
-			chown -hR 65534:65534 "$T"
+			chown -hR 65534:65534 "$T" "$HOME"
 			setpriv --reuid=65534 --regid=65534 --clear-groups sh -c "$0"
 			status=$?
-			chown -hR 0:0 "$T"
+			chown -hR 0:0 "$T" "$HOME"
 			kill $stub
 			wait
 			exit $status' "$2"
