@@ -199,7 +199,7 @@ func (l *loop) recordStop(end outcome) error {
 		unpushed:    l.delivery.unpushed,
 		refused:     ws.refused.String(),
 		log:         relative(ws.journal.output.path),
-		readStdin:   l.goal.prompt.path == "-",
+		readStdin:   l.goal.prompt.name == "stdin",
 	}
 	return l.record(eventStop, e)
 }

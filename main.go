@@ -8,12 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 )
-
-var version string // set by the release build
 
 func main() { os.Exit(run(os.Args[1:])) }
 
@@ -88,7 +85,8 @@ type cli struct {
 	ctx      context.Context
 	stop     context.CancelCauseFunc
 	words    []string
-	settings []setting // from the config files, and then the command line
+	text     string    // the prompt, if an argument is its text
+	settings []setting // from RALPH_AGENT, then the config files, and then the command line
 	config   *config
 	opts     *options
 	out      *printer
@@ -164,12 +162,9 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		c.words = c.words[1:]
 	} else {
 		cmd = commands()[0]
-		more, err := bareWords(c.words, opts)
-		if err != nil {
+		if err := c.readBareWords(); err != nil {
 			return cmd, err
 		}
-		c.settings = append(c.settings, more...)
-		c.words = nil
 	}
 	if cmd.name == "init" {
 		var dir string
@@ -179,11 +174,6 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		opts.dir = pathFrom(opts.dir, dir)
 	}
 	return cmd, checkUsage(cmd, c.words, c.settings)
-}
-
-func printVersion(*cli) error {
-	info, _ := debug.ReadBuildInfo()
-	return printData("ralph " + cmp.Or(version, info.Main.Version) + "\n")
 }
 
 // dispatch goes to the project, reads its config and runs the command.
@@ -213,6 +203,9 @@ func (c *cli) dispatch(cmd command) (err error) {
 	c.repo.ctx = c.ctx
 	if err := c.readConfig(); err != nil && !cmd.is(lenient) {
 		return err
+	}
+	if agent := os.Getenv("RALPH_AGENT"); !blank(agent) {
+		c.settings = slices.Insert(c.settings, 0, setting{name: "agent", value: agent, origin: "RALPH_AGENT"})
 	}
 	scopes := []string{cmd.name}
 	if cmd.is(asBuild) {

@@ -3,9 +3,9 @@ package main
 // The command line: flags in any place, and words.
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // flagCommands names the commands that take a flag, for the flags that not all take.
@@ -27,8 +27,12 @@ var flagCommands = map[string][]string{
 	"lint-command":  {"init"},
 }
 
+// sandboxWords are the words that belong to a -sandbox before them.
+var sandboxWords = []string{"fence", "docker", "sprite", "none"}
+
 // parseArgs separates settings from words.
 func parseArgs(args []string) (settings []setting, words []string, err error) {
+	const dashedText = `^-+\s` // a prompt that starts with a list item or front matter
 	flags := defaults().commandLineFlags()
 	for len(args) > 0 {
 		arg := args[0]
@@ -43,7 +47,7 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 			return settings, append([]string{arg}, args...), nil
 		case len(args) == 0 && slices.Equal(words, []string{"help"}): // Here a flag is the word to explain.
 			words = append(words, arg)
-		case arg == "-" || !strings.HasPrefix(arg, "-"):
+		case arg == "-" || !strings.HasPrefix(arg, "-") || re(dashedText).MatchString(arg):
 			words = append(words, arg)
 		default:
 			var s setting
@@ -69,7 +73,7 @@ func parseFlag(flags []flag, arg string, args []string) (setting, []string, erro
 	if !known {
 		return setting{}, nil, unknownFlag(flags, name)
 	}
-	bareSandbox := name == "sandbox" && !slices.Contains([]string{"docker", "sprite", "none"}, first(args))
+	bareSandbox := name == "sandbox" && !slices.Contains(sandboxWords, first(args))
 	switch {
 	case joined:
 	case f.arg == "" || bareSandbox:
@@ -94,30 +98,41 @@ func unknownFlag(flags []flag, name string) error {
 	return usagef("unknown flag -%s\nhint: ralph help lists them; flags for the agent go after --", name)
 }
 
-// bareWords reads words that come with no command: a number is -n, and one other is the prompt.
-func bareWords(words []string, opts *options) (settings []setting, err error) {
+// readBareWords reads words that come with no command: a number is -n, and one other
+// is the prompt's file or, if it has a space and is no file, the prompt's text.
+func (c *cli) readBareWords() error {
 	const wholeNumber = `^\d+$`
-	hasPrompt := opts.prompt != ""
-	for _, word := range words {
-		mayBeFile := word == "-" || strings.ContainsAny(word, "./") || exists(filepath.Join(opts.dir, word))
+	hasPrompt := c.opts.prompt != ""
+	for _, word := range c.words {
+		isFile := exists(pathFrom(c.opts.dir, word))
 		switch {
 		case re(wholeNumber).MatchString(word):
-			settings = append(settings, setting{name: "n", value: word})
+			c.settings = append(c.settings, setting{name: "n", value: word})
 		case hasPrompt:
-			return nil, usagef("unexpected word %q\n"+
-				"hint: ralph takes one prompt file; quote a flag's value if it has spaces", word)
-		case mayBeFile:
-			settings = append(settings, setting{name: "prompt", value: word})
+			return usagef("unexpected word %q\n"+
+				"hint: ralph takes one prompt; quote its text, or a flag's value, if it has spaces", word)
+		case word != "" && blank(word):
+			return usagef("the prompt is empty\nhint: write down what the agent is to do")
+		case !isFile && strings.ContainsFunc(word, unicode.IsSpace):
+			c.text = word
+			hasPrompt = true
+		case isFile || word == "-" || strings.ContainsAny(word, "./"):
+			c.settings = append(c.settings, setting{name: "prompt", value: word})
 			hasPrompt = true
 		default:
-			hint := "ralph -h lists the commands; a prompt goes in a file, or on stdin"
-			if near := nearest(word, commandNames()); near != "" {
-				hint = "did you mean ralph " + near + "?"
-			}
-			return nil, usagef("%q is no command and no file\nhint: %s", word, hint)
+			return unknownWord(word)
 		}
 	}
-	return settings, nil
+	c.words = nil
+	return nil
+}
+
+func unknownWord(word string) error {
+	hint := `ralph -h lists the commands; a prompt's text goes in quotes: ralph "fix the login bug"`
+	if near := nearest(word, commandNames()); near != "" {
+		hint = "did you mean ralph " + near + "?"
+	}
+	return usagef("%q is no command and no file\nhint: %s", word, hint)
 }
 
 // checkUsage refuses words and flags that do not suit the command.

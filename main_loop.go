@@ -39,7 +39,7 @@ func runLoop(c *cli, asked mode) error {
 	}
 	defer budget.close()
 
-	in := inputsFor(c, asked)
+	in := inputsOfRun(c, asked)
 	if in.backlog {
 		in.tellPassedOver(c.out)
 		return workBacklog(c, order{})
@@ -83,6 +83,18 @@ func runLoop(c *cli, asked mode) error {
 	g.list = in.place
 	g.watch = filesToWatch(c, in)
 	return follow(c, budget, g)
+}
+
+// inputsOfRun takes an argument's text as it would the same text on stdin: as new work, with no file.
+func inputsOfRun(c *cli, asked mode) *inputs {
+	if c.text == "" {
+		return inputsFor(c, asked)
+	}
+	p := fixedPrompt("argument", c.text+"\n")
+	p.path = "-"
+	in := findInputs(c, asked, p)
+	in.why.Prompt = "it has a space, and no file has that name"
+	return in
 }
 
 // filesToWatch are the lists whose changes count even if git ignores them. Each costs

@@ -389,7 +389,7 @@ func TestRelease(t *testing.T) {
 	}
 	binary := "../one/dist/ralph-linux-" + runtime.GOARCH
 	s.wantStatic(binary)
-	s.sh(`same "$(` + binary + ` -version)" "ralph $(git -C ../one describe --tags --always)"`)
+	s.sh(`same "$(` + binary + ` -version)" "ralph $(git -C ../one describe --tags --long --always)"`)
 
 	s.sh(`(cd ../two; CGO_ENABLED=0 go install .)
 		agent 'echo "$DONE"'
@@ -398,6 +398,26 @@ func TestRelease(t *testing.T) {
 		exits 0 ~/go/bin/ralph -version
 		has stdout "$(git -C ../two rev-parse --short=7 HEAD)"`)
 	s.wantStatic("../home/go/bin/ralph")
+
+	// Go records the commit only in a clone, and only with -buildvcs.
+	s.sh(`export CGO_ENABLED=0
+		cd ../two
+		git worktree add -q --detach ../linked
+		built=$(git rev-parse --short=12 HEAD)
+		go build -buildvcs=false -o "$T/bin/unstamped" .
+		(cd ../linked; go build -o "$T/bin/linked" .)
+		touch untracked
+		go build -buildvcs=true -o "$T/bin/dirty" .
+		sleep 1
+		git commit -q --allow-empty -m later
+		for binary in unstamped linked dirty; do
+			exits 0 $binary -version
+			has stdout "ralph $built"
+		done
+		has stdout -dirty
+		rm -r ../linked
+		exits 0 linked -version
+		has stdout 'commit unknown'`)
 }
 
 func (s *scene) wantStatic(path string) {

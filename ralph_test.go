@@ -79,7 +79,8 @@ func TestMain(m *testing.M) {
 	defer os.RemoveAll(binDir)
 	os.Chmod(binDir, 0o755) // Some tests run as another user.
 
-	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", racing()), "-o", binDir+"/ralph", ".")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-X main.version=test",
+		fmt.Sprint("-race=", racing()), "-o", binDir+"/ralph", ".")
 	if !racing() {
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}

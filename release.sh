@@ -6,7 +6,7 @@ out=${1:-$(dirname "$0")/dist}
 mkdir -p "$out"
 out=$(cd "$out" && pwd)
 cd "$(dirname "$0")"
-version=$(git describe --tags --always --dirty)
+version=$(git describe --tags --long --always --dirty)
 
 for target in linux-amd64 linux-arm64 darwin-amd64 darwin-arm64; do
 	CGO_ENABLED=0 GOOS=${target%-*} GOARCH=${target#*-} GOFLAGS= GOAMD64=v1 GOARM64=v8.0 \
