@@ -69,27 +69,21 @@ func inputsFor(c *cli, asked mode) *inputs {
 			return findInputs(c, asked, piped)
 		}
 	}
-	if c.opts.prompt != "" {
-		return findInputs(c, asked, promptIn(c, c.opts.prompt))
-	}
-	return findInputs(c, asked, prompt{})
+	return findInputs(c, asked, promptIn(c, c.opts.prompt))
 }
 
 // usualInputs are those of a plain ralph. No stream is read, since that may never end.
 func usualInputs(c *cli) *inputs {
-	var given prompt
-	if isStream(c.opts.prompt) {
-		given = fixedPrompt(c.opts.prompt, "")
-		given.path = c.opts.prompt
-	} else if c.opts.prompt != "" {
-		given = promptIn(c, c.opts.prompt)
+	given := promptIn(c, c.opts.prompt)
+	if isStream(given.path) {
+		given.read = func() (string, error) { return "", nil }
 	}
 	return findInputs(c, "", given)
 }
 
 func promptIn(c *cli, path string) prompt { return filePrompt(c.ctx, path, c.repo.top, c.opts, c.out) }
 
-// findInputs decides the prompt, the list and the signal. given is the prompt that the user gave, if any.
+// findInputs decides the prompt, the list and the signal. given has no name unless the user gave a prompt.
 func findInputs(c *cli, asked mode, given prompt) *inputs {
 	in := &inputs{}
 	in.choosePrompt(c, asked, given)
@@ -283,40 +277,29 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	// A prompt that the user gave may be about other work than the open job's, or than any usual list.
 	wasGiven := c.opts.prompt != "" || in.prompt.path == "-"
 	isUsual := !wasGiven || slices.Contains(placesOf(usualPrompts), absolute(in.prompt.path))
-	jobs := openJobsList(baselineFile(c.repo, cwd()))
-	isNamed := slices.Contains(place.paths, jobs) || slices.Contains(place.named, jobs)
-	isJobs := jobs != "" && (!wasGiven || isNamed || isUsual && place.find() == "")
+	jobList := openJobsList(baselineFile(c.repo, cwd()))
+	isNamed := slices.Contains(place.paths, jobList) || slices.Contains(place.named, jobList)
+	keepsJobList := jobList != "" && (!wasGiven || isNamed || isUsual && place.find() == "")
 	if isUsual && !isStock {
 		place.named = distinct(append(place.named, slices.DeleteFunc(usualLists(), isWishList)...))
 	}
 	place.named = keepIf(place.named, func(path string) bool {
 		return !slices.Contains(place.paths, path) && canReach(c.opts, c.repo.top, path)
 	})
-	if isJobs {
-		place.paths = distinct(append([]string{jobs}, place.paths...))
+	if keepsJobList {
+		place.paths = distinct(append([]string{jobList}, place.paths...))
 	}
 	in.place = place
 	in.list = place.find()
 
-	switch {
-	case in.list == "" && isStock:
-		in.why.List = "there is none in the usual places"
-	case in.list == "":
-		in.why.List = "the prompt names none that is here"
-	case in.list == jobs:
-		in.why.List = "the open job follows it"
-	case isStock:
-		in.why.List = "it has a usual name"
-	default:
-		in.why.List = "the prompt names it"
-	}
-	if !isStock {
-		in.noteMissingLists(names)
+	in.why.List = whyList(in.list, jobList, isStock)
+	if !isStock && !owesTasks(in.list) {
+		in.warnOfMissingLists(names)
 	}
 
 	open := distinctFiles(keepIf(place.paths, owesTasks))
 	switch kind := kindOfList(in.list); {
-	case kind == listOpen && in.list != jobs && len(open) > 1:
+	case kind == listOpen && in.list != jobList && len(open) > 1:
 		in.refuse("more than one list has open tasks", flagsFor("-tasks", open))
 		in.why.List = "more than one has open tasks"
 		in.list = ""
@@ -329,6 +312,20 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	case kind == listEmpty:
 		in.why.List += ", but it has no tasks, so it gates nothing"
 	}
+}
+
+func whyList(list, jobList string, isStock bool) string {
+	switch {
+	case list == "" && isStock:
+		return "there is none in the usual places"
+	case list == "":
+		return "the prompt names none that is here"
+	case list == jobList:
+		return "the open job follows it"
+	case isStock:
+		return "it has a usual name"
+	}
+	return "the prompt names it"
 }
 
 // stockPlace says where the list for a stock prompt is, or may appear.
@@ -370,18 +367,13 @@ func namedPlace(p prompt, names []string) (place listPlace) {
 	return place
 }
 
-// noteMissingLists names each list that the prompt names in vain, since it is not here or shows no tasks.
-func (in *inputs) noteMissingLists(names []string) {
+// warnOfMissingLists names each list that the prompt names in vain, since it is not here or shows no tasks.
+func (in *inputs) warnOfMissingLists(names []string) {
 	for _, name := range keepIf(names, soundsLikeList) {
 		path := firstExisting(placesOfName(name, in.prompt)...)
-		switch {
-		case path == "" && in.list != "":
-			in.passOver("%s, which the prompt names and is not here", name)
-		case path == "":
+		if path == "" {
 			in.addWarning("the prompt names %s, which is not here; -tasks FILE sets the list", name)
-		case in.list == "" && isYAML(path):
-			in.addWarning("%s %v, so it gates nothing", relative(path), errYAML)
-		case in.list == "":
+		} else if kindOfList(path) == listAbsent {
 			in.addWarning("%s has no checkboxes or states, so it gates nothing", relative(path))
 		}
 	}
