@@ -1,10 +1,13 @@
 package main
 
-// The commands that print what is built in: the help and the prompts.
+// The commands that print what is built in: the help, in each of its forms, and the prompts.
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
+	"path"
+	"slices"
 	"strings"
 )
 
@@ -13,60 +16,50 @@ func printUsage(*cli) error {
 }
 
 func helpCommand(c *cli) error {
-	if len(c.words) > 0 {
-		return explain(c.words[0])
+	switch first(c.words) {
+	case "":
+		return printData(helpPage(func(line string) string { return line }, topic.row))
+	case "man":
+		return printData(manPage())
+	case "bash":
+		return printData(completion())
 	}
-	const row = "  %-28s  %s\n"
-	var commandRows, flagRows, keyRows string
-	for _, cmd := range commands() {
-		commandRows += fmt.Sprintf(row, cmd.name+" "+cmd.args, cmd.about)
-	}
-	for _, f := range c.opts.commandLineFlags() {
-		flagRows += fmt.Sprintf(row, f.synopsis(), flagMeaning(f))
-	}
-	for _, f := range c.opts.configKeys() {
-		keyRows += fmt.Sprintf(row, f.names, f.help)
-	}
-	agents := strings.Join(presetNames(), ", ")
-	return printData(fmt.Sprintf(embedded("help.txt"), commandRows, flagRows, keyRows, agents))
+	return explain(c.words[0])
 }
 
-// explain prints all that goes by one name: prompt is a command and a flag, and -prompt only the flag.
-func explain(word string) error {
-	name := strings.ReplaceAll(strings.TrimLeft(word, "-"), "_", "-")
-	var topics, known []string
-	for _, cmd := range commands() {
-		known = append(known, cmd.name)
-		if cmd.name == word {
-			topics = append(topics, topic(join(" ", "ralph", cmd.name, cmd.args), cmd.about, cmd.name))
-		}
-	}
-	opts := defaults()
-	if f, ok := findFlag(opts.commandLineFlags(), name); ok {
-		topics = append(topics, topic(f.synopsis(), flagMeaning(f), "-"+f.name()))
-	}
-	if f, ok := findFlag(opts.configKeys(), name); ok {
-		topics = append(topics, topic(f.name()+", in ralph.toml", f.help, f.name()+" ="))
-	}
-	if len(topics) > 0 {
-		return printData(strings.Join(topics, "\n"))
-	}
-
-	for _, f := range opts.flags() {
-		known = append(known, strings.Fields(f.names)...)
-	}
-	hint := "ralph help lists them"
-	if near := nearest(name, known); near != "" {
-		hint = "did you mean ralph help " + near + "?"
-	}
-	return usagef("%q is no command, flag or key\nhint: %s", word, hint)
+// A topic is a command, a flag or a key.
+type topic struct {
+	id       string // such as "status", "-n" or "args =", which heads its lines in assets/examples.txt
+	synopsis string
+	meaning  string
 }
 
-// topic is a synopsis, its meaning, and the indented lines under a heading of assets/examples.txt.
-func topic(synopsis, meaning, heading string) string {
-	const width = 78
-	text := synopsis + "\n" + wrap("  "+meaning, width) + "\n\n"
-	_, below, _ := strings.Cut("\n"+embedded("examples.txt"), "\n"+heading+"\n")
+func topics() (all []topic) {
+	for _, cmd := range commands() {
+		all = append(all, topic{cmd.name, join(" ", cmd.name, cmd.args), cmd.about})
+	}
+	for _, f := range defaults().commandLineFlags() {
+		meaning := join(": ", strings.Join(flagCommands[f.name()], ", "), f.help)
+		all = append(all, topic{"-" + f.name(), f.synopsis(), meaning})
+	}
+	for _, f := range defaults().configKeys() {
+		all = append(all, topic{f.name() + " =", f.name() + " = " + cmp.Or(f.arg, "BOOL"), f.help})
+	}
+	return all
+}
+
+func (t topic) row() string {
+	const left, right = 26, 50
+	indent := "\n" + strings.Repeat(" ", left+4)
+	meaning := strings.ReplaceAll(wrap(t.meaning, right), "\n  ", indent)
+	if len(t.synopsis) > left {
+		return "  " + t.synopsis + indent + meaning + "\n"
+	}
+	return fmt.Sprintf("  %-*s  %s\n", left, t.synopsis, meaning)
+}
+
+func (t topic) example() (text string) {
+	_, below, _ := strings.Cut("\n"+embedded("examples.txt"), "\n"+t.id+"\n")
 	for line := range strings.Lines(below) {
 		if !strings.HasPrefix(line, " ") {
 			break
@@ -76,11 +69,110 @@ func topic(synopsis, meaning, heading string) string {
 	return text
 }
 
-func flagMeaning(f flag) string {
-	if only := flagCommands[f.name()]; only != nil {
-		return strings.Join(only, ", ") + ": " + f.help
+// helpPage formats assets/help.txt. There, a line that starts with @ stands for the
+// topics whose ids match its patterns, less those that are already on the page.
+func helpPage(prose func(line string) string, entry func(topic) string) (page string) {
+	left := topics()
+	text := fill(embedded("help.txt"), map[string]string{"presets": strings.Join(presetNames(), " ")})
+	for line := range strings.Lines(text) {
+		patterns, isList := strings.CutPrefix(line, "@")
+		if !isList {
+			page += prose(line)
+			continue
+		}
+		for _, pattern := range strings.Fields(patterns) {
+			left = slices.DeleteFunc(left, func(t topic) bool {
+				matches, _ := path.Match(pattern, t.id)
+				if matches {
+					page += entry(t)
+				}
+				return matches
+			})
+		}
 	}
-	return f.help
+	return page
+}
+
+// manPage is the help, and each topic's example, in roff.
+func manPage() string {
+	const heading = `^[A-Z][^.]*:\n`
+	escape := strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "~", `\(ti`).Replace
+	prose := func(line string) string {
+		switch {
+		case blank(line):
+			return ".PP\n"
+		case re(heading).MatchString(line):
+			return ".SH " + strings.ToUpper(strings.Replace(line, ":", "", 1))
+		case strings.HasPrefix(line, " "):
+			return escape(line)
+		}
+		return `\&` + escape(line) // Without \&, roff takes a line that starts with a dot for a request.
+	}
+	entry := func(t topic) string {
+		return fmt.Sprintf(".TP 4\n\\fB%s\\fR\n\\&%s\n%s", escape(t.synopsis), escape(t.meaning), escape(t.example()))
+	}
+	page := strings.Replace(helpPage(prose, entry), `\&ralph`, `ralph \-`, 1)
+	return ".TH RALPH 1\n.nh\n.ad l\n.SH NAME\n" + page
+}
+
+// completion is a script for bash, which zsh can load too.
+func completion() string {
+	var flags []string
+	var cases string
+	for _, f := range defaults().commandLineFlags() {
+		names := strings.Fields("-" + strings.ReplaceAll(f.names, " ", " -"))
+		flags = append(flags, names...)
+		if f.arg != "" {
+			cases += fmt.Sprintf("\t%s) ;;\n", strings.Join(names, " | "))
+		}
+	}
+	for _, cmd := range commands() {
+		choices := re(`[a-z]+`).FindAllString(cmd.args, -1) // In a synopsis, the rest is in capitals.
+		cases += fmt.Sprintf("\t%s) choices='%s' ;;\n", cmd.name, strings.Join(choices, " "))
+	}
+	return fill(embedded("completion.bash"), map[string]string{
+		"commands":  strings.Join(commandNames(), " "),
+		"flags":     strings.Join(flags, " "),
+		"presets":   strings.Join(presetNames(), " "),
+		"sandboxes": strings.Join(sandboxWords, " "),
+		"cases":     cases,
+	})
+}
+
+// explain prints all that goes by one name: prompt is a command and a flag, and -prompt only the flag.
+func explain(word string) error {
+	const width = 78
+	name := strings.ReplaceAll(strings.TrimLeft(word, "-"), "_", "-")
+	flags := defaults().flags()
+	if f, ok := findFlag(flags, name); ok {
+		name = f.name()
+	}
+	var texts []string
+	for _, t := range topics() {
+		switch t.id {
+		case "-" + name:
+		case word:
+			t.synopsis = "ralph " + t.synopsis
+		case name + " =":
+			t.synopsis += ", in ralph.toml"
+		default:
+			continue
+		}
+		texts = append(texts, t.synopsis+"\n"+wrap("  "+t.meaning, width)+"\n\n"+t.example())
+	}
+	if len(texts) > 0 {
+		return printData(strings.Join(texts, "\n"))
+	}
+
+	known := commandNames()
+	for _, f := range flags {
+		known = append(known, strings.Fields(f.names)...)
+	}
+	hint := "ralph help lists them"
+	if near := nearest(name, known); near != "" {
+		hint = "did you mean ralph help " + near + "?"
+	}
+	return usagef("%q is no command, flag or key\nhint: %s", word, hint)
 }
 
 func promptCommand(c *cli) error {

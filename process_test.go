@@ -389,6 +389,9 @@ func TestRelease(t *testing.T) {
 	}
 	binary := "../one/dist/ralph-linux-" + runtime.GOARCH
 	s.wantStatic(binary)
+	s.sh(`has ../one/dist/SHA256SUMS ralph.1 ralph.bash
+		` + binary + ` help man | cmp - ../one/dist/ralph.1
+		` + binary + ` help bash | cmp - ../one/dist/ralph.bash`)
 	s.sh(`same "$(` + binary + ` -version)" "ralph $(git -C ../one describe --tags --long --always)"`)
 
 	s.sh(`(cd ../two; CGO_ENABLED=0 go install .)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds static binaries and their checksums in dist/, or in the folder named.
+# Builds static binaries, a man page, a completion and their checksums in dist/, or in the folder named.
 # The same commit and the same Go version give the same bytes.
 set -eu
 out=${1:-$(dirname "$0")/dist}
@@ -12,5 +12,9 @@ for target in linux-amd64 linux-arm64 darwin-amd64 darwin-arm64; do
 	CGO_ENABLED=0 GOOS=${target%-*} GOARCH=${target#*-} GOFLAGS= GOAMD64=v1 GOARM64=v8.0 \
 		go build -trimpath -buildvcs=false -ldflags "-s -w -buildid= -X main.version=$version" -o "$out/ralph-$target" .
 done
+native=$out/ralph-$(go env GOHOSTOS)-$(go env GOHOSTARCH)
+"$native" help man >"$out/ralph.1"
+"$native" help bash >"$out/ralph.bash"
+
 cd "$out"
-if command -v sha256sum >/dev/null; then sha256sum ralph-*; else shasum -a 256 ralph-*; fi | tee SHA256SUMS
+if command -v sha256sum >/dev/null; then sha256sum ralph[-.]*; else shasum -a 256 ralph[-.]*; fi | tee SHA256SUMS
