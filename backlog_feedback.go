@@ -102,11 +102,32 @@ func (c checkRun) link() string  { return cmp.Or(c.DetailsURL, c.TargetURL) }
 // key makes a failure new once for each commit.
 func (c checkRun) key(p pull) string { return shortDigest(c.title(), p.HeadRefOid) }
 
-// failsAmong is false for a check that has been run again.
-func (c checkRun) failsAmong(all []checkRun) bool {
-	isLater := func(other checkRun) bool { return other.title() == c.title() && other.StartedAt > c.StartedAt }
-	failures := []string{"FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE"}
-	return slices.Contains(failures, cmp.Or(c.Conclusion, c.State)) && !slices.ContainsFunc(all, isLater)
+func (c checkRun) result() string { return cmp.Or(c.Conclusion, c.State) }
+
+// actionsIDs are empty for a check that did not run in GitHub Actions.
+func (c checkRun) actionsIDs() (run, job string) {
+	if match := re(`/actions/runs/(\d+)(?:/job/(\d+))?`).FindStringSubmatch(c.link()); match != nil {
+		return match[1], match[2]
+	}
+	return "", ""
+}
+
+// redResults have the most telling first. A job that timed out is CANCELLED, but so are a failed job's siblings.
+var redResults = []string{"FAILURE", "ERROR", "STARTUP_FAILURE", "TIMED_OUT", "CANCELLED"}
+
+// redChecks leaves out those that have been run again. A run on push is no second run of one on pull_request.
+func redChecks(h *hub, p pull) (red []checkRun) {
+	for _, result := range redResults {
+		for _, c := range p.StatusCheckRollup {
+			replaces := func(other checkRun) bool {
+				return other.title() == c.title() && other.StartedAt > c.StartedAt && h.shareEvent(p, c, other)
+			}
+			if c.result() == result && !slices.ContainsFunc(p.StatusCheckRollup, replaces) {
+				red = append(red, c)
+			}
+		}
+	}
+	return red
 }
 
 func shortDigest(parts ...string) string { return digest(strings.NewReader(joinZ(parts)))[:12] }
@@ -120,6 +141,12 @@ func quotation(heading, text string) string {
 func findFeedback(r *itemRun) (f feedback, err error) {
 	h := r.worker.hub
 	f.pull, err = h.view(r.selector(), "headRefOid", "mergeable", "reviews", "comments", "statusCheckRollup")
+	if isRefusal(err) {
+		if f.pull, err = h.view(r.selector(), "headRefOid", "mergeable", "reviews", "comments"); err == nil {
+			r.ws.out.warn("gh's token may not read checks, so failed ones go unseen\n" +
+				"hint: let it read checks, statuses and actions")
+		}
+	}
 	if err != nil || f.pull.isOver() {
 		return f, err
 	}
@@ -134,7 +161,9 @@ func findFeedback(r *itemRun) (f feedback, err error) {
 	unanswered := keepIf(slices.Concat(f.pull.Reviews, f.pull.Comments, inline), func(c comment) bool {
 		return c.asksForWork() && !slices.Contains(answered, c.key())
 	})
-	f.comments = fromWriters(r, f.pull, unanswered)
+	if f.comments, err = fromWriters(r, f.pull, unanswered); err != nil {
+		return f, err
+	}
 	f.addChecks(r, answered)
 	return f, nil
 }
@@ -149,13 +178,12 @@ func (f *feedback) addChecks(r *itemRun, answered []string) {
 	f.tries = map[string]int{}
 	maps.Copy(f.tries, before)
 
-	all := f.pull.StatusCheckRollup
-	for _, c := range all {
-		if cmp.Or(c.Conclusion, c.State) == "SUCCESS" {
+	for _, c := range f.pull.StatusCheckRollup {
+		if c.result() == "SUCCESS" {
 			delete(f.tries, c.title())
 		}
 	}
-	for _, c := range keepIf(all, func(c checkRun) bool { return c.failsAmong(all) }) {
+	for _, c := range redChecks(r.worker.hub, f.pull) {
 		f.tries[c.title()] = before[c.title()] + 1
 		if before[c.title()] >= mostTries {
 			f.givenUp = append(f.givenUp, oneLine(c.title()))
@@ -177,28 +205,33 @@ func (f feedback) givenUpText(it *item) string {
 
 // fromWriters keeps the comments of those who are shown to have write access. The agent acts
 // on these words with the user's rights, and anybody can comment on a public repository.
-func fromWriters(r *itemRun, p pull, comments []comment) []comment {
+func fromWriters(r *itemRun, p pull, comments []comment) (kept []comment, err error) {
 	const personsLogin = `^\w[\w-]*$` // An app's ends in [bot].
 	canWrite := map[string]bool{}
-	return keepIf(comments, func(c comment) bool {
+	for _, c := range comments {
 		login := c.login()
 		if !re(personsLogin).MatchString(login) {
-			return false
+			continue
 		}
 		if cmp.Or(c.AuthorAssociation, c.UserAssociation) == "OWNER" {
-			return true
+			canWrite[login] = true
 		}
-		if known, asked := canWrite[login]; asked {
-			return known
+		if _, isKnown := canWrite[login]; !isKnown {
+			canWrite[login], err = r.worker.hub.canWrite(p, login)
+			switch {
+			case isRefusal(err):
+				r.ws.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
+			case err != nil:
+				return nil, fmt.Errorf("cannot tell whether %s has write access: %w", login, err)
+			case !canWrite[login] && r.worker.order.phase == phaseRevise:
+				r.ws.out.say("passed over %s, who cannot write to the repository", login)
+			}
 		}
-		var err error
-		if canWrite[login], err = r.worker.hub.canWrite(p, login); err != nil {
-			r.ws.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
-		} else if !canWrite[login] && r.worker.order.phase == phaseRevise {
-			r.ws.out.say("passed over %s, who cannot write to the repository", login)
+		if canWrite[login] {
+			kept = append(kept, c)
 		}
-		return canWrite[login]
-	})
+	}
+	return kept, nil
 }
 
 // conflictsWithBase tries the merge in memory. Git before 2.38 cannot, and then GitHub's word counts.

@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -56,10 +57,10 @@ type hub struct {
 func openHub(m *remote) *hub {
 	used, _ := m.repo.git("remote", "get-url", "--push", "--", m.name)
 	written, _ := m.repo.git("config", "remote."+m.name+".url")
-	return &hub{remote: m, name: cmp.Or(repositoryAt(used), repositoryAt(written))}
+	return &hub{remote: m, name: cmp.Or(repositoryAt(m.ctx, used), repositoryAt(m.ctx, written))}
 }
 
-func repositoryAt(address string) string {
+func repositoryAt(ctx context.Context, address string) string {
 	match := re(remoteURL).FindStringSubmatch(address)
 	if match == nil || !strings.Contains(address, ":") {
 		return ""
@@ -68,7 +69,14 @@ func repositoryAt(address string) string {
 	host := match[2]
 	path := match[3]
 
-	// For ssh, the host may be an alias, such as github.com-work, that means nothing to gh.
+	if !strings.HasPrefix(scheme, "http") && host != "github.com" { // It may be an alias in ssh's config.
+		settings, _ := job{argv: []string{"ssh", "-G", host}, limit: 10 * time.Second}.output(ctx, execute)
+		if resolved := re(`(?m)^hostname (\S+)`).FindStringSubmatch(settings); resolved != nil {
+			host = resolved[1]
+		}
+	}
+
+	// An alias stays unresolved if git gives ssh another config, with core.sshCommand.
 	if strings.HasPrefix(host, "github.com-") || strings.HasSuffix(host, ".github.com") {
 		return "github.com/" + path
 	}
@@ -91,6 +99,27 @@ func (h *hub) gh(stdin string, args ...string) (string, error) {
 		limit: 2 * time.Minute,
 	}
 	return j.output(h.remote.ctx, execute)
+}
+
+// reach fails unless gh is there, is logged in, and can see the repository's pull requests.
+func (h *hub) reach() error {
+	const cause = "no pull request can be opened, so finished work stays on its branch"
+	if h.remote.name == "" {
+		return nil
+	}
+	if !installed("gh") {
+		return errors.New(cause + "\nhint: install gh, then gh auth login")
+	}
+	if _, err := h.gh("", "pr", "list", "--limit", "1", "--json", "number"); err != nil {
+		return fmt.Errorf("%s: %s\nhint: see gh auth status; gh auth login logs in", cause, firstLine(err))
+	}
+	return nil
+}
+
+// isRefusal tells what the token may not see from a failure that may pass.
+func isRefusal(err error) bool {
+	return err != nil && re(`not accessible|HTTP 40[34]`).MatchString(err.Error()) &&
+		!strings.Contains(err.Error(), "rate limit")
 }
 
 // api asks about a path below the repository that a pull request is in.
@@ -166,26 +195,38 @@ func (h *hub) inlineComments(p pull) (all []comment, err error) {
 // canWrite asks GitHub, since a member or a collaborator may have leave only to read.
 func (h *hub) canWrite(p pull, login string) (bool, error) {
 	out, err := h.api(p, "", "collaborators/"+login+"/permission")
-	if err != nil {
-		return false, err
-	}
 	var answer struct{ Permission string }
-	if json.Unmarshal([]byte(out), &answer) != nil || answer.Permission == "" {
-		return false, errors.New("gh gave no answer")
-	}
-	return answer.Permission == "admin" || answer.Permission == "maintain" || answer.Permission == "write", nil
+	json.Unmarshal([]byte(out), &answer)
+	return answer.Permission == "admin" || answer.Permission == "maintain" || answer.Permission == "write", err
 }
 
-// failedLog gives the log of a check's failed steps, or nothing if it did not run in GitHub Actions.
-func (h *hub) failedLog(c checkRun) (string, error) {
-	const actionsJob = `/actions/runs/(\d+)(?:/job/(\d+))?`
-	match := re(actionsJob).FindStringSubmatch(c.link())
-	if match == nil {
+// shareEvent reports whether the same kind of event, such as push, is known to have started two checks.
+func (h *hub) shareEvent(p pull, a, b checkRun) bool {
+	eventOf := func(run string) string {
+		out, _ := h.api(p, "", "actions/runs/"+run)
+		var answer struct{ Event string }
+		json.Unmarshal([]byte(out), &answer)
+		return cmp.Or(answer.Event, run)
+	}
+	runA, _ := a.actionsIDs()
+	runB, _ := b.actionsIDs()
+	return runA == runB || eventOf(runA) == eventOf(runB)
+}
+
+// jobLog gives a check's whole log, or nothing if it did not run in GitHub Actions.
+// gh run view --log-failed needs a log for each step, which GitHub does not always keep.
+func (h *hub) jobLog(p pull, c checkRun) (string, error) {
+	_, id := c.actionsIDs()
+	if id == "" {
 		return "", nil
 	}
-	args := []string{"run", "view", match[1], "--log-failed"}
-	if match[2] != "" {
-		args = append(args, "--job", match[2])
+	path := "actions/jobs/" + id + "/logs"
+	log, err := h.api(p, "", path)
+
+	// From 2.97 on, gh refuses a log with colours unless it is given a flag that older releases do not know.
+	const colours = "--allow-escape-sequences"
+	if err != nil && strings.Contains(err.Error(), colours) {
+		return h.api(p, "", path, colours)
 	}
-	return h.gh("", args...)
+	return log, err
 }

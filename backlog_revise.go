@@ -34,7 +34,7 @@ func revise(r *itemRun) error {
 		f.pull, err = w.hub.view(r.selector())
 	}
 	if err != nil {
-		return hinted(err, "revise needs gh, and a login; see gh auth status")
+		return hinted(err, "gh could not read the pull request; try again, or see gh auth status")
 	}
 	if f.pull.isOver() && w.order.id == "" {
 		return errNothingDue
@@ -100,21 +100,31 @@ func checksRequest(r *itemRun, f feedback) (request revisionRequest) {
 	request.title = "mend the checks that failed on the pull request"
 	for _, c := range f.checks {
 		if len(request.criteria) < mostChecks {
-			log, err := r.worker.hub.failedLog(c)
-			if err != nil && strings.Contains(err.Error(), "still in progress") {
-				r.ws.out.say("%s has failed, and its log comes when the workflow ends", oneLine(c.title()))
-				continue
-			}
+			log, err := r.worker.hub.jobLog(f.pull, c)
 			if err != nil {
 				r.ws.out.warn("cannot get the log of %s: %s", oneLine(c.title()), firstLine(err))
 			}
-			end := cmp.Or(lastBytes(lastLines(log, 100), 8<<10), "(There is no log to show.)")
-			text := join("\n", c.title(), c.link(), end)
-			request.criteria = append(request.criteria, quotation("This check must pass. The end of its log:", text))
+			excerpt := cmp.Or(beforeErrors(log), "(There is no log to show.)")
+			text := join("\n", c.title()+": "+c.result(), c.link(), excerpt)
+			request.criteria = append(request.criteria, quotation("This check must pass. From its log:", text))
 		}
 		request.answers = append(request.answers, c.key(f.pull))
 	}
 	return request
+}
+
+// beforeErrors gives what leads up to a log's first error and its last, since either may be the cause.
+// What follows them is the job's clean-up. A log with no error gives its end.
+func beforeErrors(log string) string {
+	ending := func(text string) string { return lastBytes(lastLines(text, 100), 6<<10) }
+	log = re(`(?m)^\d{4}-\d\d-\d\dT\S+Z `).ReplaceAllString(printable(log), "")
+	marks := re(`##\[error\].*`).FindAllStringIndex(log, -1)
+	if marks == nil {
+		return ending(log)
+	}
+	firstEnd := marks[0][1]
+	lastEnd := marks[len(marks)-1][1]
+	return join("\n...\n", ending(log[:firstEnd]), ending(log[firstEnd:lastEnd]))
 }
 
 // commentsRequest leaves for the next revision what would not fit in a prompt.

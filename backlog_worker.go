@@ -108,6 +108,11 @@ func (w *worker) run() (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	if len(ready) > 0 && w.order.phase == "" && !w.opts.dryRun {
+		if err := w.hub.reach(); err != nil {
+			w.out.warn("%v", err)
+		}
+	}
 	status := w.workOnAll(ready)
 	if status == 0 && slices.ContainsFunc(items, func(it *item) bool { return it.broken != nil }) {
 		status = exitFailure

@@ -111,8 +111,7 @@ func examineWork(c *cli, b *backlog) []diagnosis {
 		return []diagnosis{{topic: "backlog", problem: err}}
 	}
 	var all []diagnosis
-	if remote.name != "" && !installed("gh") {
-		problem := errors.New("without gh, finished work stays on its branch\nhint: install gh, then gh auth login")
+	if problem := openHub(remote).reach(); problem != nil {
 		all = append(all, diagnosis{topic: "backlog", problem: problem})
 	}
 	inUse := map[string]bool{}
