@@ -29,8 +29,8 @@ func main() {
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST api.github.com/graphql", serveGraphQL)
 	routes.HandleFunc("GET "+repository+"pulls/{n}/comments", serveInlineComments)
-	routes.HandleFunc("GET "+repository+"collaborators/{login}/permission", func(w http.ResponseWriter, r *http.Request) {
-		replyWithFile(w, "permission", "access/"+r.PathValue("login"))
+	routes.HandleFunc("GET "+repository+"collaborators/{who}/permission", func(w http.ResponseWriter, r *http.Request) {
+		replyWithFile(w, "permission", "access/"+r.PathValue("who"))
 	})
 	routes.HandleFunc("GET "+repository+"actions/runs/{run}", func(w http.ResponseWriter, r *http.Request) {
 		replyWithFile(w, "event", "runs/"+r.PathValue("run"))
