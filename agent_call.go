@@ -52,6 +52,7 @@ type turn struct {
 
 	stderr     string // Only the last lines are kept.
 	showStderr bool   // They may explain a failure.
+	clues      string // What it said, and what its last tools did if it failed or is blocked.
 	refusal    string // It tells the next agent that the fence may have stopped this one.
 }
 
@@ -63,7 +64,8 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	l.keyPays = func() { a.warnOfIdleSubscription(r.warn) }
 	stderr := &tail{max: 4 << 10}
 	heard := sink(func([]byte) { l.watch.heard() })
-	maskedOut := newMasker(r.raw)
+	stdout := &tail{max: 16 << 10}
+	maskedOut := newMasker(io.MultiWriter(r.raw, stdout))
 	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
 	j := job{
 		argv:    a.argv,
@@ -113,6 +115,10 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	t.message = hide(l.reply.message)
 	if t.ending == succeeded {
 		t.claim, t.passedOver = findClaim(l.reply.message, r.prompt, r.signals.complete)
+	}
+	t.clues = join("\n", stderr.String(), t.why, t.message)
+	if !t.worked() {
+		t.clues += stdout.String()
 	}
 	t.cost = l.reply.cost
 	t.tokens = l.reply.tokens.plus(l.reply.unbilled)

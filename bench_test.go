@@ -64,6 +64,16 @@ func BenchmarkIteration(b *testing.B) {
 	}
 }
 
+// BenchmarkFence has the same run with no fence as its baseline, and a home with 50 hidden folders.
+func BenchmarkFence(b *testing.B) {
+	skipUnless(b, hasLandlock(), "Landlock")
+	s := newScene(b)
+	s.sh("cd; mkdir $(seq -f .tool%g 50)")
+	const loop = "exits 3 ralph -agent true -idle 0 -n 200 "
+	s.timeBoth(b, 200, loop+"-sandbox=fence", loop+"-no-sandbox")
+}
+
+// BenchmarkOutput has ten secrets to mask.
 func BenchmarkOutput(b *testing.B) {
 	skipUnless(b, runtime.GOOS == "linux", "Linux")
 	const signal = "<promise>COMPLETE</promise>"
@@ -87,6 +97,9 @@ func BenchmarkOutput(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s := newScene(b)
+			for i := range 10 {
+				s.env = append(s.env, fmt.Sprintf("KEY_%d=sk-%d-0123456789abcdefghijklmnopqrstuvwxyz", i, i))
+			}
 			s.write("../stream", c.start+strings.Repeat(c.unit, 200_000_000/len(c.unit))+c.end)
 			s.program(c.agent, `exec cat "$T/stream"`)
 			ours := `use peak; ralph -n 1 -agent ` + c.agent + ` -notify "$NOTE_PEAK" >/dev/null 2>&1`

@@ -423,7 +423,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 		},
 	})
 	out.endLine()
-	t.refusal = explainRefusal(l.ws.box, join("\n", t.stderr, t.why, t.message))
+	t.refusal = explainRefusal(l.ws.box, t.clues)
 	if t.stderr != "" {
 		out.quoted(t.showStderr, t.stderr)
 	}

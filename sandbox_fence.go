@@ -55,7 +55,9 @@ const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_STAT
 
 const (
 	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges`
-	refusedLogin        = "Permission denied (publickey" // These are ssh's words.
+
+	// noWritePattern matches those words where they are about ssh's login, or a program that node cannot start.
+	noWritePattern = `Permission denied \(publickey|spawn .* EACCES`
 )
 
 // isFenced reports whether commands run in the fence. They are on the host then, so o.sandbox is noSandbox.
@@ -192,8 +194,11 @@ func holdsHome(dir string) bool {
 // for the agent.
 func explainRefusal(box sandbox, said string) string {
 	h, onHost := box.(*host)
-	said = strings.ReplaceAll(said, refusedLogin, "")
-	if !onHost || h.writable == nil || !re(refusedWritePattern).MatchString(said) {
+	if !onHost || h.writable == nil {
+		return ""
+	}
+	said = re(noWritePattern).ReplaceAllString(said, "")
+	if !re(refusedWritePattern).MatchString(said) {
 		return ""
 	}
 	const text = "ralph's fence may have refused a write outside the project, the temporary folders and the caches. " +
