@@ -28,14 +28,13 @@ const (
 // A secretSet is values to hide. It is read only, once made.
 type secretSet struct {
 	values [][]byte // the longest first, since one may hold another
-	pieces [1 << 16]bool
+
+	// Whatever its place in a text, a value covers one of the pieces that start at every stride'th byte.
+	stride int
+	pieces [1 << 16]bool // by hash, those that may be a value's
 }
 
-// Whatever its place, a secret covers one of the pieces that start at every stride'th byte of a text.
-const (
-	pieceSize = 4
-	stride    = shortestSecret - pieceSize + 1
-)
+const pieceSize, longestStride = 4, 24
 
 func pieceHash(p []byte) uint16 { return uint16(binary.LittleEndian.Uint32(p) * 2654435761 >> 16) }
 
@@ -59,7 +58,7 @@ func knownSecrets(pairs ...string) *secretSet {
 
 // with adds the values that are named like secrets, as they are and as JSON writes them.
 func (s *secretSet) with(pairs []string) *secretSet {
-	more := &secretSet{values: slices.Clone(s.values), pieces: s.pieces}
+	more := &secretSet{values: slices.Clone(s.values), stride: longestStride}
 	inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`).Replace
 	for _, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
@@ -70,26 +69,30 @@ func (s *secretSet) with(pairs []string) *secretSet {
 		if filepath.IsAbs(value) && exists(value) {
 			continue // SSH_ASKPASS and its like name a file.
 		}
-		for _, form := range [][]byte{[]byte(value), []byte(inJSON(value))} {
-			more.values = append(more.values, form)
-			for i := range stride {
-				more.pieces[pieceHash(form[i:])] = true
-			}
-		}
+		more.values = append(more.values, []byte(value), []byte(inJSON(value)))
 	}
 	slices.SortFunc(more.values, func(a, b []byte) int { return cmp.Or(len(b)-len(a), bytes.Compare(a, b)) })
 	more.values = slices.CompactFunc(more.values, bytes.Equal)
+
+	for _, value := range more.values {
+		more.stride = min(more.stride, len(value)-pieceSize+1)
+	}
+	for _, value := range more.values {
+		for i := range more.stride {
+			more.pieces[pieceHash(value[i:])] = true
+		}
+	}
 	return more
 }
 
 // areIn reads p once, however many secrets there are.
 func (s *secretSet) areIn(p []byte) bool {
-	for i := 0; len(s.values) > 0 && i+pieceSize <= len(p); i += stride {
+	for i := 0; len(s.values) > 0 && i+pieceSize <= len(p); i += s.stride {
 		if !s.pieces[pieceHash(p[i:])] {
 			continue
 		}
 		for _, value := range s.values {
-			if bytes.Contains(p[max(0, i-stride):min(len(p), i+len(value))], value) {
+			if bytes.Contains(p[max(0, i-s.stride):min(len(p), i+len(value))], value) {
 				return true
 			}
 		}

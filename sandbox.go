@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -115,6 +116,7 @@ func parseZone(offset string) (*time.Location, error) {
 // host is this machine, with or without the fence.
 type host struct {
 	writable []string // nil without the fence
+	env      []string // for each job in the fence
 	out      *printer
 	staying  *keeper
 }
@@ -126,6 +128,7 @@ func (h *host) run(ctx context.Context, j job) (status int, err error) {
 			return 0, err
 		}
 		defer j.ruleset.Close()
+		j.env = slices.Concat(h.env, j.env)
 	}
 	if !j.stay {
 		return execute(ctx, j)

@@ -54,7 +54,7 @@ const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_STAT
 	GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR`
 
 const (
-	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges`
+	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges|gpg failed to sign`
 
 	// noWritePattern matches those words where they are about ssh's login, or a program that node cannot start.
 	noWritePattern = `Permission denied \(publickey|spawn .* EACCES`
@@ -111,7 +111,23 @@ func openFence(p policy) (sandbox, error) {
 		os.MkdirAll(dir, 0o700) // One that cannot be made could not be used without the fence either.
 	}
 	own := prepareHome(p.logins)
-	return &host{out: p.out, writable: slices.Concat(writable, moved, own)}, nil
+	return &host{out: p.out, writable: slices.Concat(writable, moved, own), env: signWithoutLocks(p.repo)}, nil
+}
+
+// signWithoutLocks gives the variables with which git can sign in the fence. gpg only reads
+// its keys then, but fails unless it can make a lock file beside them or is told not to.
+func signWithoutLocks(r *repo) []string {
+	const script = "#!/bin/sh\nexec \"$RALPH_GPG\" --lock-never \"$@\"\n"
+	if !exists(cmp.Or(os.Getenv("GNUPGHOME"), expandHome("~/.gnupg"))) {
+		return nil
+	}
+	program, _ := r.git("config", "--default", "gpg", "gpg.program")
+	wrapper := expandHome("~/.cache/ralph-gpg")
+	if !strings.HasPrefix(filepath.Base(program), "gpg") || writeFile(wrapper, []byte(script), 0o700) != nil {
+		return nil
+	}
+	setting := "'gpg.program=" + strings.ReplaceAll(wrapper, "'", `'\''`) + "'"
+	return []string{"RALPH_GPG=" + program, gitSettings + "=" + join(" ", os.Getenv(gitSettings), setting)}
 }
 
 // movedByVariables lists the folders that the usual variables name, there or in Go's own file of them.
