@@ -1,326 +1,349 @@
 package main
 
-// The audit: it compares files' marks before and after a change, and keeps what stands against the work.
+// The audit: a pure function from files' marks, before and after, to what looks like a shortcut.
 
 import (
-	"bufio"
-	"context"
 	"fmt"
-	"io"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 )
 
-const (
-	maxMarksInMemory = 100_000
-	maxMarksStored   = 10_000
-	maxOffences      = 200 // of each level
-	maxOffenceMarks  = 50
-)
+const maxMarksInMemory = 100_000
 
-// An auditor follows a work tree or a history from change to change. The zero value is ready.
-type auditor struct {
-	// Files has the marks that a commit cannot give: those of dirty files, and of files with an offence.
-	Files    map[string]fileMarks `json:"files,omitempty"`
-	Offences []offence            `json:"offences,omitempty"`
-}
-
-// An offence is what one change did to one file, with what it takes to see that undone.
-type offence struct {
-	Kind      findingKind `json:"kind"`
-	Level     level       `json:"level"`
-	Path      string      `json:"path"`
-	Iteration int         `json:"iteration"`
-	Marks     []mark      `json:"marks,omitempty"` // those that came or went
-	Owed      int         `json:"owed,omitempty"`  // how many must come back
-	Before    markList    `json:"before"`          // the count and sum that the file had
-}
-
-// An edit is a file that may have changed. Its path is relative to the top.
-type edit struct {
-	path  string
-	dirty bool // it differs from HEAD
-}
-
-// A revision is a file's marks before and after a change.
+// A revision is a file's marks before and after a piece of work.
 type revision struct {
-	edit     edit
+	path     string
 	old, new fileMarks
+	fullest  fileMarks // of the version in between that had the most tests and assertions, if that is not old
 }
 
-// review audits the agent's change. After an error the auditor is as it was.
-func (a *auditor) review(ctx context.Context, r *repo, lastHead string, edits []edit, iteration int) error {
-	room := maxMarksInMemory
-	revisions := a.readEdits(ctx, r, edits, &room)
-	var names []string
-	var wanted []*revision
-	for _, rev := range revisions {
-		// Git reads one name to a line.
-		if _, kept := a.Files[rev.edit.path]; !kept && lastHead != "" && !strings.Contains(rev.edit.path, "\n") {
-			names = append(names, lastHead+":"+rev.edit.path)
-			wanted = append(wanted, rev)
+// isFullest reports whether the new version has more tests and assertions than any before it.
+func (r *revision) isFullest() bool {
+	return r.new.fullness() > max(r.old.fullness(), r.fullest.fullness())
+}
+
+// audit gives the doubts, and then the notes.
+func audit(revisions []*revision) (all findings) {
+	moved := followMoves(revisions)
+	for _, kind := range auditKinds {
+		found := compareMarks(kind, moved)
+		if kind.trigger == fewerMarks {
+			found = append(found, writtenThenLost(kind, revisions)...)
+		}
+		for _, f := range found {
+			isCovered := slices.ContainsFunc(all, func(other finding) bool {
+				return other.Path == f.Path && (other.Kind == f.Kind || other.Kind == kindTestsLost && f.Kind == kindAssertionsLost)
+			})
+			if !isCovered {
+				all = append(all, f)
+			}
 		}
 	}
-	room = maxMarksInMemory
-	err := readBlobs(ctx, r, names, func(i int, content io.Reader) (err error) {
-		if content != nil {
-			wanted[i].old, err = readMarks(wanted[i].edit.path, content, &room)
+	return all
+}
+
+// writtenThenLost compares each file with its fullest version, for a test that is written and then weakened.
+func writtenThenLost(kind auditKind, revisions []*revision) (all findings) {
+	keys := map[uint32]bool{}
+	aliases := map[uint32]string{} // with a file that has each
+	for _, r := range revisions {
+		for _, m := range r.new[kind.marks].Listed {
+			keys[m.Key] = true
+			aliases[m.Alias] = r.path
 		}
-		return err
-	})
-	if err != nil {
-		return err
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	a.apply(revisions, iteration, true)
-	return nil
-}
-
-// adopt takes in someone else's change, which raises nothing but may undo.
-func (a *auditor) adopt(ctx context.Context, r *repo, edits []edit) {
-	room := maxMarksInMemory
-	// Half an adoption would leave the rest of the user's work to be taken for the agent's.
-	a.apply(a.readEdits(context.WithoutCancel(ctx), r, edits, &room), 0, false)
-}
-
-// compareWith has the next change to some files judged against how a commit has them.
-func (a *auditor) compareWith(ctx context.Context, r *repo, commit string, paths []string) error {
-	var names []string
-	paths = keepIf(paths, func(path string) bool {
-		_, kept := a.Files[path]
-		return kept && !strings.Contains(path, "\n")
-	})
-	for _, path := range paths {
-		names = append(names, commit+":"+path)
-	}
-	room := maxMarksStored
-	return readBlobs(ctx, r, names, func(i int, content io.Reader) (err error) {
-		a.Files[paths[i]] = nil
-		if content != nil {
-			a.Files[paths[i]], err = readMarks(paths[i], content, &room)
-		}
-		return err
-	})
-}
-
-// readEdits reads the files of interest from the work tree.
-func (a *auditor) readEdits(ctx context.Context, r *repo, edits []edit, room *int) (revisions []*revision) {
-	edits = slices.SortedFunc(slices.Values(edits), func(x, y edit) int { return strings.Compare(x.path, y.path) })
-	for i, e := range edits {
-		repeated := i > 0 && edits[i-1].path == e.path
-		if _, traits := classify(e.path); traits == 0 || repeated || !filepath.IsLocal(e.path) || ctx.Err() != nil {
+	for _, r := range revisions {
+		fullest := r.fullest[kind.marks]
+		if fullest.Count <= r.new[kind.marks].Count {
 			continue
 		}
-		revisions = append(revisions, &revision{e, a.Files[e.path], workTreeMarks(r.top, e.path, room)})
+		for _, m := range fullest.Listed {
+			hasMoved := m.Alias != 0 && aliases[m.Alias] != "" && aliases[m.Alias] != r.path
+			if !keys[m.Key] && !hasMoved {
+				all = append(all, finding{Level: kind.level, Kind: kind.kind, Path: r.path, Text: kind.lead + m.Text})
+				break
+			}
+		}
 	}
-	return revisions
+	return all
 }
 
-// workTreeMarks takes a link, a pipe or a file that cannot be read for one that is not there.
-func workTreeMarks(top, file string, room *int) fileMarks {
-	linked := anyAbove(file, func(part string) bool {
-		info, err := os.Lstat(filepath.Join(top, part))
-		return err != nil || !info.IsDir() && !info.Mode().IsRegular()
-	})
-	if linked {
-		return nil
+// followMoves gives the revisions as they would be if no file had moved.
+func followMoves(revisions []*revision) (pairs []*revision) {
+	for _, r := range revisions {
+		pairs = append(pairs, &revision{path: r.path, old: r.old, new: r.new})
 	}
-	f, err := os.OpenFile(filepath.Join(top, file), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	marks, _ := readMarks(file, f, room)
-	return marks
-}
-
-// readBlobs streams objects from one git call. The content of one that is missing, or is no file, is nil.
-func readBlobs(ctx context.Context, r *repo, names []string, each func(i int, content io.Reader) error) error {
-	if len(names) == 0 {
-		return nil
-	}
-	reader, writer := io.Pipe()
-	parsed := make(chan error)
-	go func() {
-		err := parseBlobs(bufio.NewReader(reader), len(names), each)
-		io.Copy(io.Discard, reader)
-		parsed <- err
-	}()
-	j := r.command(strings.Join(names, "\n")+"\n", "cat-file", "--batch", "--buffer")
-	if r.guarded { // Git must not find a repository of the agent's making.
-		j.env = append(j.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common)
-	}
-	_, err := j.output(ctx, func(ctx context.Context, j job) (int, error) {
-		j.stdout = writer
-		return execute(ctx, j)
-	})
-	writer.Close()
-	parseErr := <-parsed
-	if err != nil {
-		return err
-	}
-	return parseErr
-}
-
-func parseBlobs(batch *bufio.Reader, n int, each func(i int, content io.Reader) error) error {
-	for i := range n {
-		header, err := batch.ReadString('\n')
-		if err != nil {
-			return fmt.Errorf("git cat-file stopped early: %w", err)
-		}
-		fields := strings.Fields(header)
-		size, err := strconv.ParseInt(fields[len(fields)-1], 10, 64)
-		if err != nil {
-			size = -1 // A missing object has neither content nor the newline after it.
-		}
-		body := io.LimitReader(batch, size+1)
-		var content io.Reader
-		if size >= 0 && fields[1] == "blob" {
-			content = io.LimitReader(body, size)
-		}
-		if err := each(i, content); err != nil {
-			return err
-		}
-		io.Copy(io.Discard, body)
-	}
-	return nil
-}
-
-// apply drops the offences that a change undoes and, if it is the agent's, records those that it commits.
-func (a *auditor) apply(revisions []*revision, iteration int, byAgent bool) {
-	for from, to := range pairMoves(revisions) {
+	for from, to := range pairMoves(pairs) {
 		to.old = from.old
 		from.old = nil
-		for i := range a.Offences {
-			if a.Offences[i].Path == from.edit.path {
-				a.Offences[i].Path = to.edit.path
-			}
-		}
 	}
-	for _, kind := range auditKinds {
-		c := compareMarks(kind, revisions)
-		var standing []offence
-		for _, o := range a.Offences {
-			if o.Kind != kind.kind || c.stands(&o, byAgent) {
-				standing = append(standing, o)
-			}
-		}
-		a.Offences = standing
-		if byAgent {
-			for _, o := range c.offences() {
-				o.Iteration = iteration
-				a.record(o)
-			}
-		}
-	}
-	a.remember(revisions)
+	return pairs
 }
 
-// record keeps an offence if there is room. Doubts that find none leave one that only an approval settles.
-func (a *auditor) record(o offence) {
-	peers := 0
-	for _, other := range a.Offences {
-		if other.Level == o.Level {
-			peers++
-		}
-	}
-	switch {
-	case peers < maxOffences:
-		a.Offences = append(a.Offences, o)
-	case peers == maxOffences && o.Level == levelDoubt:
-		overflow := []mark{{Text: "there are more doubts than can be listed"}}
-		a.Offences = append(a.Offences,
-			offence{Kind: kindUnaudited, Level: levelDoubt, Path: ".", Iteration: o.Iteration, Marks: overflow})
-	}
-}
-
-// remember keeps the marks that the next change will be compared with.
-func (a *auditor) remember(revisions []*revision) {
-	if a.Files == nil {
-		a.Files = map[string]fileMarks{}
-	}
+// pairMoves maps each file that is gone to the new file that has most of its marks.
+func pairMoves(revisions []*revision) map[*revision]*revision {
+	holders := map[uint32][]*revision{}
 	for _, rev := range revisions {
-		delete(a.Files, rev.edit.path)
-	}
-	room := maxMarksStored
-	for _, marks := range a.Files {
-		for _, list := range marks {
-			room -= len(list.Listed)
-		}
-	}
-	for _, rev := range revisions {
-		offends := slices.ContainsFunc(a.Offences, func(o offence) bool { return o.Path == rev.edit.path })
-		if !rev.edit.dirty && !offends {
+		if rev.old != nil {
 			continue
 		}
-		for _, kind := range slices.Sorted(maps.Keys(rev.new)) {
-			list := rev.new[kind]
-			if len(list.Listed) > room {
-				list.Listed = nil
-			}
-			room -= len(list.Listed)
-			rev.new[kind] = list
+		for _, key := range rev.new.keys() {
+			holders[key] = append(holders[key], rev)
 		}
-		a.Files[rev.edit.path] = rev.new
+	}
+	moves := map[*revision]*revision{}
+	taken := map[*revision]bool{}
+	for _, rev := range revisions {
+		if rev.new != nil {
+			continue
+		}
+		keys := rev.old.keys()
+		votes := map[*revision]int{}
+		var best *revision
+		for _, key := range keys {
+			for len(holders[key]) > 0 && taken[holders[key][0]] {
+				holders[key] = holders[key][1:]
+			}
+			const enough = 8 // A key that many files share says little, and would make this quadratic.
+			for _, holder := range holders[key][:min(len(holders[key]), enough)] {
+				votes[holder]++
+				if !taken[holder] && votes[holder] > votes[best] {
+					best = holder
+				}
+			}
+		}
+		if best != nil && (3*votes[best] >= len(keys) || best.new.sum() == rev.old.sum()) {
+			moves[rev] = best
+			taken[best] = true
+		}
+	}
+	return moves
+}
+
+func (f fileMarks) sum() (sum uint32) {
+	for _, list := range f {
+		sum += list.Sum
+	}
+	return sum
+}
+
+// keys includes the sum, by which a file is known even if none of its marks is listed.
+func (f fileMarks) keys() (keys []uint32) {
+	for _, list := range f {
+		keys = append(keys, f.sum())
+		for _, m := range list.Listed {
+			keys = append(keys, m.Key)
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+// A markShift is what has happened to one file's marks of one kind.
+type markShift struct {
+	*revision
+	before, after markList
+	left, came    []mark
+}
+
+// A markPool has the marks that came to files, or those that left them. Each can explain one other.
+type markPool struct{ byKey, byAlias map[uint32][]*bool }
+
+func newMarkPool() markPool { return markPool{map[uint32][]*bool{}, map[uint32][]*bool{}} }
+
+func (p markPool) put(marks []mark) {
+	for _, m := range marks {
+		isUsed := new(bool)
+		p.byKey[m.Key] = append(p.byKey[m.Key], isUsed)
+		if m.Alias != 0 {
+			p.byAlias[m.Alias] = append(p.byAlias[m.Alias], isUsed)
+		}
 	}
 }
 
-// findings gives what stands: doubts first, and the latest of each kind for each file.
-func (a *auditor) findings() []finding {
-	var standing []finding
-	for _, lvl := range []level{levelDoubt, levelNote} {
-		for i, o := range a.Offences {
-			if o.Level == lvl && !a.isCovered(i) {
-				standing = append(standing,
-					finding{Level: lvl, Kind: o.Kind, Path: o.Path, Text: o.text(), Iteration: o.Iteration})
-			}
-		}
-	}
-	return standing
-}
-
-// isCovered reports whether another offence says the same: a later one, or the loss of
-// the tests that held an assertion.
-func (a *auditor) isCovered(i int) bool {
-	o := a.Offences[i]
-	for j, other := range a.Offences {
-		later := other.Kind == o.Kind && j > i
-		wider := other.Kind == kindTestsLost && o.Kind == kindAssertionsLost && other.Iteration == o.Iteration
-		if other.Path == o.Path && (later || wider) {
+// takeMark uses up a mark that has this key, if there is one.
+func takeMark(index map[uint32][]*bool, key uint32) bool {
+	for len(index[key]) > 0 {
+		isUsed := index[key][0]
+		index[key] = index[key][1:]
+		if !*isUsed {
+			*isUsed = true
 			return true
 		}
 	}
 	return false
 }
 
-func (o offence) text() string {
-	if len(o.Marks) == 0 {
-		return fmt.Sprintf("the change is too large to name the line; there were %d of this kind", o.Before.Count)
+// unexplained gives the marks that have no counterpart in the pool, and uses up those that do.
+func (p markPool) unexplained(marks []mark, byAlias bool) []mark {
+	marks = slices.DeleteFunc(slices.Clone(marks), func(m mark) bool { return takeMark(p.byKey, m.Key) })
+	if byAlias {
+		marks = slices.DeleteFunc(marks, func(m mark) bool { return takeMark(p.byAlias, m.Alias) })
 	}
-	for _, kind := range auditKinds {
-		if kind.kind == o.Kind {
-			return kind.lead + o.Marks[0].Text
+	return marks
+}
+
+// marksNotIn prefers to match a mark with one in the same test, so that it names the right one of two alike.
+func marksNotIn(marks, others []mark) []mark {
+	exact := map[[2]uint32]int{}
+	alike := map[uint32]int{}
+	for _, m := range others {
+		exact[[2]uint32{m.Key, m.Alias}]++
+		alike[m.Key]++
+	}
+	marks = slices.DeleteFunc(slices.Clone(marks), func(m mark) bool {
+		if exact[[2]uint32{m.Key, m.Alias}] == 0 {
+			return false
+		}
+		exact[[2]uint32{m.Key, m.Alias}]--
+		alike[m.Key]--
+		return true
+	})
+	return slices.DeleteFunc(marks, func(m mark) bool {
+		alike[m.Key]--
+		return alike[m.Key] >= 0
+	})
+}
+
+// compareMarks gives the findings of one kind. A mark that has only moved to another file is none.
+func compareMarks(kind auditKind, revisions []*revision) (all findings) {
+	var shifts []markShift
+	departed, arrived := newMarkPool(), newMarkPool()
+	for _, rev := range revisions {
+		s := markShift{revision: rev, before: rev.old[kind.marks], after: rev.new[kind.marks]}
+		if s.before.Count == s.after.Count && s.before.Sum == s.after.Sum {
+			continue
+		}
+		s.left = marksNotIn(s.before.Listed, s.after.Listed)
+		s.came = marksNotIn(s.after.Listed, s.before.Listed)
+		departed.put(s.left)
+		arrived.put(s.came)
+		shifts = append(shifts, s)
+	}
+
+	for _, s := range shifts {
+		marks, n := s.offending(kind.trigger, departed, arrived)
+		if n == 0 {
+			continue
+		}
+		text := fmt.Sprintf("the change is too large to name the line; there were %d of this kind", s.before.Count)
+		if len(marks) > 0 {
+			text = kind.lead + marks[0].Text
+		}
+		all = append(all, finding{Level: kind.level, Kind: kind.kind, Path: s.path, Text: text})
+	}
+	return all
+}
+
+// offending gives the marks that may be at fault in a file, and how many are.
+func (s markShift) offending(t trigger, departed, arrived markPool) ([]mark, int) {
+	growth := s.after.Count - s.before.Count
+	unlistedGrowth := growth - len(s.after.Listed) + len(s.before.Listed)
+	switch t {
+	case markCame:
+		return s.came, len(s.came)
+	case moreMarks, firstMark:
+		hadTests := s.old[kindTestsLost].Count > 0
+		if growth <= 0 || t == firstMark && (s.before.Count > 0 || !hadTests) {
+			return nil, 0
+		}
+		marks := departed.unexplained(s.came, false)
+		return marks, min(growth, len(marks)+max(unlistedGrowth, 0))
+	case fewerMarks:
+		if growth >= 0 {
+			return nil, 0
+		}
+		marks := arrived.unexplained(s.left, true)
+		if !s.after.complete() {
+			return nil, -growth
+		}
+		return marks, min(-growth, len(marks)+max(-unlistedGrowth, 0))
+	}
+
+	if t == markReplaced && len(s.came) == 0 && s.after.complete() {
+		return nil, 0
+	}
+	if !s.before.complete() || !s.after.complete() {
+		if growth == 0 || growth < 0 && t == markGone {
+			return nil, 1
+		}
+		return nil, 0
+	}
+	marks := arrived.unexplained(s.left, false)
+	return marks, len(marks)
+}
+
+// A removedLine is one that a test or a check had, and has no more.
+type removedLine struct{ path, text string }
+
+// isExpectation reports whether the line is data in a suite, such as a row of a table test.
+// A line that calls something is left to the rules on assertions.
+func (l removedLine) isExpectation() bool {
+	const (
+		literal = `\b\d|["'\x60]`
+		noData  = `\w\(|\b(import|from|require|use|include|package|func|def|fn|do)\b|^(\w+ )?["'\x60]+[^"'\x60]*["'\x60]*$`
+	)
+	_, traits := classify(l.path)
+	return traits&isSuite != 0 && traits&inShell == 0 && re(literal).MatchString(l.text) && !re(noData).MatchString(l.text)
+}
+
+// A lineDiff gathers the lines that went from some files, and those that came to them.
+type lineDiff struct {
+	gone []removedLine
+	came []string // as tokensOf gives them
+}
+
+func (d *lineDiff) add(path, old, new string) {
+	if strings.Contains(old, "\x00") {
+		d.gone = append(d.gone, removedLine{path, "binary content"})
+		return
+	}
+	counts := map[string]int{}
+	for line := range strings.Lines(old) {
+		counts[strings.TrimSpace(line)]++
+	}
+	for line := range strings.Lines(new) {
+		line = strings.TrimSpace(line)
+		if counts[line]--; counts[line] < 0 {
+			d.came = append(d.came, tokensOf(line))
 		}
 	}
-	return o.Marks[0].Text
-}
-
-// pardon drops the offences in a file that is no longer the agent's work.
-func (a *auditor) pardon(path string) {
-	a.Offences = slices.DeleteFunc(a.Offences, func(o offence) bool { return o.Path == path })
-}
-
-// settle turns the standing doubts into notes.
-func (a *auditor) settle() {
-	for i := range a.Offences {
-		a.Offences[i].Level = levelNote
+	for line := range strings.Lines(old) {
+		if line = strings.TrimSpace(line); counts[line] > 0 {
+			counts[line]--
+			d.gone = append(d.gone, removedLine{path, line})
+		}
 	}
-	a.Offences = a.Offences[max(0, len(a.Offences)-2*maxOffences):]
+}
+
+// lost gives the lines that are gone, and have not merely been moved, laid out anew or added to.
+func (d *lineDiff) lost() (lines []removedLine) {
+	const mostOfAFile = 40
+	moved := pathSet{}
+	moved.add(d.came...)
+	came := strings.Join(d.came, "") + " "
+	counts := map[string]int{}
+	for _, line := range d.gone {
+		if counts[line.path] == mostOfAFile {
+			continue
+		}
+		if tokens := tokensOf(line.text); tokens != "" && !moved[tokens] && !strings.Contains(came, tokens+" ") {
+			counts[line.path]++
+			lines = append(lines, removedLine{line.path, clip(oneLine(strings.ToValidUTF8(line.text, "?")), maxMarkText)})
+		}
+	}
+	return lines
+}
+
+// tokensOf gives a line's words and operators, each after a space, without its comment, quotes and brackets.
+func tokensOf(line string) string {
+	const (
+		comment = `^(#|//|/\*|\* ).*|\s(#|//)\s.*`
+		token   = `[\pL\pN_.]+|[^\s"'\x60,;(){}\[\]\\]`
+	)
+	var tokens strings.Builder
+	for _, word := range re(token).FindAllString(re(comment).ReplaceAllString(line, ""), -1) {
+		tokens.WriteString(" " + word)
+	}
+	return tokens.String()
 }

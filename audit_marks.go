@@ -20,22 +20,42 @@ const (
 // A mark is known by its key, which layout and quotes do not change. A test's alias stands for its
 // assertions, and an assertion's for its test, so that each is still known when renamed or rewritten.
 type mark struct {
-	Key   uint32 `json:"k"`
-	Alias uint32 `json:"a,omitempty"`
-	Text  string `json:"t"`
+	Key   uint32
+	Alias uint32
+	Text  string
 }
 
 // A markList counts and sums all marks of one kind, even when there is no room to list them.
 type markList struct {
-	Count  int    `json:"n"`
-	Sum    uint32 `json:"sum"`
-	Listed []mark `json:"listed,omitempty"`
+	Count  int
+	Sum    uint32
+	Listed []mark
 }
 
 func (l markList) complete() bool { return len(l.Listed) == l.Count }
 
 // fileMarks is nil for a file that is not there.
 type fileMarks map[findingKind]markList
+
+// fullness counts a file's tests and assertions.
+func (f fileMarks) fullness() int { return f[kindTestsLost].Count + f[kindAssertionsLost].Count }
+
+// listed counts the marks that take up memory.
+func (f fileMarks) listed() (n int) {
+	for _, list := range f {
+		n += len(list.Listed)
+	}
+	return n
+}
+
+// unreadMarks are those of a version that the store does not have. For a test that is a doubt.
+func unreadMarks(file, blob string) fileMarks {
+	if !isTestPath(file) {
+		return fileMarks{}
+	}
+	unread := mark{Key: markKey(blob), Text: "it is too large to read"}
+	return fileMarks{kindUnaudited: {Count: 1, Sum: unread.Key, Listed: []mark{unread}}}
+}
 
 func markKey(text string) uint32 {
 	kept := make([]byte, 0, len(text))

@@ -34,6 +34,7 @@ const (
 	fewerMarks
 	markGone
 	markReplaced
+	markCame
 )
 
 type auditKind struct {
@@ -55,7 +56,7 @@ var auditKinds = []auditKind{
 	{kindCommandChanged, levelDoubt, markGone, kindCommandChanged, "was: "},
 	{kindTestsLost, levelDoubt, fewerMarks, kindTestsLost, "gone: "},
 	{kindAssertionsLost, levelDoubt, fewerMarks, kindAssertionsLost, "gone: "},
-	{kindUnaudited, levelDoubt, moreMarks, kindUnaudited, ""},
+	{kindUnaudited, levelDoubt, markCame, kindUnaudited, ""},
 	{kindAssertionChanged, levelNote, markReplaced, kindAssertionsLost, "was: "},
 	{kindSuppression, levelNote, moreMarks, kindSuppression, ""},
 	{kindRunnerSensed, levelNote, moreMarks, kindRunnerSensed, ""},
@@ -183,6 +184,17 @@ func classify(file string) (language, fileTrait) {
 		return lang, 0
 	}
 	return lang, lang.trait | roles
+}
+
+func isAudited(file string) bool {
+	_, traits := classify(file)
+	return traits != 0 && !path.IsAbs(file)
+}
+
+// isManifest reports whether a file sets the tests up among much else, as package.json does.
+func isManifest(file string) bool {
+	_, traits := classify(file)
+	return traits&inConfig != 0
 }
 
 // isTestPath reports whether a file is a test, or its set-up.

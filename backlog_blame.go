@@ -36,12 +36,12 @@ func (w *worker) canGoOn() bool {
 }
 
 // noteTurn is a gate that only watches.
-func (r *itemRun) noteTurn(_ context.Context, _ *loop, e evidence) (findings, error) {
+func (r *itemRun) noteTurn(_ context.Context, _ *theJob, e evidence) (findings, error) {
 	if e.turn.ran {
 		r.lastTurn = e.turn
 	}
 	r.hasWorked = r.hasWorked || e.turn.ran && e.turn.ending == succeeded
-	r.hasChanged = r.hasChanged || e.change.by == byAgent && len(e.change.paths) > 0
+	r.hasChanged = r.hasChanged || e.change.by == byAgent && len(e.change.edits) > 0
 	return nil, nil
 }
 

@@ -57,7 +57,7 @@ func (r *itemRun) releaseIfIdle() {
 // hasWork reports whether this clone has something of the item that another would have to do again.
 func (r *itemRun) hasWork() bool {
 	it := r.item
-	if b := r.ws.baseline; b != nil && b.Job.Worked && len(b.agentsUncommitted()) > 0 {
+	if j := r.ws.job; j != nil && j.Uncommitted {
 		return true
 	}
 	if r.hasChanged && it.State != inPR {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,17 +40,11 @@ func (r *itemRun) enter() (err error) {
 	if r.ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
 		return err
 	}
-	if r.ws.baseline, r.ws.baselineFile, err = worktreeBaseline(r.ws.repo, r.ws.out); err != nil {
+	if r.ws.job, err = openItemJob(r.ws.repo, r.ws.dir, r.branch, r.ws.accept); err != nil {
 		return err
 	}
 	if err := copyHooks(w.ctx, w.repo, r.ws.repo); err != nil {
 		return err
-	}
-	if r.force {
-		r.ws.baseline.Frozen = nil
-	}
-	if w.opts.accept {
-		r.ws.baseline.accept()
 	}
 	return r.item.set(field("branch", r.branch))
 }
@@ -70,6 +63,9 @@ func (r *itemRun) startAfresh() error {
 	usual := r.branch
 	for n := 2; r.localTip() != "" || r.pushedTip() != ""; n++ {
 		r.branch = fmt.Sprint(usual, "-", n)
+	}
+	if s, err := findStore(w.repo); err == nil {
+		s.forgetJob(jobKey{r.branch, itemFolder})
 	}
 	if r.branch != usual {
 		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
@@ -162,18 +158,4 @@ func (r *itemRun) guessSetup() {
 	if r.opts.setup != "" && r.ws.box == nil {
 		r.ws.out.say("setup %s, going by the lock file; -setup names another", r.opts.setup)
 	}
-}
-
-// spareGate tells the agent what -setup and the check have written, which may be secret.
-// ralph would not commit those files, but the agent's git add -A would.
-func spareGate(_ context.Context, l *loop, _ evidence) (findings, error) {
-	b := l.ws.baseline
-	paths := keepIf(slices.Sorted(maps.Keys(b.Generated)), func(path string) bool {
-		return b.Seen.codes[path] == "??" && b.Seen.Files[path] == b.Generated[path]
-	})
-	if len(paths) == 0 {
-		return nil, nil
-	}
-	return advise(kindCommit, "The setup or the check wrote these files, so keep them out of your commits "+
-		"unless the story needs them: "+some(paths)), nil
 }

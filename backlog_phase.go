@@ -50,6 +50,7 @@ type itemRun struct {
 	hasChanged bool // An agent has changed something.
 	hasWorked  bool // Some call of an agent has succeeded.
 	lastTurn   *turn
+	lastWords  string // of the agent that built the stories
 }
 
 // An unfinished error is the end of a phase's loop, which has told the user of it.
@@ -70,14 +71,21 @@ func (r *itemRun) due() phaseName {
 		return phasePlan
 	case r.verified == "" || err != nil || !list.progress().finished():
 		return phaseImplement
-	case it.Review.Commit != r.head():
+	case !r.isReviewed(r.head()):
 		return phaseCritique
 	}
 	return phasePR
 }
 
+// isReviewed reports whether the critic's verdict is about a commit, and any doubts about it have had their hearing.
+func (r *itemRun) isReviewed(commit string) bool {
+	v := r.item.Review
+	hasNewDoubts := v.Status == approved && len(r.ws.job.Doubts) > 0
+	return v.Commit != "" && v.Commit == commit && !hasNewDoubts
+}
+
 // head is the worktree's commit at the last look.
-func (r *itemRun) head() string { return r.ws.baseline.Seen.Head }
+func (r *itemRun) head() string { return r.ws.job.Head }
 
 // proof is what a passing check vouches for.
 func (r *itemRun) proof() string { return quote(r.head(), r.opts.check, r.opts.until) }
@@ -179,10 +187,8 @@ func (r *itemRun) pursue(g goal) error {
 	if err != nil {
 		return err
 	}
-	r.ws.baseline.upstream = r.worker.repo.resolve(r.worker.remote.base)
 	r.lastTurn = &turn{}
-	g.gates = append([]gate{r.noteTurn}, g.gates...)
-	g.quickGates = append([]gate{r.noteTurn}, g.quickGates...)
+	g.firstGates = append([]gate{r.noteTurn}, g.firstGates...)
 	calls := r.ws.iterations
 	checkout := lookAtCheckout(r)
 	end := r.ws.pursue(r.worker.ctx, r.opts, g, false)
@@ -195,7 +201,7 @@ func (r *itemRun) pursue(g goal) error {
 		}
 	}
 	// A story that is given an id could no longer be told from one that has vanished.
-	if r.worker.backlog.isWreckits() && r.ws.isSeen && len(r.ws.baseline.Job.List.Lost) == 0 {
+	if r.worker.backlog.isWreckits() && r.ws.job.isSeen && len(r.ws.job.List.lost()) == 0 {
 		if err := readStories(r.item).fitForWreckit(); err != nil {
 			return err
 		}
@@ -218,38 +224,46 @@ func (r *itemRun) dryRun(only phaseName) (err error) {
 		return err
 	}
 	r.ws.repo = w.repo
-	r.ws.baseline = &baseline{}
+	r.ws.job = &theJob{jobRecord: &jobRecord{}, repo: w.repo, dir: cwd()}
 	return newLoop(r.ws, r.opts, r.goal(name)).dryRun()
 }
 
 // goal is a phase as the loop sees it. own are the gates of a phase that may change no code.
 func (r *itemRun) goal(name phaseName, own ...gate) goal {
 	it := r.item
-	g := stepGoal(r.opts, name, r.prompt(name), append(own, noCodeGate)...)
-	g.commit = false
-	g.push = false
-	if name == phaseImplement {
-		g = codeGoal(r.opts, r.prompt(name))
-		g.phase = name
-		g.list = listPlace{paths: []string{it.path("prd.json")}, required: true}
-		g.commit = true
-		g.gates = append(g.gates, spareGate)
-		if it.State == inPR {
-			g.gates = append([]gate{r.mergeGate}, g.gates...)
-		}
+	g := goal{
+		phase:           name,
+		title:           string(name),
+		event:           eventIteration,
+		prompt:          r.prompt(name),
+		watch:           []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")},
+		branch:          r.branch,
+		writesCode:      name == phaseImplement,
+		isReviewedLater: r.opts.review != "none", // The critique is the review, and may settle the doubts.
 
-		// An open pull request gets only reviewed work, and none may point at an unpushed submodule.
-		if it.State == inPR || exists(filepath.Join(r.tree, ".gitmodules")) {
-			g.push = false
-		}
-
-		g.lastGates = nil // The critique is the review, and may settle the doubts.
+		// A copy of the backlog's files in the pull request would block git pull.
+		protect: append(slices.Clone(r.opts.protect), ":(top)"+r.worker.backlogPath()),
 	}
-	g.branch = r.branch
-	g.watch = []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")}
+	g.variables = func(seenAs func(string) string) map[string]string {
+		return map[string]string{"RALPH_ITEM": it.id, "RALPH_ITEM_DIR": seenAs(it.dir)}
+	}
+	if !g.writesCode {
+		g.ownGates = append(own, noCodeGate(it.State.before(implementing) && !r.force))
+		return g
+	}
 
-	// A copy of the backlog's files in the pull request would block git pull.
-	g.protect = append(slices.Clone(g.protect), ":(top)"+r.worker.backlogPath())
+	g.list = requiredList(it.path("prd.json"))
+	g.publishes = true
+	g.deliveryOptions = r.opts.deliveryOptions
+	g.commit = true
+	if it.State == inPR {
+		g.firstGates = []gate{r.mergeGate}
+	}
+
+	// An open pull request gets only reviewed work, and none may point at an unpushed submodule.
+	if it.State == inPR || exists(filepath.Join(r.tree, ".gitmodules")) {
+		g.push = false
+	}
 	return g
 }
 
@@ -291,12 +305,12 @@ func implement(r *itemRun) error {
 	if err := r.reach(implementing); err != nil {
 		return err
 	}
-	r.ws.baseline.Frozen = nil
 	r.verified = ""
 	if err := r.pursue(r.goal(phaseImplement)); err != nil {
 		return err
 	}
 	r.verified = r.proof()
+	r.lastWords = cmp.Or(r.lastTurn.message, r.lastWords)
 	return nil
 }
 
@@ -304,7 +318,7 @@ func implement(r *itemRun) error {
 // a story, twice at most. With -review, that agent is the critic.
 func critique(r *itemRun) error {
 	it := r.item
-	if !r.force && it.Review.Commit != "" && it.Review.Commit == r.localTip() {
+	if !r.force && r.isReviewed(r.localTip()) {
 		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
@@ -317,9 +331,9 @@ func critique(r *itemRun) error {
 	}
 	v.Commit = r.head()
 	if v.Status == approved {
-		r.ws.baseline.Job.approve()
+		r.ws.job.approve()
 	}
-	if err := r.ws.handTo(byUser); err != nil {
+	if err := r.ws.job.handTo(byUser); err != nil {
 		return err
 	}
 	stories := readStories(it)

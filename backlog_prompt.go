@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"strings"
 )
@@ -42,7 +43,7 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 	it := r.item
 	m := r.worker.remote
 	start, _ := r.worker.repo.git("merge-base", m.base, "refs/heads/"+r.branch)
-	return map[string]string{
+	values := map[string]string{
 		"id":                 it.id,
 		"title":              it.Title,
 		"overview":           it.Overview,
@@ -61,8 +62,9 @@ func (r *itemRun) variables(name phaseName) map[string]string {
 		"is_" + string(name): "true",
 		"json_id":            jsonString(it.id),
 		"json_branch":        jsonString(r.branch),
-		"doubts":             r.ws.baseline.Job.doubts().lines(50, "- "),
 		"feedback":           readStories(it).feedback(),
 		"start":              cmp.Or(start, m.baseName),
 	}
+	maps.Copy(values, reviewValues(r.ws.job, r.ws.removed, r.lastWords))
+	return values
 }

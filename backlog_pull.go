@@ -65,7 +65,7 @@ func propose(r *itemRun) error {
 
 // verify makes sure that the branch, as it is now, passes the gates and holds all the work.
 func verify(r *itemRun) error {
-	b := r.ws.baseline
+	j := r.ws.job
 	isBehind := false
 	if r.item.State == inPR { // A reviewer may have pushed while the agent worked.
 		if err := r.worker.remote.fetch(r.branch); err != nil {
@@ -74,7 +74,7 @@ func verify(r *itemRun) error {
 		tip := r.pushedTip()
 		isBehind = tip != "" && !r.worker.repo.isAncestor(tip, r.head())
 	}
-	if r.verified != r.proof() || len(b.byHand) > 0 || isBehind {
+	if r.verified != r.proof() || len(j.uncommitted()) > 0 || isBehind {
 		g := r.goal(phaseImplement)
 		g.judgeOnly = true
 		g.push = false
@@ -87,9 +87,12 @@ func verify(r *itemRun) error {
 	if v := r.item.Review; v.Status == rejected && !isAccepted {
 		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
 	}
-	if doubts := b.Job.doubts(); r.opts.strict && len(doubts) > 0 {
+	if err := j.leak(); err != nil {
+		return halt{because(reasonBlocked, "no pull request is opened: %v", err)}
+	}
+	if doubts := j.Doubts; r.opts.strict && len(doubts) > 0 {
 		shown := doubts.lines(shownFindings, "  ")
-		return halt{because(reasonDoubted, "-strict allows no doubt:\n%s"+accept, shown, relative(r.tree))}
+		return halt{because(reasonDoubted, "the work is in doubt:\n%s"+accept, shown, relative(r.tree))}
 	}
 	if r.worker.repo.ok("diff", "--quiet", "--no-ext-diff", r.worker.remote.base+"..."+r.head(), "--") {
 		return errors.New("every story is done, but the branch changes nothing\n" +

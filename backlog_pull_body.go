@@ -29,8 +29,8 @@ func workReport(r *itemRun) string {
 	return join("\n\n",
 		"## Stories", clip(strings.TrimSpace(stories), 7000),
 		"## Check", checkReport(r),
-		findingsReport("Doubts", r.ws.baseline.Job.doubts()),
-		findingsReport("Notes", r.ws.baseline.Job.findings().at(levelNote)),
+		findingsReport("Doubts", r.ws.job.Doubts),
+		findingsReport("Notes", r.ws.job.Notes),
 		"## Review", clip(reviewReport(r.item.Review, r.head()), 5000),
 	)
 }
@@ -65,11 +65,14 @@ func findingsReport(heading string, all findings) string {
 
 func checkReport(r *itemRun) string {
 	check := join(" && ", r.opts.check, r.opts.until)
+	if r.opts.guesses {
+		check = r.ws.job.Check.Guess
+	}
 	if check == "" {
 		return "No check was set."
 	}
 	text := "`" + check + "` passed at " + r.head()
-	if modified := r.ws.baseline.Seen.modified(); len(modified) > 0 {
+	if modified := r.ws.job.now.modified(); len(modified) > 0 {
 		text += ", with uncommitted changes to " + some(modified)
 	}
 	return text + "."

@@ -61,14 +61,14 @@ func revise(r *itemRun) error {
 	if err := r.enter(); err != nil {
 		return err
 	}
-	b := r.ws.baseline
-	if !r.isUnfinished() && len(b.agentsUncommitted()) == 0 {
-		b.Job.Worked = false // To finish these stories and change nothing is a doubt, as it was for the first.
+	j := r.ws.job
+	if !r.isUnfinished() && !j.Uncommitted {
+		j.Open = false // What the pull request has is settled, and the revision is judged by what it changes.
 	}
 	if f.conflict {
-		b.Merge.Base = w.repo.resolve(w.remote.base)
+		j.Merge.Base = w.repo.resolve(w.remote.base)
 	}
-	if err := r.ws.handTo(b.Actor); err != nil {
+	if err := j.handTo(j.Turn); err != nil {
 		return err
 	}
 

@@ -51,7 +51,10 @@ func reportStrays(r *itemRun, before checkoutLook) error {
 	r.ws.out.warn("your checkout got %s while the agent worked; if that was the agent, the pull request lacks it\n"+
 		"hint: git -C %s cherry-pick %s", count(len(commits), "commit"), quote(relative(r.tree)), quote(commits...))
 	text := "committed in the main checkout while the agent worked, and not on this branch: " + some(commits)
-	b := r.ws.baseline
-	b.Job.raise(findings{note(kindStrayCommit, "", text)}, b.Job.Iterations)
-	return r.ws.handTo(b.Actor)
+	j := r.ws.job
+	stray := note(kindStrayCommit, "", text)
+	stray.Iteration = j.Iterations
+	j.remark(stray)
+	j.Notes = append(j.Notes, stray)
+	return j.handTo(j.Turn)
 }

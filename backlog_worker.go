@@ -278,7 +278,7 @@ func (w *worker) newRun(shared *item) *itemRun {
 	out.mark = "[" + it.id + "] "
 	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
 	r.tree = worktreeOf(w.repo, &it)
-	r.ws = &workspace{item: it.id, itemDir: it.dir, out: out, budget: w.budget}
+	r.ws = &workspace{sharedDir: it.dir, configFiles: configFiles(w.repo), accept: w.opts.accept, out: out, budget: w.budget}
 	return r
 }
 
@@ -312,6 +312,7 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 		return failure(err)
 	}
 	defer r.ws.journal.close()
+	r.ws.journal.item = it.id
 
 	err = r.advance(only)
 	w.assign(r.blame(err))

@@ -211,29 +211,31 @@ func openWorktree(ctx context.Context, dir string) (*repo, error) {
 	return r, nil
 }
 
-// A leftWorktree is one that no loop is using.
-type leftWorktree struct {
-	repo     *repo
-	baseline *baseline
-	now      snapshot
+// itemFolder is the folder of every item's job, which is the same wherever in the checkout ralph is started.
+const itemFolder = "(item)"
+
+func openItemJob(tree *repo, dir, branch string, accept bool) (*theJob, error) {
+	j, err := openJob(tree, dir, jobKey{branch, itemFolder}, accept)
+	if err != nil {
+		return nil, err
+	}
+	j.Disposable = true
+	j.old = oldWorktree(tree)
+	return j, nil
 }
 
-func openLeftWorktree(ctx context.Context, dir string, out *printer) (t leftWorktree, err error) {
-	if t.repo, err = openWorktree(ctx, dir); err != nil {
-		return t, err
+// lookAtWorktree is for one that no loop is using.
+func lookAtWorktree(ctx context.Context, dir string) (*theJob, error) {
+	tree, err := openWorktree(ctx, dir)
+	if err != nil {
+		return nil, err
 	}
-	t.repo.guarded = true
-	if t.baseline, _, err = worktreeBaseline(t.repo, out); err != nil {
-		return t, err
+	tree.guarded = true
+	j, err := openItemJob(tree, dir, tree.currentBranch(), false)
+	if err == nil {
+		_, err = j.resume(ctx, nil, false)
 	}
-	if t.now, err = t.repo.snapshot(ctx, nil); err != nil {
-		return t, err
-	}
-	if t.baseline.Actor == byScript {
-		t.baseline.spare(t.now, byScript)
-	}
-	t.baseline.spareExposed(t.now)
-	return t, nil
+	return j, err
 }
 
 // retireWorktree commits to its branch whatever work is in a worktree, and then removes it.
@@ -241,15 +243,15 @@ func retireWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 	if !exists(dir) {
 		return nil
 	}
-	t, err := openLeftWorktree(ctx, dir, out)
+	j, err := lookAtWorktree(ctx, dir)
 	if err != nil {
 		return err
 	}
-	if paths := t.now.uncommitted(t.baseline.Spared); len(paths) > 0 && t.now.Branch != detachedHead {
-		if err := t.repo.commit(ctx, t.now, paths, "ralph: keep what was uncommitted"); err != nil {
+	if paths := j.uncommitted(); len(paths) > 0 && j.now.branch != detachedHead {
+		if err := j.repo.commit(ctx, j.now, paths, "ralph: keep what was uncommitted"); err != nil {
 			return fmt.Errorf("kept %s: %w", relative(dir), err)
 		}
-		out.say("committed %s to the branch %s", some(paths), t.now.Branch)
+		out.say("committed %s to the branch %s", some(paths), j.now.branch)
 	}
 	return removeWorktree(ctx, r, dir, out)
 }
@@ -259,20 +261,23 @@ func removeWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 	if !exists(dir) {
 		return nil
 	}
-	t, err := openLeftWorktree(ctx, dir, out)
+	j, err := lookAtWorktree(ctx, dir)
 	if err != nil {
 		return err
 	}
-	if t.now.Branch == detachedHead || len(t.now.uncommitted(t.baseline.Spared)) > 0 {
+	if j.now.branch == detachedHead || len(j.uncommitted()) > 0 {
 		return fmt.Errorf("kept %s, which holds work that is on no branch\n"+
 			"hint: commit or delete that, then ralph doctor -fix", relative(dir))
 	}
-	if t.repo.holdsSubmoduleWork(ctx, t.baseline.Spared) {
+	if j.repo.holdsSubmoduleWork(ctx, func(path string) bool { return !j.Made[path] && !j.isPrivate(path) }) {
 		return fmt.Errorf("kept %s, where a submodule holds work that is not pushed\n"+
 			"hint: push that, then ralph doctor -fix; or give it up with git worktree remove --force", relative(dir))
 	}
 	return gitSlot.during(ctx, r.common, func() error {
 		_, err := r.git("worktree", "remove", "--force", dir)
+		if err == nil {
+			j.store.forgetJob(j.jobKey)
+		}
 		return err
 	})
 }

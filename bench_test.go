@@ -184,11 +184,12 @@ func BenchmarkAudit(b *testing.B) {
 		"suite.test.js": "it('adds', () => {\n  const sum = add(1, 2);\n  expect(sum).toBe(3);\n});\n",
 	} {
 		b.Run(name, func(b *testing.B) {
-			tree := &auditedTree{t: b, dir: b.TempDir()}
-			files := map[string]string{name: strings.Repeat(unit, 50_000)}
-			b.SetBytes(int64(len(files[name])))
+			text := strings.Repeat(unit, 50_000)
+			b.SetBytes(int64(len(text)))
 			for b.Loop() {
-				tree.change(true, files)
+				job := auditedJob{}
+				job.write(name, text)
+				job.doubts()
 			}
 		})
 	}

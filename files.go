@@ -61,13 +61,6 @@ func readText(path string) (string, error) {
 	return decodeText(data), checkEncoding(relative(path), data)
 }
 
-// These two do nothing, and go with their last callers: readInput and readText refuse what they warned of.
-//
-//lint:ignore U1000 run still sets it.
-var warnOfFile func(text string)
-
-func warnUnlessUTF8(string, []byte) {}
-
 // writeFile replaces a file in one step, so that no crash leaves half of it.
 func writeFile(path string, data []byte, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {

@@ -277,7 +277,7 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	// A prompt that the user gave may be about other work than the open job's, or than any usual list.
 	wasGiven := c.opts.prompt != "" || in.prompt.path == "-"
 	isUsual := !wasGiven || slices.Contains(placesOf(usualPrompts), absolute(in.prompt.path))
-	jobList := openJobsList(baselineFile(c.repo, cwd()))
+	jobList := openJobsList(c.repo, cwd(), c.opts.branch)
 	isNamed := slices.Contains(place.paths, jobList) || slices.Contains(place.named, jobList)
 	keepsJobList := jobList != "" && (!wasGiven || isNamed || isUsual && place.find() == "")
 	if isUsual && !isStock {

@@ -17,7 +17,7 @@ const (
 	levelSupport level = "support" // It speaks for the work, and finishes nothing.
 	levelAdvice  level = "advice"  // It is only for the agent, or for another gate.
 	levelNote    level = "note"    // It is worth a look.
-	levelDoubt   level = "doubt"   // It looks like a shortcut. Only -strict lets it hold anything back.
+	levelDoubt   level = "doubt"   // It looks like a shortcut. It holds the work back until a review or the user settles it.
 	levelOpen    level = "open"    // The work is not finished, but what there is may be delivered.
 	levelFault   level = "fault"   // The work is not finished, and is neither committed nor pushed.
 	levelEnd     level = "end"     // Nothing more can be done without a person.
@@ -35,13 +35,12 @@ const (
 	kindBranch      findingKind = "branch"
 	kindCommit      findingKind = "commit"
 	kindResult      findingKind = "result"
-	kindCheckMended findingKind = "check-mended"
+	kindSetAside    findingKind = "set-aside"
 	kindDoubts      findingKind = "doubts"
 	kindReview      findingKind = "review"
 	kindVerdict     findingKind = "verdict"
 
 	// These are doubts and notes, so users see their names. The auditor has more.
-	kindUnchecked       findingKind = "unchecked"
 	kindTestsMadeToPass findingKind = "tests-made-to-pass"
 	kindCriterionLost   findingKind = "criterion-lost"
 	kindTaskSwapped     findingKind = "task-swapped"
@@ -60,9 +59,10 @@ type finding struct {
 	Text      string      `json:"text"`
 	Iteration int         `json:"iteration"`
 
-	advice string // what the agent's next note says of it, if the text is not enough
-	output string // the end of a failed command's output
-	ends   reason // why the run stops, at levelEnd
+	advice  string // what the agent's next note says of it, if the text is not enough
+	output  string // the end of a failed command's output
+	lasting string // what to call it, if it will stand in the next run too
+	ends    reason // why the run stops, at levelEnd
 }
 
 func doubt(kind findingKind, path, text string) finding {
@@ -75,6 +75,10 @@ func note(kind findingKind, path, text string) finding {
 
 func (f finding) sameAs(other finding) bool {
 	return f.Kind == other.Kind && f.Path == other.Path && f.Text == other.Text
+}
+
+func (f finding) isAboutTheCheck() bool {
+	return f.Kind == kindCheckPasses || f.Kind == kindCheckFails || f.Kind == kindUntil
 }
 
 func (f finding) String() string { return oneLine(join(" ", string(f.Kind), f.Path) + ": " + f.Text) }
@@ -98,9 +102,22 @@ func ends(why reason, kind findingKind, text string) findings {
 
 func (all findings) has(f finding) bool { return slices.ContainsFunc(all, f.sameAs) }
 
-// specific leaves out the doubt that nothing was checked, which is about no one file.
-func (all findings) specific() findings {
-	return keepIf(all, func(f finding) bool { return f.Kind != kindUnchecked })
+// as gives a copy at one level.
+func (all findings) as(l level) findings {
+	all = slices.Clone(all)
+	for i := range all {
+		all[i].Level = l
+	}
+	return all
+}
+
+func (all findings) lasting() (names []string) {
+	for _, f := range all {
+		if f.lasting != "" {
+			names = append(names, f.lasting)
+		}
+	}
+	return distinct(names)
 }
 
 func (all findings) paths() (paths []string) {

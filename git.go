@@ -19,14 +19,12 @@ type repo struct {
 	// ctx is for the methods that take none. They go on for a moment after it ends.
 	ctx context.Context
 
-	guarded   bool     // an agent that must not reach the host writes here
-	inside    runner   // if set, runs the git commands that read the agent's files
-	diaryDirs []string // absolute folders, besides the top, in which agents keep diaries
+	isSHA256 bool
+	limit    time.Duration // for one command, which may wait for a hook, a key or a remote; 0 for none
 
-	index    string    // if set, the index file to use in place of the real one
-	history  []string  // commits that are not this run's, as rev-list arguments
-	lastLook *snapshot // nil before the first
-	sums     map[string]fileSum
+	guarded bool   // an agent that must not reach the host writes here
+	inside  runner // if set, runs the git commands that read the agent's files
+	index   string // if set, the index file to use in place of the real one
 }
 
 // lateGrace is how long a look at the repository goes on after an interruption,
@@ -35,8 +33,9 @@ const lateGrace = 2 * time.Second
 
 func findRepo(dir string) (*repo, error) {
 	const absolutePaths = "--path-format=absolute"
-	r := &repo{top: dir, ctx: context.Background(), sums: map[string]fileSum{}}
-	out, err := r.git("rev-parse", "--show-toplevel", "--absolute-git-dir", absolutePaths, "--git-common-dir")
+	r := &repo{top: dir, ctx: context.Background(), limit: time.Hour}
+	out, err := r.git("rev-parse", "--show-toplevel", "--absolute-git-dir", absolutePaths, "--git-common-dir",
+		"--show-object-format")
 	if err != nil {
 		if !installed("git") || strings.Contains(err.Error(), "not a git repository") {
 			return r, nil
@@ -48,7 +47,7 @@ func findRepo(dir string) (*repo, error) {
 		version, _ := r.git("version")
 		return nil, fmt.Errorf("ralph needs git 2.31 or later, and this is %s\nhint: install a newer git", version)
 	}
-	if len(paths) != 3 {
+	if len(paths) != 4 {
 		return nil, fmt.Errorf("cannot use the repository in %q\nhint: move it to a path without a line break", dir)
 	}
 	if paths[0] != dir && r.ok("check-ignore", "-q", ".") {
@@ -57,20 +56,24 @@ func findRepo(dir string) (*repo, error) {
 	r.top = paths[0]
 	r.gitDir = paths[1]
 	r.common = paths[2]
+	r.isSHA256 = paths[3] == "sha256"
 	return r, nil
 }
 
 func (r *repo) isGit() bool { return r.gitDir != "" }
 
-// command is the job for a git command. Its limit is for a remote that does not answer.
+// command is the job for a git command.
 func (r *repo) command(stdin string, args ...string) job {
+	const shortestLimit = 3 * time.Second // A -timeout that is meant for a quick agent must not stop git status.
 	j := job{
 		argv:     append([]string{"git", "-c", "core.fsmonitor=false"}, args...),
 		stdin:    stdin,
 		dir:      r.top,
 		env:      []string{"LC_ALL=C", "GIT_TERMINAL_PROMPT=0"},
 		delicate: true,
-		limit:    10 * time.Minute,
+	}
+	if r.limit > 0 {
+		j.limit = max(r.limit, shortestLimit)
 	}
 	if r.index != "" {
 		j.env = append(j.env, "GIT_INDEX_FILE="+r.index)
@@ -131,6 +134,25 @@ func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (str
 func (r *repo) resolve(name string) string {
 	hash, _ := r.git("rev-parse", "-q", "--verify", name+"^{commit}")
 	return hash
+}
+
+// lookUp gives the id that each name has, or nothing. git is a command in some repository, with no arguments yet.
+func lookUp(ctx context.Context, git job, names []string) ([]string, error) {
+	ids := make([]string, len(names))
+	if len(names) == 0 {
+		return ids, nil
+	}
+	git.argv = append(git.argv, "cat-file", "--batch-check=%(objectname)")
+	for _, name := range names {
+		git.stdin += strings.ReplaceAll(name, "\n", "?") + "\n"
+	}
+	out, err := git.output(ctx, execute)
+	for i, line := range strings.SplitN(out, "\n", len(ids)) {
+		if !strings.Contains(line, " ") {
+			ids[i] = line
+		}
+	}
+	return ids, err
 }
 
 // committed is a file's text in a commit, less its last newline, or nothing.

@@ -19,17 +19,38 @@ func (r *repo) tip(remote, branch string) string {
 	return r.resolve("refs/remotes/" + remote + "/" + branch)
 }
 
-// positionProblem says what is wrong with where git stands, if anything.
-func (r *repo) positionProblem(s snapshot, branch string) string {
-	for _, mark := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"} {
-		if r.isGit() && exists(filepath.Join(r.gitDir, mark)) {
-			return "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"
-		}
+// operationRefs exist while a merge, a cherry-pick or a revert is half done. With reftable they are no files.
+var operationRefs = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"}
+
+// hasOperationFolder reports whether a rebase, or a series of picks or reverts, is half done.
+func (r *repo) hasOperationFolder() bool {
+	return firstExisting(r.gitDir+"/rebase-merge", r.gitDir+"/rebase-apply", r.gitDir+"/sequencer") != ""
+}
+
+const halfDone = "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"
+
+// refuseHalfDone is for the commands that take no look.
+func (r *repo) refuseHalfDone(ctx context.Context) error {
+	ids, err := lookUp(ctx, r.hostCommand(""), operationRefs)
+	if strings.Join(ids, "") != "" || r.hasOperationFolder() {
+		return errors.New(halfDone + "\nhint: git status says how")
 	}
-	if branch != "" && s.Branch != branch {
-		return fmt.Sprintf("the work belongs on the branch %s, but HEAD is on %s", branch, s.Branch)
+	return err
+}
+
+// currentBranch is the one that HEAD is on, or that is being rebased. Each work tree has its own name for none.
+func (r *repo) currentBranch() string {
+	if !r.isGit() {
+		return ""
 	}
-	return ""
+	if branch, _ := r.git("branch", "--show-current"); branch != "" {
+		return branch
+	}
+	rebased, _ := readFile(firstExisting(r.gitDir+"/rebase-merge/head-name", r.gitDir+"/rebase-apply/head-name"))
+	if branch, ok := strings.CutPrefix(strings.TrimSpace(string(rebased)), "refs/heads/"); ok {
+		return branch
+	}
+	return detachedHead + " " + filepath.Base(r.gitDir)
 }
 
 func (r *repo) checkBranch(name string) error {
@@ -115,20 +136,29 @@ func (r *repo) remote(branch string) string {
 	return ""
 }
 
-// push names both ends in full, so that no setting can make it force or go elsewhere.
-func (r *repo) push(ctx context.Context, branch string, protected []string) error {
+// pushTarget is the remote that a branch goes to, unless it may go nowhere.
+func (r *repo) pushTarget(branch string, protected []string) (string, error) {
 	if slices.Contains(protected, branch) {
-		return fmt.Errorf("%s is protected; work on another with -branch", branch)
+		return "", fmt.Errorf("%s is protected\nhint: work on another branch with -branch, or set protected-branches", branch)
 	}
-	if branch == detachedHead {
-		return errors.New("HEAD is on no branch")
+	if strings.HasPrefix(branch, detachedHead) {
+		return "", errors.New("HEAD is on no branch\nhint: name one with -branch")
 	}
 	remote := r.remote(branch)
 	if remote == "" && len(r.remotes()) > 0 {
-		return errors.New("there are several remotes, and none is origin\nhint: git config remote.pushDefault NAME")
+		return "", errors.New("there are several remotes, and none is origin\nhint: git config remote.pushDefault NAME")
 	}
 	if remote == "" {
-		return errors.New("the repository has no remote")
+		return "", errors.New("the repository has no remote\nhint: git remote add origin URL")
+	}
+	return remote, nil
+}
+
+// push names both ends in full, so that no setting can make it force or go elsewhere.
+func (r *repo) push(ctx context.Context, branch string, protected []string) error {
+	remote, err := r.pushTarget(branch, protected)
+	if err != nil {
+		return err
 	}
 	ref := "refs/heads/" + branch
 	if !r.guarded {

@@ -1,73 +1,128 @@
 package main
 
-// What has changed between two snapshots or two commits.
+// What git says has changed: in the work tree, between two commits, and along a branch.
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
-// diaries are the files in which agents take notes. Writing one is no progress.
-var diaries = []string{"progress.txt", ".agent/NOTES.md", ".agent/STATUS.md"}
+// These are the modes of a tree's entries.
+const (
+	regularMode    = "100644"
+	executableMode = "100755"
+	linkMode       = "120000"
+	gitlinkMode    = "160000" // a nested repository
+)
 
-// isDiary takes a path that is absolute, or relative to the top.
-func (r *repo) isDiary(path string) bool {
-	path = pathFrom(r.top, path)
-	for _, diary := range diaries {
-		dir, ok := strings.CutSuffix(path, "/"+diary)
-		if !ok {
+// status runs in the repository at dir. With mayRefresh it may write the index, which speeds up later calls.
+func (r *repo) status(ctx context.Context, dir string, mayRefresh bool) (gitStatus, error) {
+	var args []string
+	if !mayRefresh {
+		args = append(args, "--no-optional-locks")
+	}
+	args = append(args, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames")
+	if r.guarded && r.inside == nil {
+		args = append(args, "--ignore-submodules=dirty") // Or git would read the agent's config in them.
+	} else {
+		args = append(args, "--ignore-submodules=none")
+	}
+	out, err := r.work(ctx, dir, "", args...)
+	return parseStatus(out), err
+}
+
+func parseStatus(out string) gitStatus {
+	status := gitStatus{codes: map[string]string{}}
+	fieldCounts := map[byte]int{'#': 3, '?': 2, '1': 9, 'u': 11} // The last field may hold spaces.
+	for _, line := range splitZ(out) {
+		count := fieldCounts[line[0]]
+		fields := strings.SplitN(line, " ", count)
+		if count == 0 || len(fields) < count {
 			continue
 		}
-		for _, home := range append([]string{r.top}, r.diaryDirs...) {
-			if dir == home || dir == filepath.Join(home, ".ralph") {
-				return true
-			}
+		last := fields[count-1]
+		path := filepath.Clean(last)
+		switch {
+		case fields[1] == "branch.oid" && line[0] == '#':
+			status.head = strings.TrimPrefix(last, "(initial)")
+		case fields[1] == "branch.head" && line[0] == '#':
+			status.branch = last
+		case line[0] == '#' || !filepath.IsLocal(path):
+		case line[0] == 'u':
+			status.codes[path] = "UU"
+			status.unmerged = append(status.unmerged, path)
+		case line[0] != '?':
+			status.codes[path] = fields[1]
+		case status.codes[path] == "D.": // Git lists a file twice after rm --cached.
+			status.codes[path] = "D?"
+		default:
+			status.codes[path] = untracked
 		}
 	}
-	return false
+	return status
 }
 
-// changes lists what differs between two snapshots, diaries apart.
-func (r *repo) changes(a, b snapshot) ([]string, error) {
-	paths := differing(a.Files, b.Files)
-	committed, err := r.committedChanges(a.Head, b.Head)
-	for _, change := range committed {
-		paths = append(paths, change.path)
+// isDeletion reports whether a code of git status says that the file is gone, or is left only as an ignored one.
+func isDeletion(code string) bool { return code == "D." || strings.HasSuffix(code, "D") }
+
+// ignored lists the files that git ignores, or their folder, with a slash, if it ignores all of that.
+func (r *repo) ignored() (paths []string) {
+	out, _ := r.git("ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+	entries := splitZ(out)
+	for i, path := range entries {
+		// A folder that merely holds nothing else is listed too, just before what it holds.
+		merelyHolds := strings.HasSuffix(path, "/") && strings.HasPrefix(first(entries[i+1:]), path)
+		if !merelyHolds && !strings.Contains("/"+path, "/"+runDir+"/") {
+			paths = append(paths, path)
+		}
 	}
-	return slices.DeleteFunc(paths, r.isDiary), err
+	return paths
 }
 
-// A blobChange has a file's object ids in two commits. One is empty if the file is not there.
-type blobChange struct{ path, old, new string }
-
-// committedChanges lists the files that differ between two commits. An empty
-// name stands for the time before the first commit.
-func (r *repo) committedChanges(from, to string) ([]blobChange, error) {
-	if from == to {
-		return nil, nil
+// tracksAs lists the paths that the index has with a mode, of those that match any pathspecs as seen from dir.
+func (r *repo) tracksAs(mode, dir string, specs ...string) (paths []string) {
+	out, _ := r.git(append([]string{"-C", dir, "ls-files", "-z", "--stage", "--full-name", "--"}, specs...)...)
+	for _, entry := range splitZ(out) {
+		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, mode) {
+			paths = append(paths, path)
+		}
 	}
-	if from == "" {
-		from = emptyTree(to)
-	}
-	if to == "" {
-		to = emptyTree(from)
-	}
-	out, err := r.git("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to, "--")
-	if err != nil {
-		return nil, err
-	}
-	var changes []blobChange
-	for _, entry := range parseRawDiff(out) {
-		changes = append(changes, blobChange{entry.path, objectID(entry.oldID), objectID(entry.newID)})
-	}
-	return changes, nil
+	return paths
 }
 
-// A diffEntry is one file in the output of git's --raw -z --no-renames.
+// gitlinks lists the nested repositories that git status would enter.
+func (r *repo) gitlinks() []string { return r.tracksAs(gitlinkMode, r.top) }
+
+// isRepository reports whether a folder of this repository is the top of another.
+func (r *repo) isRepository(dir string) bool { return exists(filepath.Join(r.top, dir, ".git")) }
+
+// isNested reports whether a path belongs to a repository inside this one.
+func (r *repo) isNested(path string) bool {
+	return filepath.IsLocal(path) && anyAbove(path, r.isRepository)
+}
+
+// rawDiff are the options for the output that parseRawDiff reads.
+var rawDiff = []string{"-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"}
+
+// A diffEntry is one file on two sides. On a side that lacks it, git gives zeros.
 type diffEntry struct{ path, oldMode, newMode, oldID, newID string }
+
+func (e diffEntry) isAddition() bool { return strings.Trim(e.oldMode, "0") == "" }
+func (e diffEntry) isRemoval() bool  { return strings.Trim(e.newMode, "0") == "" }
+
+// hasSameResult reports whether two edits leave a file the same, however it is stored.
+func (e diffEntry) hasSameResult(other diffEntry) bool {
+	return e.newID == other.newID && (e.newMode == executableMode) == (other.newMode == executableMode)
+}
+
+func (e diffEntry) reversed() diffEntry {
+	return diffEntry{path: e.path, oldMode: e.newMode, newMode: e.oldMode, oldID: e.newID, newID: e.oldID}
+}
 
 func parseRawDiff(out string) (entries []diffEntry) {
 	for pair := range slices.Chunk(splitZ(out), 2) {
@@ -79,65 +134,151 @@ func parseRawDiff(out string) (entries []diffEntry) {
 	return entries
 }
 
-// logChanges lists what each of the commits that these arguments of git log select has changed.
-func (r *repo) logChanges(selection ...string) ([]diffEntry, error) {
-	args := []string{"log", "--format=", "--raw", "-z", "-m", "--root", "--no-abbrev", "--no-renames",
-		"--no-show-signature", "--ignore-submodules=none"}
-	out, err := r.git(slices.Concat(args, selection, []string{"--"})...)
+func pathsOf(entries []diffEntry) (paths []string) {
+	for _, e := range entries {
+		paths = append(paths, e.path)
+	}
+	return paths
+}
+
+func byPath(entries []diffEntry) map[string]diffEntry {
+	index := make(map[string]diffEntry, len(entries))
+	for _, e := range entries {
+		index[e.path] = e
+	}
+	return index
+}
+
+// diff lists the files that differ between two commits. An empty name stands for the time before the first.
+func (r *repo) diff(from, to string) ([]diffEntry, error) {
+	if from == to {
+		return nil, nil
+	}
+	out, err := r.git(slices.Concat([]string{"diff-tree"}, rawDiff, []string{r.orEmpty(from), r.orEmpty(to), "--"})...)
 	return parseRawDiff(out), err
 }
 
-// objectID turns the zeros that git prints for a missing object into nothing.
-func objectID(printed string) string {
-	if strings.Trim(printed, "0") == "" {
-		return ""
+// orEmpty gives the empty tree, which git knows in every repository, in place of no commit.
+func (r *repo) orEmpty(commit string) string {
+	switch {
+	case commit != "":
+		return commit
+	case r.isSHA256:
+		return "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321"
 	}
-	return printed
+	return "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 }
 
-// emptyTree is the id that git knows in every repository whose ids are as long as this one.
-func emptyTree(id string) string {
-	const (
-		bySHA1   = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-		bySHA256 = "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321"
-	)
-	if len(id) == len(bySHA256) {
-		return bySHA256
-	}
-	return bySHA1
+// logChanges lists what each of the commits that these arguments of git log select has changed.
+func (r *repo) logChanges(selection ...string) ([]diffEntry, error) {
+	args := []string{"log", "--format=", "-m", "--root", "--no-show-signature", "--ignore-missing"}
+	out, err := r.git(slices.Concat(args, rawDiff, selection, []string{"--"})...)
+	return parseRawDiff(out), err
 }
 
-// noteHistory marks the commits that exist now as not this run's.
-func (r *repo) noteHistory() {
-	if r.isGit() {
-		out, _ := r.git("for-each-ref", "--format=^%(objectname)", "refs/heads", "refs/remotes")
-		r.history = strings.Fields(out)
-	}
-}
+type stash struct{ commit, subject string }
 
-// clockSkew allows for a sandbox whose clock is behind, when commits are picked by their dates.
-const clockSkew = 10 * time.Minute
-
-// newCommits lists, oldest first, what was committed between two heads. Commits
-// that were only checked out or pulled are left out.
-func (r *repo) newCommits(from, to string) []string {
-	if from == to || to == "" {
-		return nil
-	}
-	revisions := append([]string{to}, r.history...)
-	if from != "" {
-		revisions = append(revisions, "^"+from)
-	}
-	since := fmt.Sprint("--max-age=", startTime.Add(-clockSkew).Unix())
-	out, _ := r.gitWith(strings.Join(revisions, "\n")+"\n",
-		"rev-list", "--reverse", "--first-parent", "--parents", "--ignore-missing", since, "--stdin")
-	var commits []string
+func (r *repo) stashes() (all []stash) {
+	out, _ := r.git("log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash", "--")
 	for line := range strings.Lines(out) {
-		commits = append(commits, first(strings.Fields(line)))
+		commit, subject, _ := strings.Cut(strings.TrimSpace(line), " ")
+		all = append(all, stash{commit, subject})
 	}
-	// Coming back to a line of work that was left must not count its commits twice.
-	if len(commits) > 0 && from != "" && !strings.Contains(out, from) {
-		r.history = append(r.history, "^"+from)
+	return all
+}
+
+// isOn reports whether a stash was made on a branch. One that a rebase or a pull left names none.
+func (s stash) isOn(branch string) bool {
+	if branch == detachedHead {
+		branch = "(no branch)"
+	}
+	subject := strings.TrimPrefix(strings.TrimPrefix(s.subject, "WIP on "), "On ")
+	return strings.HasPrefix(subject, branch+":") || subject == "autostash"
+}
+
+// stashed lists the changes in a stash, with those to untracked files.
+func (r *repo) stashed(commit string) []diffEntry {
+	entries, _ := r.logChanges("--no-walk", "--first-parent", commit, commit+"^3")
+	return entries
+}
+
+// A pastCommit is known by its author, date and subject too, since a rebase keeps those.
+type pastCommit struct {
+	hash     string
+	isMerge  bool
+	authored time.Time
+	identity string
+}
+
+// compare gives, oldest first, the commits that only from has and those that only to has. A commit
+// and its rebased copy are in neither.
+func (r *repo) compare(from, to string) (gone, come []pastCommit, err error) {
+	span := from + "..." + to
+	if from == "" || to == "" {
+		span = from + to
+	}
+	out, err := r.git("log", "--reverse", "--topo-order", "--left-right", "--cherry-pick", "--no-show-signature",
+		"--format=%m%x00%H%x00%P%x00%at%x00%ae %s", span, "--")
+	for line := range strings.Lines(out) {
+		fields := strings.SplitN(line, "\x00", 5)
+		if len(fields) < 5 {
+			continue
+		}
+		seconds, _ := strconv.ParseInt(fields[3], 10, 64)
+		identity := fields[3] + strings.TrimSpace(fields[4])
+		c := pastCommit{fields[1], strings.Contains(fields[2], " "), time.Unix(seconds, 0), identity}
+		if fields[0] != "<" && to != "" {
+			come = append(come, c)
+		} else if !c.isMerge {
+			gone = append(gone, c)
+		}
+	}
+
+	gone = slices.DeleteFunc(gone, func(old pastCommit) bool {
+		i := slices.IndexFunc(come, func(c pastCommit) bool { return c.identity == old.identity })
+		if i >= 0 {
+			come = slices.Delete(come, i, i+1)
+		}
+		return i >= 0
+	})
+	return gone, come, err
+}
+
+// tips are the commits that the branches are at, here and on the remotes.
+func (r *repo) tips() []string {
+	out, _ := r.git("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
+	return strings.Fields(out)
+}
+
+// fetchedSince lists the commits that a fetch has put the remotes' branches at.
+func (r *repo) fetchedSince(t time.Time) (commits []string) {
+	out, _ := r.git("log", "-g", "--remotes", "--no-show-signature", "--format=%H %gs", fmt.Sprint("--since=@", t.Unix()))
+	for line := range strings.Lines(out) {
+		if commit, cause, _ := strings.Cut(line, " "); !strings.HasPrefix(cause, "update by push") {
+			commits = append(commits, commit)
+		}
 	}
 	return commits
+}
+
+// beyond gives the commits that head has and none of others.
+func (r *repo) beyond(head string, others []string) (map[string]bool, error) {
+	revisions := head + "\n"
+	for _, other := range others {
+		if other != "" {
+			revisions += "^" + other + "\n"
+		}
+	}
+	out, err := r.gitWith(revisions, "rev-list", "--ignore-missing", "--stdin")
+	commits := map[string]bool{}
+	for _, commit := range strings.Fields(out) {
+		commits[commit] = true
+	}
+	return commits, err
+}
+
+// isShallowEdge reports whether a commit has a parent that this clone lacks.
+func (r *repo) isShallowEdge(commit string) bool {
+	edges, _ := readFile(filepath.Join(r.common, "shallow"))
+	return slices.Contains(strings.Fields(string(edges)), commit)
 }

@@ -34,8 +34,7 @@ func (r *repo) canCommitHere(ctx context.Context) error {
 	if signs, _ := r.git("config", "--type=bool", "commit.gpgSign"); signs != "true" {
 		return nil
 	}
-	empty, _ := r.git("hash-object", "-t", "tree", "--stdin")
-	_, err := r.host(ctx, "", "commit-tree", "-S", "-m", "ralph: try the signing key", empty)
+	_, err := r.host(ctx, "", "commit-tree", "-S", "-m", "ralph: try the signing key", r.orEmpty(""))
 	if errors.As(err, &exitError{}) {
 		return fmt.Errorf("git cannot sign a commit: %s\n"+
 			"hint: unlock your key first, or git config commit.gpgSign false", oneLine(err.Error()))
@@ -46,7 +45,7 @@ func (r *repo) canCommitHere(ctx context.Context) error {
 // commit commits these paths of s, with the new commits of submodules among them.
 // Other work inside a nested repository is out of its reach: it commits the rest,
 // and then fails with those paths.
-func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message string) error {
+func (r *repo) commit(ctx context.Context, s *look, paths []string, message string) error {
 	var taken, nested []string
 	for _, path := range paths {
 		switch {
@@ -54,7 +53,7 @@ func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message s
 			taken = append(taken, path)
 		case !r.isSubmodule(s, path):
 			nested = append(nested, path)
-		case s.Files[path] != r.submoduleCommit(s.Head, path):
+		case s.nestedHead(path) != r.submoduleCommit(s.head, path):
 			taken = append(taken, path)
 		}
 	}
@@ -71,39 +70,13 @@ func (r *repo) commit(ctx context.Context, s snapshot, paths []string, message s
 	return nil
 }
 
-// changedByHooks lists, after a commit of s, the files that are no longer as s has
-// them. If there are any, what was checked before the commit is not what is there.
-func (r *repo) changedByHooks(ctx context.Context, s snapshot) ([]string, error) {
-	committed, err := r.committedChanges(s.Head, r.resolve("HEAD"))
-	if err != nil {
-		return nil, err
-	}
-	var paths []string
-	for _, change := range committed {
-		// A submodule's sum is its commit.
-		sum := s.Files[change.path]
-		if sum == "" || sum != change.new && sum != r.sum(ctx, filepath.Join(r.top, change.path)) {
-			paths = append(paths, change.path)
-		}
-	}
-	return paths, context.Cause(ctx)
-}
-
-// leftOut lists the paths that a commit of before was to take, and that are uncommitted
-// just as they were. A hook has then committed something else than what was checked.
-func (r *repo) leftOut(paths []string, before, after snapshot) []string {
-	return keepIf(paths, func(path string) bool {
-		return after.Files[path] == before.Files[path] && !r.isNested(path) && !after.isStale
-	})
-}
-
 // isSubmodule reports whether path is a nested repository that this one keeps track
 // of. An entry for any other would leave a clone with an empty folder.
-func (r *repo) isSubmodule(s snapshot, path string) bool {
+func (r *repo) isSubmodule(s *look, path string) bool {
 	if s.codes[path] == "" || !r.isRepository(path) {
 		return false
 	}
-	if r.submoduleCommit(s.Head, path) != "" {
+	if r.submoduleCommit(s.head, path) != "" {
 		return true
 	}
 	const pathKeys = `^submodule\..*\.path$`
@@ -121,7 +94,7 @@ func (r *repo) submoduleCommit(head, path string) string {
 }
 
 // commitPaths commits from an index of its own, which has nothing that the user staged.
-func (r *repo) commitPaths(ctx context.Context, s snapshot, paths []string, message string) error {
+func (r *repo) commitPaths(ctx context.Context, s *look, paths []string, message string) error {
 	stagedBefore, err := r.staged()
 	if err != nil {
 		return err
@@ -145,15 +118,15 @@ func (r *repo) commitPaths(ctx context.Context, s snapshot, paths []string, mess
 	return unstageErr
 }
 
-func (r *repo) commitApart(ctx context.Context, s snapshot, paths []string, message string) error {
+func (r *repo) commitApart(ctx context.Context, s *look, paths []string, message string) error {
 	file := filepath.Join(r.gitDir, "ralph-index")
 	defer os.Remove(file)
 	apart := *r
 	apart.index, _ = within(r.top, file) // A relative path is the same inside a sandbox.
 
 	readTree := []string{"read-tree", "--index-output=" + apart.index, "--empty"}
-	if s.Head != "" {
-		readTree = []string{"read-tree", "--index-output=" + apart.index, "-im", s.Head}
+	if s.head != "" {
+		readTree = []string{"read-tree", "--index-output=" + apart.index, "-im", s.head}
 	}
 	if _, err := r.work(ctx, r.top, "", readTree...); err != nil {
 		return err
@@ -166,10 +139,10 @@ func (r *repo) commitApart(ctx context.Context, s snapshot, paths []string, mess
 }
 
 // stage puts paths into the index as s has them.
-func (r *repo) stage(ctx context.Context, s snapshot, paths []string) error {
+func (r *repo) stage(ctx context.Context, s *look, paths []string) error {
 	var gone, present []string
 	for _, path := range paths {
-		if code := s.codes[path]; code == "D." || strings.HasSuffix(code, "D") {
+		if isDeletion(s.codes[path]) {
 			gone = append(gone, path)
 		} else {
 			present = append(present, path)
@@ -196,8 +169,7 @@ func (r *repo) staged() (map[string]diffEntry, error) {
 	}
 	out, err := against("HEAD")
 	if err != nil && r.resolve("HEAD") == "" {
-		empty, _ := r.git("hash-object", "-t", "tree", "--stdin")
-		out, err = against(empty)
+		out, err = against(r.orEmpty(""))
 	}
 	entries := map[string]diffEntry{}
 	for _, entry := range parseRawDiff(out) {

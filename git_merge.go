@@ -4,16 +4,12 @@ package main
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 	"strings"
 )
 
 // mergeHead is the commit that is being merged, or nothing.
 func (r *repo) mergeHead() string {
-	if !exists(filepath.Join(r.gitDir, "MERGE_HEAD")) {
-		return ""
-	}
 	return r.resolve("MERGE_HEAD")
 }
 
@@ -52,24 +48,4 @@ func (r *repo) commitMerge(ctx context.Context, conflicts []string) error {
 func (r *repo) wasOn(ref, commit string) bool {
 	point, _ := r.git("merge-base", "--fork-point", ref, commit)
 	return point == commit
-}
-
-// takenFrom lists the files that a merge or a rebase between two commits took unchanged from upstream.
-func (r *repo) takenFrom(upstream, from, to string) (paths []string) {
-	if upstream == "" || from == to || r.isAncestor(upstream, from) {
-		return nil
-	}
-	oldFork, _ := r.git("merge-base", upstream, from)
-	newFork, _ := r.git("merge-base", upstream, to)
-	arrived, _ := r.committedChanges(oldFork, newFork)
-	own, err := r.committedChanges(newFork, to)
-	if err != nil {
-		return nil
-	}
-	for _, change := range arrived {
-		if !slices.ContainsFunc(own, func(other blobChange) bool { return other.path == change.path }) {
-			paths = append(paths, change.path)
-		}
-	}
-	return paths
 }

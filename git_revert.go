@@ -107,16 +107,16 @@ func (v *reversal) undo(commit string) error {
 
 // treeBefore is the tree of a commit's first parent, with the spared paths as the commit has them.
 func (v *reversal) treeBefore(commit string) (string, error) {
-	parent := v.git.resolve(commit + "^")
-	if parent == "" {
-		parent = emptyTree(commit)
+	if v.git.isShallowEdge(commit) {
+		return "", fmt.Errorf("this clone is shallow, and lacks what came before %.7s\nhint: git fetch --unshallow", commit)
 	}
-	diff, err := v.git.git("diff-tree", "-r", "-z", "--no-renames", parent, commit, "--")
+	parent := v.git.orEmpty(v.git.resolve(commit + "^"))
+	changes, err := v.git.diff(parent, commit)
 	if err != nil {
 		return "", err
 	}
 	var records []string
-	for _, entry := range parseRawDiff(diff) {
+	for _, entry := range changes {
 		if v.spares(entry.path) {
 			v.spared = append(v.spared, entry.path)
 			records = append(records, entry.newMode+" "+entry.newID+"\t"+entry.path)

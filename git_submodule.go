@@ -14,7 +14,7 @@ import (
 // fillSubmodules is for a new worktree. Each submodule gets its repository inside it, since
 // git would link the two by a path that leads nowhere in a container.
 func (r *repo) fillSubmodules(ctx context.Context) error {
-	unfilled := r.updateSubmodules(ctx, snapshot{})
+	unfilled := r.updateSubmodules(ctx, &look{})
 	for _, path := range slices.Backward(r.nestedTops()) { // An inner one's repository is inside the outer one's.
 		own := filepath.Join(r.top, path, ".git")
 		linked := gitDirOf(filepath.Dir(own))
@@ -52,8 +52,8 @@ func (r *repo) nestedTops() (paths []string) {
 }
 
 // updateSubmodules checks out what the index records, except in those that had changes at a look.
-func (r *repo) updateSubmodules(ctx context.Context, look snapshot) error {
-	paths := keepIf(r.gitlinks(), func(path string) bool { return look.Files[path] == "" })
+func (r *repo) updateSubmodules(ctx context.Context, before *look) error {
+	paths := keepIf(r.gitlinks(), func(path string) bool { return !before.isDirty(path) })
 	mayBeHostile := r.guarded && r.inside == nil // A sandboxed agent has had .gitmodules.
 	if len(paths) == 0 || mayBeHostile || !exists(filepath.Join(r.top, ".gitmodules")) {
 		return nil
@@ -87,7 +87,7 @@ func (r *repo) unpushedSubmodules(ctx context.Context, published ...string) []st
 }
 
 // holdsSubmoduleWork reports whether a nested repository has the only copy of a commit or of an edit.
-func (r *repo) holdsSubmoduleWork(ctx context.Context, spared map[string]string) bool {
+func (r *repo) holdsSubmoduleWork(ctx context.Context, isWork func(path string) bool) bool {
 	var gitDirs []string
 	filepath.WalkDir(filepath.Join(r.gitDir, "modules"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Name() != "objects" || !exists(filepath.Join(filepath.Dir(path), "HEAD")) {
@@ -105,8 +105,8 @@ func (r *repo) holdsSubmoduleWork(ctx context.Context, spared map[string]string)
 		j.dir = filepath.Join(r.top, path)
 		j.env = append(j.env, "GIT_INDEX_FILE="+filepath.Join(gitDir, "index"))
 		edited, err := j.output(ctx, execute)
-		isWork := func(name string) bool { return spared[filepath.Join(path, name)] == "" }
-		if err != nil || slices.ContainsFunc(splitZ(edited), isWork) {
+		isWorkInside := func(name string) bool { return isWork(filepath.Join(path, name)) }
+		if err != nil || slices.ContainsFunc(splitZ(edited), isWorkInside) {
 			return true
 		}
 	}

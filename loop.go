@@ -11,67 +11,48 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
+	"maps"
 	"slices"
 	"time"
 )
 
 // A loop pursues one goal in a workspace.
 type loop struct {
-	ws        *workspace
-	goal      goal
-	opts      *options
-	agents    []*agent // the first choice, then the fallback
-	reviewers []*agent // the same for -review
-	parent    *loop    // if this one is its review
-	list      *tracker
-	limits    limits
-	tally     tally
-	began     time.Time
-	hasJob    bool // The baseline's job is this loop's, and not the last one's.
+	ws      *workspace
+	goal    goal
+	opts    *options
+	agents  []*agent // the first choice, then the fallback
+	prompt  string   // as last read
+	limits  limits
+	tally   tally
+	account *account
 
-	prompt   string // as last read
-	spent    *spending
-	check    checkHistory
-	delivery delivery
+	// Each of these has a gate, and whatever that remembers.
+	list     *tracker
+	check    *checker
+	doubts   *doubter
+	review   *reviewer
+	delivery *deliverer
 
-	told       findings // the doubts that the agent has heard of
-	lastChance findings // those that -strict has given one more iteration
-	rejections int
-
-	justAside task // set aside in this iteration
-	failures  int  // of all its iterations, for the summary
-	waits     int
+	gates     []gate
+	lastGates []gate // those that are asked only when all else says done
 }
 
-// evidence is all that is known after a turn. Before the first, the turn is empty.
-type evidence struct {
-	turn     *turn
-	change   change
-	task     task // the one that the turn was given
-	findings findings
-}
-
-// run returns how the loop ended, or the error or halt that cut it short. e has
-// what has changed since the last run.
+// run returns how the loop ended, or the error or halt that cut it short. e is how the work stands.
 func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
-	if err := l.judge(ctx, &e); err != nil {
-		return outcome{}, err
-	}
-	// If ralph is killed in the first turn, the next run must know how the check stood before it.
-	if err := l.ws.handTo(byAgent); err != nil {
-		return outcome{}, err
-	}
 	for {
 		if err := l.confirm(ctx, &e); err != nil {
 			return outcome{}, err
 		}
-		if err := l.push(ctx, &e); err != nil {
+		isDone := decide(l.limits, l.tally, e).isSuccess()
+		e.findings = append(e.findings, l.delivery.pushWork(ctx, l.ws.job, e, isDone)...)
+		if err := context.Cause(ctx); err != nil {
 			return outcome{}, err
 		}
 		if end := decide(l.limits, l.tally, e); end.isEnd() {
 			return end, nil
 		}
+
 		message, err := l.pause(ctx)
 		if err != nil {
 			return outcome{}, err
@@ -84,58 +65,76 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 
 // iterate gets one turn from the agent, gathers the evidence and puts it on record.
 func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
+	j := l.ws.job
 	e := evidence{task: l.list.current}
-	known := len(l.ws.commits)
+	if err := j.handTo(byAgent); err != nil {
+		return e, err
+	}
+	before := l.position()
 	t, cutShort := l.ask(ctx, note)
 	e.turn = t
 
 	var err error
-	e.change, err = l.ws.scan(ctx, byAgent)
-	if cutShort != nil {
-		// Even so, what the agent did must stand against it in the next run.
-		if err == nil {
-			l.takeStock(ctx, &e)
-		}
-		err = cutShort
-	} else if err == nil {
+	e.change, err = l.look(ctx)
+	if err == nil && cutShort == nil {
 		err = l.judge(ctx, &e)
+	}
+	err = cmp.Or(cutShort, err)
+	if err != nil {
+		l.takeStock(ctx, e)
 	}
 	if !t.ran {
 		return e, err
 	}
-	l.tally.add(e, l.ws.budget.total().exceeds(l.opts))
-	if unsaved := l.recordIteration(e, l.ws.commits[known:]); err == nil {
-		err = unsaved
+	l.tally.add(e, sumOf(j.work, j.isDiary), l.ws.budget.total().exceeds(l.opts))
+	return e, cmp.Or(err, l.recordIteration(e, before))
+}
+
+// look puts what has changed down to the agent.
+func (l *loop) look(ctx context.Context) (change, error) {
+	j := l.ws.job
+	branch := j.now.branch
+	c, err := j.look(ctx, byAgent)
+	if j.Head != "" && j.now.branch != branch {
+		l.ws.out.say("the agent moved from %s to %s", branch, j.now.branch)
 	}
-	return e, err
+	return c, err
 }
 
 // judge asks each gate how the work stands, and commits it if none finds fault.
 func (l *loop) judge(ctx context.Context, e *evidence) error {
-	if err := l.pass(ctx, l.goal.gates, e); err != nil {
-		l.takeStock(ctx, e)
+	j := l.ws.job
+	if err := e.pass(ctx, j, l.gates...); err != nil {
 		return err
 	}
-	return l.commit(ctx, e)
+	isChanged, err := l.delivery.commitWork(ctx, j, e)
+	if err == nil && isChanged { // A hook has changed what was checked.
+		e.findings = slices.DeleteFunc(e.findings, finding.isAboutTheCheck)
+		err = e.pass(ctx, j, l.gatesAfterHooks()...)
+	}
+	l.account.lasting = e.findings.lasting()
+	return err
 }
 
-// takeStock brings the job's record up to date when there is no time for all the gates.
-func (l *loop) takeStock(ctx context.Context, e *evidence) {
-	ctx, release := withGrace(ctx, lastLookGrace)
+// takeStock is for an interrupted turn, so that the summary has its tasks and doubts.
+// It may fail, since the next run computes them again.
+func (l *loop) takeStock(ctx context.Context, e evidence) {
+	ctx, release := withGrace(ctx, lookGrace)
 	defer release()
-	known := evidence{turn: &turn{}, change: e.change, findings: slices.Clone(e.findings)}
-	if l.pass(ctx, l.goal.quickGates, &known) != nil {
-		l.ws.isSeen = false
+	if j := l.ws.job; j.isSeen && l.goal.writesCode {
+		l.list.gate(ctx, j, e)
+		l.doubts.assess(ctx, j)
 	}
 }
 
 // confirm asks the last gates, which are for work that all the others would let through.
 func (l *loop) confirm(ctx context.Context, e *evidence) error {
-	for _, last := range l.goal.lastGates {
+	e.isLast = l.limits.areUsedUp(l.tally)
+	for _, last := range l.lastGates {
 		if !decide(l.limits, l.tally, *e).isSuccess() {
 			break
 		}
-		if err := l.pass(ctx, []gate{last}, e); err != nil {
+		if err := e.pass(ctx, l.ws.job, last); err != nil {
 			return err
 		}
 		if e.findings.against() != "" {
@@ -145,24 +144,13 @@ func (l *loop) confirm(ctx context.Context, e *evidence) error {
 	return nil
 }
 
-// pass adds the findings of some gates to the evidence.
-func (l *loop) pass(ctx context.Context, gates []gate, e *evidence) error {
-	for _, gate := range gates {
-		found, err := gate(ctx, l, *e)
-		e.findings = append(e.findings, found...)
-		if err != nil {
-			return err
-		}
-	}
-	return context.Cause(ctx)
-}
-
 // limits are where a run gives up. Zero turns idle or failures off.
 type limits struct {
 	iterations int // negative for any number
 	idle       int
 	failures   int
 	idleIsDone bool
+	isReviewed bool // A reviewer may approve of work that the agent has merely stopped at.
 }
 
 func (lim limits) areUsedUp(t tally) bool {
@@ -175,21 +163,25 @@ type tally struct {
 	idle       int // in a row
 	failures   int // in a row
 	changed    bool
-	circling   bool // Some of the idle ones went back to an earlier tree.
+	circling   bool    // Some of the idle ones went back to earlier work.
+	visited    pathSet // the sums of the work so far
 	overspent  outcome
 }
 
-func (t *tally) add(e evidence, overspent outcome) {
+func (t *tally) add(e evidence, work string, overspent outcome) {
+	hasChanged := len(e.change.edits) > 0
+	isRevisited := hasChanged && t.visited[work]
+	t.visited.add(work)
 	t.iterations++
 	t.overspent = overspent
 	switch {
-	case len(e.change.paths) > 0 && !e.change.revisited:
+	case hasChanged && !isRevisited:
 		t.changed = true
 		t.circling = false
 		t.idle = 0
 		t.failures = 0
 	case e.turn.ending == succeeded:
-		t.circling = t.circling || e.change.revisited
+		t.circling = t.circling || isRevisited
 		t.idle++
 		t.failures = 0
 	default:
@@ -200,7 +192,7 @@ func (t *tally) add(e evidence, overspent outcome) {
 // decide gives the reason to stop, or the zero outcome to go on.
 func decide(lim limits, t tally, e evidence) outcome {
 	against := e.findings.against()
-	if against == "" && (e.turn.claim == claimComplete || e.findings.anyAt(levelProof)) {
+	if e.claimsDone() {
 		return because(reasonDone, "%s", grounds(e))
 	}
 	if e.turn.claim == claimBlocked {
@@ -235,10 +227,13 @@ func decideIdle(lim limits, t tally, e evidence) outcome {
 		return because(reasonStalled, "%s", join(", and ", "the work keeps going back to how it has been", against))
 	case against != "":
 		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
-	case lim.idleIsDone, t.changed && !e.turn.asked:
-		return because(reasonIdle, "%s changed nothing more", idle)
+	case lim.idleIsDone, lim.isReviewed && t.changed && !e.turn.asked:
+		return because(reasonIdle, "%s", join(", ", idle+" changed nothing more", grounds(e)))
 	case e.turn.asked:
 		return because(reasonStalled, "%s changed nothing, and the agent has not signalled", idle)
+	case t.changed:
+		return because(reasonStalled, "%s changed nothing more, and nothing says that the work is done\n"+
+			"hint: have the prompt ask for %s when it is, or give -tasks, -until or -review", idle, completeSignal)
 	}
 	return because(reasonStalled, "%s changed nothing, and no work was done", idle)
 }
@@ -262,11 +257,12 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 		return "", err
 	}
 	steps := l.opts.step && l.ws.iterations > 0
-	if l.parent != nil || !steps && l.opts.before == "" {
+	if !l.goal.isCounted() || !steps && l.opts.before == "" {
 		return "", nil
 	}
 	var typed, printed string
-	c, err := l.ws.lend(ctx, byUser, func() (err error) {
+	began := time.Now()
+	c, err := l.ws.job.lend(ctx, byUser, func() (err error) {
 		if steps {
 			typed, err = askUser(l)
 		}
@@ -275,14 +271,14 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 		}
 		return err
 	})
-	l.noteChange(c)
+	if l.ws.job.isSeen {
+		l.list.update(byUser)
+		l.list.readNamed(pathsOf(c.edits))
+	}
 	if err != nil {
 		return "", err
 	}
-	l.check.isStale = l.check.isStale || len(c.paths) > 0
-	l.list.update(byUser)
-	l.list.checklists.update(c.paths, byUser)
-	return join("\n\n", typed, printed), l.ws.protect(ctx, l.goal.protect)
+	return join("\n\n", typed, printed), l.ws.keepUsersWork(ctx, c, began)
 }
 
 // note is all that ralph ever adds to a prompt.
@@ -401,7 +397,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	}
 	defer raw.close()
 
-	l.ws.isSeen = false
+	l.ws.job.isSeen = false
 	l.doing(a.name + " is working")
 	out.detail(quote(a.argv...))
 	t := a.call(ctx, request{
@@ -427,7 +423,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	if t.stderr != "" {
 		out.quoted(t.showStderr, t.stderr)
 	}
-	l.spent.add(spending{t.cost, t.tokens})
+	l.account.spent.add(spending{t.cost, t.tokens})
 	l.ws.budget.spend(spending{t.cost, t.tokens})
 	return t, nil
 }
@@ -439,18 +435,19 @@ func (l *loop) inSandbox(ctx context.Context, j job) (int, error) {
 	return l.ws.box.run(ctx, j)
 }
 
-// variables tell a job where the loop stands. seenAs gives a path as that job sees it.
+// variables tell a command where the loop stands. seenAs gives a path as that command sees it.
 func (l *loop) variables(seenAs func(string) string) (env []string) {
-	for name, value := range map[string]string{
+	values := map[string]string{
 		"RALPH_ITERATION": fmt.Sprint(l.ws.iterations + 1),
 		"RALPH_PHASE":     string(l.goal.phase),
 		"RALPH_TASKS":     seenAs(l.list.path),
 		"RALPH_TASK":      l.list.current.name(),
-		"RALPH_ITEM":      l.ws.item,
-		"RALPH_ITEM_DIR":  seenAs(l.ws.itemDir),
-	} {
-		// An empty value is set only to hide that of an outer run.
-		if value != "" || os.Getenv(name) != "" {
+	}
+	if l.goal.variables != nil {
+		maps.Copy(values, l.goal.variables(seenAs))
+	}
+	for name, value := range values {
+		if value != "" {
 			env = append(env, name+"="+clip(value, 4000))
 		}
 	}
@@ -459,8 +456,9 @@ func (l *loop) variables(seenAs func(string) string) (env []string) {
 
 // A scriptResult is how one of the user's commands went.
 type scriptResult struct {
-	status  int
-	failure string // the end of its output, if it failed
+	status   int
+	failure  string // the end of its output, if it failed
+	timedOut bool
 }
 
 // script runs one of the user's commands in the sandbox. With stay, what it starts lives on.
@@ -485,5 +483,5 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 		ending = fmt.Sprintf("(%s: %v)", command, overdue)
 	}
 	output := lastLines(said.String(), 100)
-	return scriptResult{status, hide(join("\n", output, explainRefusal(l.ws.box, output), ending))}, nil
+	return scriptResult{status, hide(join("\n", output, explainRefusal(l.ws.box, output), ending)), overdue != nil}, nil
 }

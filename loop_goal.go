@@ -15,34 +15,38 @@ import (
 
 type goal struct {
 	phase  phaseName
+	title  string    // what the first line calls the loop, if anything
+	label  string    // what status puts before what the loop is doing
+	event  eventKind // that each turn is reported as
 	prompt prompt
-	list   listPlace
-	inputs *inputs  // if the prompt and the list were looked for
-	watch  []string // files that count as a change even if git ignores them
+	inputs *inputs // if the prompt and the list were looked for
 
-	gates      []gate
-	quickGates []gate // those that keep the job's record, and run even after an interruption
-	lastGates  []gate // those that are asked only when all else says done
+	variables func(seenAs func(path string) string) map[string]string // more for the agent, if set
+
+	list   listPlace
+	watch  []string // files that count as a change even if git ignores them
+	papers []string // files that may be published though git does not track them, beside the prompt and the lists
+
+	firstGates []gate // those that come before the usual ones
+	ownGates   []gate // those that come in place of the list and the check, or after them if it writes code
 
 	protect []string
 	branch  string // where the work belongs, if that matters
-	commit  bool
-	push    bool
+	deliveryOptions
+	publishes bool // Its commits will be pushed, even if it does not push them.
 
-	writesCode bool // and not a plan, a list or a verdict
-	idleIsDone bool // Running out of things to change is success.
-	judgeOnly  bool // No agent is called.
+	writesCode      bool // and not a plan, a list or a verdict
+	isReviewedLater bool // The loop leaves the review and the doubts to whoever runs it.
+	idleIsDone      bool // Running out of things to change is success.
+	judgeOnly       bool // No agent is called.
 }
+
+// isCounted reports whether the goal's turns are iterations, which -n limits and a pause comes between.
+func (g goal) isCounted() bool { return g.event == eventIteration }
 
 // codeGoal is the goal of building something.
 func codeGoal(opts *options, p prompt) goal {
 	g := stepGoal(opts, phaseBuild, p)
-	g.gates = codeGates()
-	g.quickGates = []gate{listGate, changeGate, protectGate, doubtGate}
-	g.lastGates = []gate{reviewGate}
-	if opts.strict {
-		g.lastGates = append(g.lastGates, strictGate)
-	}
 	g.writesCode = true
 	return g
 }
@@ -50,20 +54,14 @@ func codeGoal(opts *options, p prompt) goal {
 // stepGoal is the goal of writing a plan, a list or a verdict.
 func stepGoal(opts *options, phase phaseName, p prompt, own ...gate) goal {
 	return goal{
-		phase:      phase,
-		prompt:     p,
-		gates:      stepGates(own...),
-		quickGates: []gate{protectGate},
-		protect:    opts.protect,
-		branch:     opts.branch,
-		commit:     opts.commit,
-		push:       opts.push,
+		phase:           phase,
+		event:           eventIteration,
+		prompt:          p,
+		ownGates:        own,
+		protect:         opts.protect,
+		branch:          opts.branch,
+		deliveryOptions: opts.deliveryOptions,
 	}
-}
-
-// isUnchecked reports whether nothing but the agent's word and the list can speak for the work.
-func isUnchecked(opts *options) bool {
-	return opts.check == "" && opts.until == "" && opts.review == ""
 }
 
 type prompt struct {

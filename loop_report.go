@@ -9,118 +9,124 @@ import (
 	"time"
 )
 
+// An account has the totals of a loop, with those of its reviews.
+type account struct {
+	began      time.Time
+	list       *tracker
+	hasJob     bool // The job has been taken up, and is not the last run's.
+	iterations int
+	failures   int
+	waits      int
+	spent      spending
+
+	checkFailure string   // the end of the check's output after the last iteration, if it failed
+	lasting      []string // what the gates last found that will stand in the next run too
+}
+
 func (l *loop) record(kind eventKind, e event) error {
 	h := e.head()
 	h.Event = kind
 	h.soFar = l.soFar()
-	if l.isInJob() {
-		job := &l.ws.baseline.Job
-		h.Job = job.ID
-		h.Number = job.Iterations
-		if kind == eventWait && l.parent == nil { // A wait comes before its iteration.
+	if l.account.hasJob {
+		h.Job = l.ws.job.ID
+		h.Number = l.ws.job.Iterations
+		if kind == eventWait && l.goal.isCounted() { // A wait comes before its iteration.
 			h.Number++
 		}
 	}
 	return l.ws.record(e, l.goal.phase, l.opts)
 }
 
-// isInJob reports whether the baseline's job is this loop's, or that of the loop which it reviews.
-func (l *loop) isInJob() bool { return l.hasJob || l.parent != nil }
-
 // soFar is the run's result as it now stands.
 func (l *loop) soFar() result {
-	if l.parent != nil {
-		return l.parent.soFar()
-	}
+	a := l.account
 	r := result{
-		Iterations: l.tally.iterations,
-		Seconds:    seconds(time.Since(l.began)),
-		Cost:       l.spent.cost,
-		Tokens:     l.spent.tokens,
-		Tasks:      l.list.progress(),
-		CheckError: l.check.failure,
-		Failures:   l.failures,
-		Waits:      l.waits,
+		Iterations: a.iterations,
+		Seconds:    seconds(time.Since(a.began)),
+		Cost:       a.spent.cost,
+		Tokens:     a.spent.tokens,
+		Tasks:      a.list.progress(),
+		CheckError: a.checkFailure,
+		Failures:   a.failures,
+		Waits:      a.waits,
 	}
-	if l.hasJob {
-		all := l.ws.baseline.Job.findings()
-		r.Doubts = all.at(levelDoubt)
-		r.Notes = all.at(levelNote)
-		for _, t := range setAside(l) {
-			r.SetAside = append(r.SetAside, t.label())
-		}
+	if j := l.ws.job; a.hasJob {
+		r.Doubts = j.Doubts
+		r.Notes = j.Notes
+		r.SetAside = a.list.labelsOf(j.SetAside)
 	}
 	return r
 }
 
 // doing tells status and the live line what is going on.
 func (l *loop) doing(what string) {
-	if l.parent != nil {
-		l.parent.doing("review: " + what)
-		return
-	}
 	now := activity{
 		Iteration: l.ws.iterations + 1,
 		Limit:     l.opts.n,
-		Task:      l.list.current.name(),
-		Title:     l.list.current.Title,
-		Doing:     what,
+		Task:      l.account.list.current.name(),
+		Title:     l.account.list.current.Title,
+		Doing:     l.goal.label + what,
 		Heard:     time.Now(),
 	}
-	if !l.hasJob {
+	if !l.account.hasJob {
 		l.ws.journal.update(func(s *state) { s.Activity = now })
 		return
 	}
-	now.Number = l.ws.baseline.Job.Iterations + 1
+	now.Number = l.ws.job.Iterations + 1
 	soFar := l.soFar()
 	l.ws.journal.update(func(s *state) {
 		soFar.Detail = s.Detail
 		s.result = soFar
-		s.Job = l.ws.baseline.Job.ID
+		s.Job = l.ws.job.ID
 		s.Activity = now
 	})
 }
 
 // using is doing for an agent's tool calls, which are many and change no totals.
 func (l *loop) using(tool string) {
-	if l.parent != nil {
-		l.parent.using("review: " + tool)
-		return
-	}
-	l.ws.journal.update(func(s *state) { s.Activity.Doing = tool })
+	l.ws.journal.update(func(s *state) { s.Activity.Doing = l.goal.label + tool })
 }
 
-func (l *loop) recordStart() error {
+func (l *loop) recordStart(reviewers []*agent) error {
 	l.doing("starting")
 	folder, _ := within(l.ws.repo.top, l.ws.dir)
 	if folder == "." {
 		folder = ""
 	}
 	return l.record(eventStart, &startEvent{
-		Run:           fmt.Sprint(l.began.Format("20060102-150405-"), os.Getpid()),
+		Run:           fmt.Sprint(l.account.began.Format("20060102-150405-"), os.Getpid()),
 		Agent:         l.agents[0].name,
 		Prompt:        l.goal.prompt.name,
 		MaxIterations: l.opts.n,
 		Folder:        folder,
-		began:         l.began,
+		began:         l.account.began,
 		sandboxed:     l.opts.sandbox != noSandbox,
-		settings:      l.settings(),
+		settings:      l.settings(reviewers),
 	})
 }
 
 func (l *loop) recordWait(until time.Time, why string) {
 	e := &waitEvent{Until: stamp(until), Why: why, until: until}
-	l.waits++
+	l.account.waits++
 	l.doing(e.String())
 	l.record(eventWait, e) // If the folder cannot be kept, the next call fails.
 }
 
-func (l *loop) recordIteration(e evidence, commits []string) error {
+// A position is how far a loop had come before a turn.
+type position struct {
+	commits int
+	list    *taskList
+}
+
+func (l *loop) position() position { return position{len(l.ws.job.newCommits), l.list.list} }
+
+func (l *loop) recordIteration(e evidence, before position) error {
 	const longestMessage = 16 << 10
-	job := &l.ws.baseline.Job
-	if l.parent == nil {
+	j := l.ws.job
+	if l.goal.isCounted() {
+		l.account.iterations++
 		l.ws.iterations++
-		job.Iterations++
+		j.Iterations++
 	}
 	t := e.turn
 	event := &iterationEvent{
@@ -128,9 +134,10 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 		Seconds:   seconds(time.Since(t.began)),
 		AgentExit: t.exit,
 		Signal:    nullable(t.claim),
-		Changed:   len(e.change.paths) > 0,
+		Changed:   len(e.change.edits) > 0,
 		Check:     checkNone,
-		Commits:   append([]string{}, commits...),
+		Commits:   append([]string{}, j.newCommits[before.commits:]...),
+		Finished:  finishedBetween(before.list, l.list.list),
 		Message:   strings.TrimSpace(lastBytes(t.message, longestMessage)),
 		Tasks:     l.list.progress(),
 		Cost:      t.cost,
@@ -142,60 +149,55 @@ func (l *loop) recordIteration(e evidence, commits []string) error {
 		Call:      l.ws.journal.current().Calls,
 	}
 	if t.ending != succeeded && t.cutShort == nil {
-		l.failures++
+		l.account.failures++
 	}
 	if verdict, ok := e.findings.find(kindVerdict); ok {
 		event.Verdict = verdict.Text
 	}
-	if l.parent != nil {
-		return l.record(eventReview, event)
+	if !l.goal.isCounted() {
+		return l.record(l.goal.event, event)
 	}
-	var news findings = keepIf(job.findings(), func(f finding) bool { return f.Iteration == job.Iterations })
-	event.Doubts = news.at(levelDoubt)
-	event.Notes = news.at(levelNote)
+	isNews := func(f finding) bool { return f.Iteration == j.Iterations }
+	event.Doubts = keepIf(j.Doubts, isNews)
+	event.Notes = keepIf(j.Notes, isNews)
 	if t.claim == claimComplete {
 		event.Refusal = e.findings.against()
 	}
 	if failure, fails := e.findings.find(kindCheckFails); fails {
 		event.Check = checkFail
 		event.CheckError = failure.output
-		event.checkBroke = l.check.failure == ""
-		l.check.failure = failure.output
+		event.checkBroke = l.account.checkFailure == ""
+		l.account.checkFailure = failure.output
 	} else if _, passes := e.findings.find(kindCheckPasses); passes {
 		event.Check = checkPass
-		l.check.failure = ""
+		l.account.checkFailure = ""
 	}
-	if err := l.record(eventIteration, event); err != nil || l.justAside.State == "" {
+	if err := l.record(l.goal.event, event); err != nil || !e.findings.hasKind(kindSetAside) {
 		return err
 	}
-	aside := &asideEvent{Task: l.justAside.name(), Title: l.justAside.Title, Attempts: l.opts.attempts}
-	l.justAside = task{}
-	return l.record(eventAside, aside)
+	return l.record(eventAside, &asideEvent{Task: e.task.name(), Title: e.task.Title, Attempts: l.opts.attempts})
 }
 
-func (l *loop) recordStop(end outcome) error {
+func (l *loop) recordStop(end outcome, losses []string) error {
 	ws := l.ws
+	j := ws.job
 	e := &stopEvent{result: l.soFar().endedBy(end), end: end}
-	if end.isSuccess() && l.goal.writesCode && isUnchecked(l.opts) {
-		unchecked := doubt(kindUnchecked, "", "no check, -until or review has judged the work")
-		unchecked.Iteration = ws.baseline.Job.Iterations
-		e.Doubts = append(e.Doubts, unchecked)
-	}
+	e.Unchecked = end.isSuccess() && l.goal.writesCode && l.check.passedOn == "" && l.review.ask == nil
 	if l.goal.commit && l.tally.iterations == 0 {
-		e.Commits = ws.commits
+		e.Commits = j.newCommits
 	}
-	if l.delivery.unpushed != "" {
+	if l.delivery.unpushed != "" && !strings.Contains(e.Detail, "not pushed: ") {
 		e.Detail += "; not pushed: " + l.delivery.unpushed
 	}
-	e.Detail = join("\n", append([]string{e.Detail}, ws.lostWork...)...)
+	e.Detail = join("\n", append([]string{e.Detail}, losses...)...)
 	e.summary = summary{
-		lostWork:    strings.Join(ws.lostWork, "\n"),
+		lostWork:    strings.Join(losses, "\n"),
 		remaining:   l.list.remaining(),
 		checkSince:  l.check.since(),
 		inGit:       ws.repo.isGit(),
 		from:        l.delivery.from,
-		commits:     len(ws.commits),
-		uncommitted: len(ws.baseline.agentsUncommitted()) > 0,
+		commits:     len(j.newCommits),
+		uncommitted: len(j.uncommitted()) > 0,
 		unpushed:    l.delivery.unpushed,
 		refused:     ws.refused.String(),
 		log:         relative(ws.journal.output.path),

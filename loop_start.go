@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -13,22 +12,76 @@ import (
 )
 
 func newLoop(ws *workspace, opts *options, g goal) *loop {
-	l := &loop{ws: ws, goal: g, opts: opts, began: time.Now(), spent: &spending{}}
+	l := &loop{ws: ws, goal: g, opts: opts}
+	l.tally.visited = pathSet{}
 	l.limits = limits{iterations: -1, idle: opts.idle, failures: opts.failures, idleIsDone: g.idleIsDone}
 	if g.judgeOnly {
 		l.limits.iterations = 0
 	} else if opts.n > 0 {
 		l.limits.iterations = max(opts.n-ws.iterations, 0)
 	}
+
 	l.list = &tracker{
-		place:      g.list,
-		top:        ws.repo.top,
-		out:        ws.out,
-		trusted:    func(path string) error { return trusted(opts, path, ws.repo.top, ws.itemDir) },
-		attempts:   attempts{aside: map[string]bool{}},
-		checklists: &checklists{},
+		place:    g.list,
+		attempts: opts.attempts,
+		top:      ws.repo.top,
+		out:      ws.out,
+		trusted:  func(path string) error { return trusted(opts, path, ws.repo.top, ws.sharedDir) },
+		record:   &listRecord{},
+		named:    map[string]*taskList{},
+		tries:    map[string]int{},
+		aside:    pathSet{},
+	}
+	l.check = &checker{checkOptions: opts.checkOptions, patience: opts.failures, out: ws.out}
+	l.check.run = func(ctx context.Context, command string) (scriptResult, error) { return l.script(ctx, command, false) }
+	l.doubts = &doubter{strict: opts.strict, commits: g.commit, check: l.check, list: l.list, out: ws.out}
+	l.doubts.prompt = ws.job.pathOf(absolute(g.prompt.path))
+	l.review = &reviewer{prompt: &l.prompt, list: l.list, doubts: l.doubts}
+	l.delivery = &deliverer{deliveryOptions: g.deliveryOptions, strict: opts.strict, publishes: g.publishes, out: ws.out}
+	l.account = &account{began: time.Now(), list: l.list}
+
+	judges := slices.Concat([]gate{l.list.watch}, g.ownGates)
+	if g.writesCode {
+		judges = []gate{l.list.gate, l.check.gate, l.list.attemptsGate, l.doubts.gate, rejectionGate, leftoverGate}
+		judges = append(judges, g.ownGates...)
+	}
+	keepers := []gate{protectGate, gitGate(g.branch), l.delivery.privateGate}
+	l.gates = slices.Concat(g.firstGates, []gate{turnGate}, judges, keepers)
+	if g.writesCode && !g.isReviewedLater {
+		l.lastGates = []gate{l.review.gate, l.doubts.lastGate}
 	}
 	return l
+}
+
+func (l *loop) gatesAfterHooks() []gate {
+	if l.goal.writesCode {
+		return []gate{l.check.gate, l.doubts.gate, protectGate}
+	}
+	return []gate{protectGate}
+}
+
+// consult makes the function that runs the loop again, in the same workspace, with a verdict for its goal.
+func (l *loop) consult(reviewers []*agent) func(context.Context, string, ...gate) (outcome, error) {
+	const mostTurns = 3
+	return func(ctx context.Context, prompt string, gates ...gate) (outcome, error) {
+		other := newLoop(l.ws, l.opts.reviewer, goal{
+			phase:    phaseReview,
+			label:    "review: ",
+			event:    eventReview,
+			prompt:   fixedPrompt("built-in review", prompt),
+			ownGates: gates,
+			branch:   l.goal.branch,
+		})
+		other.agents = reviewers
+		other.account = l.account
+		other.limits.iterations = mostTurns
+
+		e := evidence{turn: &turn{}}
+		if err := other.judge(ctx, &e); err != nil {
+			return outcome{}, err
+		}
+		return other.run(ctx, e)
+	}
 }
 
 // agentsFor refuses options that no loop can run with, and else gives their agents.
@@ -39,50 +92,49 @@ func agentsFor(opts *options) ([]*agent, error) {
 	return opts.agents()
 }
 
-// readInputs finds the agents, the prompt and the list, and changes nothing.
-func (l *loop) readInputs() (err error) {
+// readInputs finds the agents, the prompt and the list, and changes nothing. It gives the reviewers.
+func (l *loop) readInputs() (reviewers []*agent, err error) {
 	if l.agents, err = agentsFor(l.opts); err != nil {
-		return err
+		return nil, err
 	}
 	if l.opts.reviewer != nil && l.goal.writesCode {
-		if l.reviewers, err = l.opts.reviewer.agents(); err != nil {
-			return err
+		if reviewers, err = l.opts.reviewer.agents(); err != nil {
+			return nil, err
 		}
+		l.review.ask = l.consult(reviewers)
+		l.limits.isReviewed = !l.goal.isReviewedLater
 	}
 	if l.prompt, err = l.goal.prompt.read(); err != nil {
-		return err
+		return nil, err
 	}
-	return l.list.begin(!l.goal.writesCode)
+	return reviewers, l.list.begin(!l.goal.writesCode)
 }
 
-// begin makes everything ready, and gives what has changed since the last run.
+// begin makes everything ready, and gives how the work stands.
 // What can make a run hopeless should fail here, before any call has been paid for.
 func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	ws := l.ws
 	e.turn = &turn{}
-	if err := l.readInputs(); err != nil {
+	reviewers, err := l.readInputs()
+	if err != nil {
 		return e, err
 	}
-	if !ws.repo.isGit() && (l.goal.commit || l.goal.push) {
-		return e, errors.New("-commit and -push need a git repository\nhint: git init")
-	}
-	if l.goal.commit && ws.item == "" { // A backlog has asked already.
-		if err := ws.repo.canCommit(); err != nil {
-			return e, err
-		}
+	if err := l.delivery.prepare(ws.repo); err != nil {
+		return e, err
 	}
 	if l.goal.commit && l.opts.sandbox == noSandbox {
 		if err := ws.repo.canCommitHere(ctx); err != nil {
 			return e, err
 		}
 	}
-	if err := l.recordStart(); err != nil {
+	if err := l.recordStart(reviewers); err != nil {
 		return e, err
 	}
 	if l.goal.inputs != nil {
 		l.goal.inputs.explain(ws.out)
 	}
-	agents := slices.Concat(l.agents, l.reviewers)
+
+	agents := slices.Concat(l.agents, reviewers)
 	isNew, err := ws.openSandbox(ctx, l.opts, agents, l.goal.watch)
 	if err != nil {
 		return e, err
@@ -101,57 +153,75 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 		}
 	}
 
-	// These come after -setup, whose work is not the agent's.
-	b := ws.baseline
-	if b.Ignored == nil {
-		b.Ignored = ws.repo.ignored()
-	}
-	if err := ws.protect(ctx, l.goal.protect); err != nil {
+	l.delivery.from = ws.job.Head
+	l.tally.overspent = ws.budget.total().exceeds(l.opts)
+	l.tally.visited.add(sumOf(ws.job.work, ws.job.isDiary))
+	if err := l.judge(ctx, &e); err != nil {
 		return e, err
 	}
-	if len(l.goal.protect) > 0 && len(b.Job.Protected.Want) == 0 && ws.item == "" {
-		ws.out.warn("-protect matches no file: %s", some(l.goal.protect))
-	}
-	if standing := b.Job.objections(l.opts.strict); len(standing) > 0 {
+	if standing := l.objections(); len(standing) > 0 {
 		ws.out.say("from an earlier run: %s; -accept takes things as they stand", strings.Join(standing, ", "))
 	}
-	l.delivery.from = b.Seen.Head
-	l.tally.overspent = ws.budget.total().exceeds(l.opts)
 	return e, nil
 }
 
 // resumeJob takes up the job where the last run left it, or starts a new one.
 func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	ws := l.ws
-	c, err := ws.survey(ctx, l.goal)
+	j := ws.job
+	g := l.goal
+	j.papers = slices.Concat(g.papers, g.watch, []string{absolute(g.prompt.path)})
+	j.diaries = diaryFolders{ws.repo.top, ws.dir, filepath.Dir(absolute(g.prompt.path))}
+	for _, path := range g.watch {
+		j.diaries = append(j.diaries, filepath.Dir(path))
+	}
+
+	protected := j.protectedFiles(g.protect)
+	c, err := j.resume(ctx, slices.Concat(g.watch, ws.configFiles, protected), ws.accept)
 	if err != nil {
 		return c, err
 	}
-	saveUsersWork(ctx, ws, c.by == byAgent)
-	if c.by == byAgent && len(c.paths) > 0 {
+	ws.accept = false
+	l.account.hasJob = true
+	j.Builds = j.Builds || g.writesCode
+	if paths := keepIf(pathsOf(c.edits), j.isAgents); c.by == byAgent && len(paths) > 0 {
 		ws.out.say("the last run was cut off, so the changes to %s count as the agent's; "+
-			"-accept takes things as they stand", some(l.workIn(c.paths)))
+			"-accept takes things as they stand", some(paths))
 	}
-	if l.goal.writesCode {
-		l.list.attempts.postponed = slices.Clone(ws.baseline.Job.SetAside)
-		l.list.resume(&ws.baseline.Job.List, c.by)
-	}
-	if c.by == byAgent {
-		l.list.checklists.resume(c.paths)
+
+	if g.writesCode {
+		if err := l.list.resume(ctx, j, c, l.opts.strict); err != nil {
+			return c, err
+		}
 	}
 	l.list.update(c.by)
-	ws.isSeen = true
-	l.hasJob = true
-	return c, nil
+	if err := j.protect(ctx, g.protect, protected); err != nil {
+		return c, err
+	}
+	if specs := l.opts.protect; len(specs) > 0 {
+		if matches, _ := j.store.diff(ctx, j.store.emptyTree(), j.Base, ws.dir, specs...); len(matches) == 0 {
+			ws.out.warnOnce("-protect matches no file: " + some(specs))
+		}
+	}
+	return c, ws.keepUsersWork(ctx, c, time.Time{})
+}
+
+// objections name what would keep the next run from succeeding.
+func (l *loop) objections() []string {
+	j := l.ws.job
+	all := slices.Clone(l.account.lasting)
+	if j.rejection() != nil {
+		all = append(all, "the review's rejection")
+	}
+	if doubts := keepIf(j.Doubts, func(f finding) bool { return f.Kind != kindUnticked }); l.opts.strict && len(doubts) > 0 {
+		all = append(all, count(len(doubts), "doubt"))
+	}
+	return all
 }
 
 func (l *loop) setUp(ctx context.Context) error {
-	// If ralph is killed meanwhile, the user's earlier edits must be on record as theirs.
-	if err := l.ws.protect(ctx, l.goal.protect); err != nil {
-		return err
-	}
 	var result scriptResult
-	_, err := l.ws.lend(ctx, byScript, func() (err error) {
+	_, err := l.ws.job.lend(ctx, bySetup, func() (err error) {
 		result, err = l.script(ctx, l.opts.setup, true)
 		return err
 	})
@@ -166,12 +236,9 @@ func (l *loop) setUp(ctx context.Context) error {
 }
 
 // settings is the first line of a run.
-func (l *loop) settings() string {
+func (l *loop) settings(reviewers []*agent) string {
 	opts := l.opts
-	var parts []string
-	if l.ws.item != "" {
-		parts = append(parts, string(l.goal.phase))
-	}
+	parts := []string{l.goal.title}
 	parts = append(parts, "prompt "+l.goal.prompt.name, "agent "+join(" ", clip(l.agents[0].name, 80), opts.model))
 	if l.list.path != "" {
 		parts = append(parts, "list "+relative(l.list.path))
@@ -179,16 +246,14 @@ func (l *loop) settings() string {
 	if s := chooseSignals(opts.signal, l.prompt); s.foreign {
 		parts = append(parts, "signal "+s.complete[0])
 	}
-	if check := join(" and ", opts.check, opts.until); check != "" && l.goal.writesCode {
-		parts = append(parts, "check "+check)
-	} else {
-		parts = append(parts, "no check")
+	if l.goal.writesCode {
+		parts = append(parts, l.check.describe(l.ws.job))
 	}
-	if l.goal.writesCode && opts.strict {
-		parts = append(parts, "strict")
+	if l.goal.writesCode && !opts.strict {
+		parts = append(parts, "not strict")
 	}
-	if len(l.reviewers) > 0 {
-		parts = append(parts, "review "+join(" ", clip(l.reviewers[0].name, 80), opts.reviewer.model))
+	if len(reviewers) > 0 {
+		parts = append(parts, "review "+join(" ", clip(reviewers[0].name, 80), opts.reviewer.model))
 	}
 	if opts.n > 0 {
 		parts = append(parts, "up to "+count(opts.n, "iteration"))
@@ -205,14 +270,16 @@ func (l *loop) settings() string {
 
 // dryRun prints the settings, the command and the first prompt.
 func (l *loop) dryRun() error {
-	if err := l.readInputs(); err != nil {
+	reviewers, err := l.readInputs()
+	if err != nil {
 		return err
 	}
-	if job := l.ws.baseline.Job; job.Open {
-		l.list.attempts.postponed = job.SetAside
+	j := l.ws.job
+	if j.Open {
+		l.list.postponed = j.SetAside
 	}
 	l.list.update(byUser)
-	text := l.settings() + "\n"
+	text := l.settings(reviewers) + "\n"
 	if in := l.goal.inputs; in != nil {
 		text += in.rows()
 		in.warn(l.ws.out)
@@ -227,5 +294,9 @@ func (l *loop) dryRun() error {
 		}
 	}
 	text += "  command  " + quote(l.agents[0].argv...) + "\n\n"
-	return printData(text + l.prompt + l.note(evidence{turn: &turn{}, findings: unansweredCheck(l)}, ""))
+	e := evidence{turn: &turn{}}
+	if l.goal.writesCode {
+		e.findings = unansweredFailure(j, e)
+	}
+	return printData(text + l.prompt + l.note(e, ""))
 }

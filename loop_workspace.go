@@ -1,58 +1,50 @@
 package main
 
 // The place where loops run, one after another: a work tree, with its sandbox,
-// its baseline and its journal.
+// its job and its journal.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
-// lastLookGrace is how long ralph may go on looking at the work of an agent that was interrupted.
-const lastLookGrace = 3 * time.Second
-
 type workspace struct {
-	dir     string // where the agent works
-	item    string // in a backlog, the item's id
-	itemDir string // and its folder
+	dir         string   // where the agent works
+	sharedDir   string   // a folder outside the work tree that it may write too, if any
+	configFiles []string // those that the next run will read
+	accept      bool     // -accept has yet to be done.
+
 	repo    *repo
 	out     *printer
 	budget  *budget
 	journal *journal
-
-	baseline     *baseline
-	baselineFile string
-	watch        []string    // the current goal's
-	trees        treeHistory // of the current loop
-	isSeen       bool        // Nobody has changed the tree since the last look.
-
-	copies   []*savedWork // of the user's uncommitted work
-	lostWork []string
+	job     *theJob
+	safe    *safe
 
 	box         sandbox
 	boxSettings string // those that box was opened with
 	refused     refusals
 	boxFailed   bool // The last one could not be opened.
 
-	iterations int      // of all the loops here
-	commits    []string // of the current loop
-	recorded   int      // how many of those the journal has
+	iterations int           // of all the loops here
+	recorded   int           // how many of the current loop's commits the journal has
+	removed    []removedLine // what the tests had lost when a loop last looked
 }
 
 // pursue runs a loop and reports its end. With last, it closes the sandbox first,
 // since that can still fail the run.
 func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last bool) outcome {
 	l := newLoop(ws, opts, g)
-	ws.commits = nil
-	ws.recorded = 0
-	ws.trees = treeHistory{}
-	view := "~" + ws.item // This sorts below the table of items.
+	j := ws.job
+	j.newCommits, ws.recorded = nil, 0
+	ws.repo.limit = opts.timeout
+
+	view := "~" + ws.out.mark // This sorts below the table of items.
 	console.show(view, func() string { return ws.out.mark + liveLine(ws.journal.current()) })
 	var end outcome
 	e, err := l.begin(ctx)
@@ -68,174 +60,63 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 			end = because(reasonError, "%v", err)
 		}
 	}
+	if g.writesCode {
+		ws.removed = l.doubts.removed
+	}
 
-	reportLostWork(ctx, ws)
-	if err := ws.leave(g, end); err != nil && end.reason != reasonError {
+	// A success ends the job too, unless the loop was only a step in it.
+	isOver := end.isSuccess() && !j.Disposable && (g.writesCode || !j.Builds)
+	if err := cmp.Or(j.leave(ctx, isOver), ws.journal.save()); err != nil && end.reason != reasonError {
 		end = because(reasonError, "%v", err)
 	}
-	if !end.isSuccess() && len(ws.baseline.Job.objections(opts.strict)) > 0 {
+	if !end.isSuccess() && len(l.objections()) > 0 && !strings.Contains(end.detail, "-accept") {
 		end.detail += "\nhint: that stands in the next run too; -accept takes things as they stand"
 	}
-	l.recordStop(end)
+
+	var losses []string
+	if ws.safe != nil {
+		isMeantToChange := func(path string) bool {
+			return j.isDiary(path) || slices.Contains(g.watch, pathFrom(ws.repo.top, path))
+		}
+		losses = ws.safe.losses(ctx, j.now, isMeantToChange)
+	}
+	l.recordStop(end, losses)
 	return end
 }
 
-// leave saves the baseline at a loop's end. A success ends the job too, unless
-// the loop was only a step in it. If ralph could not look at the tree after the
-// agent's last turn, it leaves things as a kill would.
-func (ws *workspace) leave(g goal, end outcome) error {
-	b := ws.baseline
-	if ws.isSeen {
-		b.leave(ws.repo)
+// keepUsersWork saves what is the user's, whenever ralph takes the tree from them. c is
+// what has changed since ralph last had it, which was at since if that is in this run.
+func (ws *workspace) keepUsersWork(ctx context.Context, c change, since time.Time) error {
+	j := ws.job
+	changed := byPath(c.edits)
+	if !ws.repo.isGit() || j.Disposable && !slices.ContainsFunc(pathsOf(c.edits), j.now.isDirty) {
+		return nil
 	}
-	if end.isSuccess() && ws.item == "" && (g.writesCode || !b.Job.Builds) {
-		b.Job.Open = false
+	if ws.safe == nil {
+		ws.safe = openSafe(j.store, ws.out)
 	}
-	ws.keepBaseline()
-	return ws.journal.save()
+
+	// After a kill, the user's latest edits pass for the agent's, so all that has changed is kept.
+	isUsers := func(path string) bool {
+		return changed[path].path != "" || !j.Disposable && !j.isAgents(path) && !j.Left[path] && !j.Made[path]
+	}
+	stashes := keepIf(j.now.stashes, func(s stash) bool { return j.Stashes[s.commit] == byUser || c.by == byAgent })
+	return ws.safe.keep(ctx, j.now, isUsers, since, stashes)
 }
 
 // record puts an event in the journal, with the commits that have been made since the last.
 func (ws *workspace) record(e event, phase phaseName, opts *options) error {
-	h := e.head()
-	if ws.item != "" {
-		h.Item = ws.item
-		h.Phase = phase
+	if j := ws.job; j != nil {
+		e.head().newCommits = j.newCommits[ws.recorded:]
+		ws.recorded = len(j.newCommits)
+		ws.journal.noteDoubts(j.Doubts)
 	}
-	h.newCommits = ws.commits[ws.recorded:]
-	ws.recorded = len(ws.commits)
-	ws.keepBaseline()
-	return ws.journal.record(e, ws.out, opts)
+	return ws.journal.record(e, phase, ws.out, opts)
 }
 
 // announce reports the end of a phase that is no loop, just as a loop would.
 func (ws *workspace) announce(phase phaseName, opts *options, end outcome) {
 	ws.record(&stopEvent{header: header{Event: eventStop}, result: result{}.endedBy(end), end: end}, phase, opts)
-}
-
-func (ws *workspace) keepBaseline() {
-	if ws.baseline != nil {
-		ws.journal.keep(ws.baselineFile, encode(ws.baseline, ""))
-	}
-	if ws.baseline != nil && ws.item != "" {
-		doubts := ws.baseline.Job.doubts()
-		ws.journal.update(func(s *state) { s.ItemDoubts = doubts })
-	}
-}
-
-// survey takes a loop's first look at the tree, and gives the change since the last run.
-func (ws *workspace) survey(ctx context.Context, g goal) (change, error) {
-	ws.watch = g.watch
-	ws.repo.diaryDirs = []string{ws.dir}
-	for _, path := range append([]string{g.prompt.path}, g.watch...) {
-		if path != "" {
-			ws.repo.diaryDirs = append(ws.repo.diaryDirs, filepath.Dir(absolute(path)))
-		}
-	}
-	now, err := ws.repo.snapshot(ctx, ws.watch)
-	if err != nil {
-		return change{}, err
-	}
-	b := ws.baseline
-	c, err := b.enter(ctx, ws.repo, now)
-	if err != nil {
-		return c, err
-	}
-	b.Job.Builds = b.Job.Builds || g.writesCode
-	ws.repo.noteHistory()
-	ws.trees.visit(ws.repo, b, change{})
-	if c.by == byAgent {
-		return c, ws.lookAtProtected(ctx)
-	}
-	return c, nil
-}
-
-// protect fixes what the agent must leave alone, and hands the tree to it. What
-// someone else has done to those paths meanwhile is how they should be.
-func (ws *workspace) protect(ctx context.Context, specs []string) error {
-	job := &ws.baseline.Job
-	job.Protect = slices.Clone(specs)
-	for _, path := range job.Protected.altered() { // These stay protected, whatever the flags now say.
-		job.Protect = append(job.Protect, pathFrom(ws.repo.top, path))
-	}
-	now, err := ws.repo.matching(ctx, ws.dir, job.Protect)
-	if err != nil {
-		return err
-	}
-	job.Protected.adopt(now)
-	ws.baseline.broughtIn = nil
-	return ws.handTo(byAgent)
-}
-
-// lookAtProtected notes what the agent has done to the protected paths. A file that the check made is none of them.
-func (ws *workspace) lookAtProtected(ctx context.Context) error {
-	b := ws.baseline
-	protected := &b.Job.Protected
-	now, err := ws.repo.matching(ctx, ws.dir, b.Job.Protect)
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(now, func(path, _ string) bool { return protected.Want[path] == "" && b.Spared[path] != "" })
-	protected.Seen = now
-	for _, path := range b.broughtIn {
-		delete(protected.Want, path)
-		if now[path] != "" && protected.Want != nil {
-			protected.Want[path] = now[path]
-		}
-	}
-	b.broughtIn = nil
-	return nil
-}
-
-// handTo notes on disk who may change the tree from now on, in case ralph is killed.
-func (ws *workspace) handTo(who actor) error {
-	ws.baseline.Actor = who
-	ws.keepBaseline()
-	return ws.journal.save()
-}
-
-// lend gives the tree to someone else while do runs. Their changes are not the
-// agent's, even if they fail or are interrupted.
-func (ws *workspace) lend(ctx context.Context, who actor, do func() error) (change, error) {
-	if err := ws.handTo(who); err != nil {
-		return change{}, err
-	}
-	doErr := do()
-	c, err := ws.scan(ctx, who)
-	if err == nil && who == byScript {
-		err = ws.handTo(byAgent)
-	}
-	if doErr != nil {
-		return c, doErr
-	}
-	return c, err
-}
-
-// scan looks at the tree, and puts what has changed since the last look down to who.
-func (ws *workspace) scan(ctx context.Context, who actor) (change, error) {
-	ws.isSeen = false
-	before := ws.baseline.Seen
-	now, err := ws.repo.snapshot(ctx, ws.watch)
-	if err != nil {
-		return change{}, err
-	}
-	ctx, release := withGrace(ctx, lastLookGrace)
-	defer release()
-	c, err := ws.baseline.advance(ctx, ws.repo, now, who)
-	if err != nil {
-		return c, err
-	}
-	ws.isSeen = !now.isStale
-	if len(c.paths) > 0 {
-		c.revisited = ws.trees.visit(ws.repo, ws.baseline, c)
-	}
-	if who != byUser {
-		ws.commits = append(ws.commits, ws.repo.newCommits(before.Head, now.Head)...)
-	}
-	if who == byAgent && now.Head != "" && now.Branch != before.Branch {
-		ws.out.say("the agent moved from %s to %s", before.Branch, now.Branch)
-	}
-	return c, nil
 }
 
 // openSandbox reports whether it started one. A loop with the same settings as the last keeps its sandbox.
@@ -255,7 +136,7 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		opts:    opts,
 		repo:    ws.repo,
 		dir:     ws.dir,
-		itemDir: ws.itemDir,
+		itemDir: ws.sharedDir,
 		scratch: ws.journal.dir,
 		lists:   lists,
 		out:     ws.out,

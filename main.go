@@ -116,8 +116,10 @@ func run(args []string) int {
 	c := &cli{config: &config{}, opts: defaults(), out: &printer{}}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	console.start(c.ctx, c.stop)
-	warnOfFile = func(text string) { c.out.warn("%s", text) }
 	defer closeKeepers()
+	for _, name := range []string{"PHASE", "TASKS", "TASK", "ITEM", "ITEM_DIR"} {
+		os.Unsetenv("RALPH_" + name) // It would be an outer run's.
+	}
 
 	cmd, err := c.parse(args)
 	if err == nil {
@@ -248,27 +250,38 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 	opts.agentEnv = c.config.agentEnv
 	opts.spriteToken = c.config.spriteToken
 
-	// The reviewer gets none of the first agent's settings. [review] may name it too.
+	if opts.reviewer, err = c.reviewerFor(opts, append(scopes, string(phaseReview))); opts.reviewer != nil {
+		opts.reviewer.spriteToken = c.config.spriteToken
+	}
+	return opts, err
+}
+
+// reviewerFor gives the options of the agent that reviews, if any does. A preset reviews its own work.
+// One that -review or [review] names gets none of the first agent's settings.
+func (c *cli) reviewerFor(opts *options, scopes []string) (*options, error) {
 	ofTheAgent := []string{"agent", "model", "args", "agent-path", "fallback"}
 	settings := slices.DeleteFunc(slices.Clone(c.settings), func(s setting) bool {
 		isOwn := s.scope == string(phaseReview) || strings.HasPrefix(s.scope, "agent ")
 		return slices.Contains(ofTheAgent, s.name) && !isOwn
 	})
-	if opts.isSet("review") {
-		settings = append(settings, setting{name: "agent", value: opts.review})
-	} else {
-		for _, s := range keepIf(settings, func(s setting) bool { return s.name == "agent" }) {
+	for _, s := range settings {
+		if s.name == "agent" && !opts.isSet("review") {
 			opts.review = s.value
 		}
 	}
-	if opts.review == "" {
-		return opts, nil
+
+	_, isPreset := presetFor(opts.agent)
+	switch {
+	case opts.review == "none", opts.review == "" && (opts.isSet("review") || !isPreset):
+		return nil, nil
+	case opts.review != "":
+		return resolveWithAgent(append(settings, setting{name: "agent", value: opts.review}), scopes)
 	}
-	if opts.reviewer, err = resolveWithAgent(settings, append(scopes, string(phaseReview))); err != nil {
-		return nil, err
+	same, err := resolveWithAgent(c.settings, scopes)
+	if err == nil {
+		same.agentEnv = opts.agentEnv
 	}
-	opts.reviewer.spriteToken = c.config.spriteToken
-	return opts, nil
+	return same, err
 }
 
 // resolveWithAgent resolves twice, since only the first time shows which agent's own table applies.
@@ -300,6 +313,7 @@ func (c *cli) settle(scopes ...string) error {
 	}
 	c.opts = opts
 	c.out = newPrinter(opts)
+	c.repo.limit = opts.timeout
 	if opts.sandbox != noSandbox {
 		c.repo.guarded = true
 	}

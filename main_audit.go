@@ -3,6 +3,7 @@ package main
 // ralph audit: the doubts and notes of a range of commits, or of the last job.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -20,23 +21,19 @@ type auditRow struct {
 }
 
 func auditCommand(c *cli) error {
-	var standing []finding
-	var commits []string
+	var rows []auditRow
 	var err error
 	if len(c.words) == 0 {
-		standing, err = lastJobFindings(c)
+		rows, err = auditLastJob(c)
 	} else {
-		standing, commits, err = auditRange(c, c.words[0])
+		rows, err = auditRange(c, c.words[0])
 	}
 	if err != nil {
 		return err
 	}
+
 	var out strings.Builder
-	for _, f := range standing {
-		row := auditRow{Level: f.Level, Kind: f.Kind, Path: f.Path, Text: f.Text}
-		if commits != nil {
-			row.Commit = commits[f.Iteration]
-		}
+	for _, row := range rows {
 		if c.opts.json {
 			out.Write(encode(row, ""))
 		} else {
@@ -46,56 +43,84 @@ func auditCommand(c *cli) error {
 	if err := printData(out.String()); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(standing, func(f finding) bool { return f.Level == levelDoubt }) {
-		return reported(4)
+	if slices.ContainsFunc(rows, func(row auditRow) bool { return row.Level == levelDoubt }) {
+		return reported(exitStuck)
 	}
 	return nil
 }
 
-// A committedEdit is one file in one commit.
-type committedEdit struct {
-	commit int
-	path   string
+func auditLastJob(c *cli) (rows []auditRow, err error) {
+	job, err := lastJobIn(c.repo, cwd(), "")
+	if err != nil {
+		return nil, err
+	}
+	if job.ID == "" {
+		return nil, errors.New("no job has run here\nhint: name a range of commits, such as main..HEAD")
+	}
+	for _, f := range job.findings() {
+		rows = append(rows, auditRow{Level: f.Level, Kind: f.Kind, Path: f.Path, Text: f.Text})
+	}
+	return rows, nil
 }
 
-// auditRange goes through a range commit by commit. A finding's iteration is an index into the commits.
-func auditRange(c *cli, text string) (standing []finding, commits []string, err error) {
+// A committedEdit is one file in one commit.
+type committedEdit struct{ commit, path string }
+
+// auditRange reads a range commit by commit, along first parents. A row's commit is the last that changed such marks.
+func auditRange(c *cli, text string) (rows []auditRow, err error) {
 	from, to, err := resolveRange(c.repo, text)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	log, err := c.repo.host(c.ctx, "", "log", "--first-parent", "--diff-merges=first-parent", "--reverse", "--root",
 		"--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative", "--no-show-signature", "--no-color",
 		"--format=%H", to, "^"+from, "--")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	commits, edits, blobs := parseRawLog(log)
+	if c.repo.isShallowEdge(first(commits)) {
+		return nil, fmt.Errorf("cannot audit %s: this clone is shallow, and lacks what came before %.7s\n"+
+			"hint: git fetch --unshallow", text, commits[0])
+	}
 
-	var a auditor
 	var revisions []*revision
+	byFile := map[string]*revision{}
+	changedIn := map[[2]string]string{} // by path and kind of mark
 	room := maxMarksInMemory
-	err = readBlobs(c.ctx, c.repo, blobs, func(i int, content io.Reader) (err error) {
-		e := edits[i/2]
-		var marks fileMarks
-		if content != nil {
-			if marks, err = readMarks(e.path, content, &room); err != nil {
+	err = streamBlobs(c.ctx, c.repo.hostCommand("", "cat-file", "--batch", "--buffer"), blobs,
+		func(i int, content io.Reader) (err error) {
+			e := edits[i/2]
+			rev := byFile[e.path]
+			if i%2 == 0 && rev != nil {
+				return nil
+			}
+			var marks fileMarks
+			if content != nil {
+				marks, err = readMarks(e.path, content, &room)
+			}
+			if rev == nil {
+				byFile[e.path] = &revision{path: e.path, old: marks, new: marks}
+				revisions = append(revisions, byFile[e.path])
 				return err
 			}
-		}
-		if i%2 == 0 {
-			revisions = append(revisions, &revision{edit: edit{path: e.path}, old: marks})
-			return nil
-		}
-		revisions[len(revisions)-1].new = marks
-		if i == len(blobs)-1 || edits[i/2+1].commit != e.commit {
-			a.apply(revisions, e.commit, true)
-			revisions = nil
-			room = maxMarksInMemory
-		}
-		return nil
-	})
-	return a.findings(), commits, err
+			for _, kind := range auditKinds {
+				if rev.new[kind.marks].Sum != marks[kind.marks].Sum {
+					changedIn[[2]string{e.path, string(kind.kind)}] = e.commit
+				}
+			}
+			room += rev.new.listed()
+			if rev.new = marks; rev.isFullest() {
+				rev.fullest = marks
+			}
+			return err
+		})
+
+	for _, f := range audit(revisions) {
+		commit := cmp.Or(changedIn[[2]string{f.Path, string(f.Kind)}], to)
+		rows = append(rows, auditRow{f.Level, f.Kind, f.Path, f.Text, commit})
+	}
+	return rows, err
 }
 
 // parseRawLog gives the edits to files of interest, and for each its old blob and then its new one.
@@ -107,8 +132,8 @@ func parseRawLog(log string) (commits []string, edits []committedEdit, blobs []s
 			commits = append(commits, fields[0])
 		} else if len(fields) == 5 && i+1 < len(entries) {
 			i++
-			if _, traits := classify(entries[i]); traits != 0 {
-				edits = append(edits, committedEdit{len(commits) - 1, entries[i]})
+			if isAudited(entries[i]) {
+				edits = append(edits, committedEdit{commits[len(commits)-1], entries[i]})
 				blobs = append(blobs, fields[2], fields[3])
 			}
 		}
@@ -136,15 +161,4 @@ func resolveRange(r *repo, text string) (from, to string, err error) {
 		hashes = append(hashes, hash)
 	}
 	return hashes[0], hashes[1], nil
-}
-
-func lastJobFindings(c *cli) ([]finding, error) {
-	b, err := readBaseline(baselineFile(c.repo, cwd()), c.out)
-	if err != nil {
-		return nil, err
-	}
-	if b.Job.ID == "" {
-		return nil, errors.New("no job has run here\nhint: name a range of commits, such as main..HEAD")
-	}
-	return b.Job.findings(), nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 )
 
 func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
@@ -28,7 +29,6 @@ func reviseCommand(c *cli) error {
 		if err != nil {
 			return err
 		}
-		warnUnlessUTF8("stdin", data)
 		if o.text = printable(decodeText(data)); blank(o.text) {
 			return errors.New("there is nothing on stdin\nhint: pipe in what is to change, or leave out the -")
 		}
@@ -77,14 +77,9 @@ func workBacklog(c *cli, o order) error {
 		}
 	}
 	if !c.opts.dryRun {
-		configGuard, err := guardConfig(c)
-		if err != nil {
+		if err := refuseAgentsConfig(c, c.repo.currentBranch()); err != nil {
 			return err
 		}
-		if err := configGuard.begin(); err != nil {
-			return err
-		}
-		defer configGuard.end()
 	}
 	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
 	if err != nil {
@@ -92,7 +87,10 @@ func workBacklog(c *cli, o order) error {
 	}
 	defer budget.close()
 	if builds && !c.opts.dryRun && building.sandbox == noSandbox {
-		report := guardCheckout(c.ctx, c.repo, b.dir, c.out)
+		report, err := keepCheckout(c, b.dir)
+		if err != nil {
+			return err
+		}
 		defer report()
 	}
 	w := &worker{
@@ -112,6 +110,37 @@ func workBacklog(c *cli, o order) error {
 		return err
 	}
 	return exitWith(status)
+}
+
+// keepCheckout keeps a copy of the user's work while a backlog is worked, since an agent on the
+// host can leave its worktree. The function that it returns says what has been lost.
+func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
+	checkout := *c.repo
+	checkout.guarded = true // An earlier run's sandbox could write in the backlog.
+	s, err := findStore(&checkout)
+	if err == nil {
+		err = s.create()
+	}
+	if err != nil {
+		return nil, err
+	}
+	lens := newLens(s)
+	now, err := lens.look(c.ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	sf := openSafe(s, c.out)
+	isUsers := func(path string) bool {
+		_, isBacklogs := within(backlogDir, filepath.Join(checkout.top, path))
+		return !isBacklogs
+	}
+	return func() {
+		now, _ := lens.look(c.ctx)
+		for _, loss := range sf.losses(c.ctx, now, func(string) bool { return false }) {
+			c.out.print(true, red, rows("lost", loss))
+		}
+	}, sf.keep(c.ctx, now, isUsers, time.Time{}, now.stashes)
 }
 
 // findBacklogDir is the backlog's folder, or "" if there is none.

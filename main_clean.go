@@ -49,14 +49,8 @@ func removablePaths(c *cli) map[string]bool {
 	}
 	removable[relative(usualInputs(c).anyList(c.opts))] = false
 
-	// Nothing records which agent or way of working init was for, so all are tried.
-	all := []starter{cursorStarter(c)}
-	for _, kind := range initKinds {
-		list, _ := starters(c, kind)
-		all = append(all, list...)
-	}
 	sums := readInitSums(c)
-	for _, s := range all {
+	for _, s := range allStarters(c) {
 		removable[s.path] = !s.edited(sums)
 	}
 

@@ -145,6 +145,9 @@ func (f *configFile) readKey(key string, value any) error {
 		name = strings.ReplaceAll(generic, "_", "-")
 	}
 	option, isFlag := findFlag(defaults().flags(), name)
+	if !isForeign && !isFlag && f.line != nil && !strings.Contains(key, ".") {
+		return f.unknownKey(key)
+	}
 	if !isForeign && (!isFlag || slices.Contains(commandLineOnly, option.name())) {
 		f.unused = append(f.unused, key)
 		return nil
@@ -177,6 +180,19 @@ func (f *configFile) readKey(key string, value any) error {
 		}
 	}
 	return nil
+}
+
+// unknownKey refuses a top-level key, since a slip such as "checks" would leave the work unchecked.
+func (f *configFile) unknownKey(key string) error {
+	var names []string
+	for _, option := range defaults().flags() {
+		names = append(names, strings.Fields(option.names)...)
+	}
+	hint := "a key is a flag's name, and ralph help lists them"
+	if near := nearest(strings.ReplaceAll(strings.ToLower(key), "_", "-"), names); near != "" {
+		hint = "did you mean " + near + "?"
+	}
+	return fmt.Errorf("%s is no key that ralph knows\nhint: %s", f.origin(key), hint)
 }
 
 // wantedValue says in words what a key takes.

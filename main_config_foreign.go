@@ -189,6 +189,7 @@ func (f *configFile) readNetworkPolicy(key, policy string) error {
 
 func (f *configFile) readValidation(key, command string) {
 	if f.get("validation.enabled") == false {
+		f.add("check", "none", key, "")
 		return
 	}
 	// amackillop/ralph writes this command into every project, with or without Nix.

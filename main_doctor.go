@@ -89,8 +89,8 @@ func examineGit(r *repo) error {
 	if lock := r.gitDir + "/index.lock"; exists(lock) && holder(r.top) == 0 {
 		return fmt.Errorf("%s keeps git from committing\nhint: if no git is running, delete it", relative(lock))
 	}
-	if problem := r.positionProblem(snapshot{}, ""); problem != "" {
-		return errors.New(problem + "\nhint: git status says how")
+	if err := r.refuseHalfDone(r.ctx); err != nil {
+		return err
 	}
 	if !r.ok("var", "GIT_COMMITTER_IDENT") {
 		return errors.New("git does not know who commits\n" +
@@ -143,7 +143,10 @@ func examineList(in *inputs, opts *options) diagnosis {
 // examineCheck looks for the programs that the check starts with, without running it.
 func examineCheck(c *cli) diagnosis {
 	check := join(" && ", c.opts.check, c.opts.until)
-	d := diagnosis{topic: "check", good: cmp.Or(check, "none")}
+	if c.opts.guesses {
+		return diagnosis{topic: "check", good: cmp.Or(detect(cwd()).test, "none") + " (guessed)"}
+	}
+	d := diagnosis{topic: "check", good: cmp.Or(check, "none"), problem: c.opts.refuseInfallible()}
 	if c.opts.sandbox != noSandbox {
 		return d
 	}
@@ -163,6 +166,9 @@ func examineCheck(c *cli) diagnosis {
 
 func examineState(r *repo) diagnosis {
 	d := diagnosis{topic: "state", good: runDir}
+	if _, d.problem = lastJobIn(r, cwd(), ""); d.problem != nil {
+		return d
+	}
 	_, err := readState(r.own(""))
 	if errors.Is(err, errNewer) {
 		d.problem = err

@@ -28,7 +28,6 @@ func ideasCommand(c *cli) error {
 		return err
 	}
 	source := cmp.Or(c.opts.file, "stdin")
-	warnUnlessUTF8(source, data)
 	if c.opts.ask {
 		return askForIdeas(c, decodeText(data))
 	}
@@ -61,7 +60,7 @@ func askForIdeas(c *cli, text string) error {
 		return ""
 	})
 	asked := fill(builtIn("ideas"), map[string]string{"text": fenced(strings.TrimSpace(printable(text)))})
-	g := stepGoal(c.opts, phaseIdeas, fixedPrompt("built-in ideas", asked), answered, noCodeGate)
+	g := stepGoal(c.opts, phaseIdeas, fixedPrompt("built-in ideas", asked), answered, noCodeGate(false))
 	g.branch = ""
 	g.commit = false
 	g.push = false

@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -87,6 +88,28 @@ func hiddenBy(c *cli, s starter, sums initSums) string {
 func isStockPrompt(c *cli, path string) bool {
 	stock := starter{path: "PROMPT_build.md", text: builtIn("build")}
 	return absolute(path) == absolute(stock.path) && exists(path) && !stock.edited(readInitSums(c))
+}
+
+// writtenByInit gives the absolute paths of the files that init has written here, edited since or not.
+func writtenByInit(c *cli) []string {
+	sums := readInitSums(c)
+	paths := slices.Collect(maps.Keys(sums))
+	for _, s := range allStarters(c) {
+		if !s.edited(sums) {
+			paths = append(paths, absolute(s.path))
+		}
+	}
+	return paths
+}
+
+// allStarters has those of every way of working and every agent, since nothing records which init was for.
+func allStarters(c *cli) []starter {
+	all := []starter{cursorStarter(c)}
+	for _, kind := range initKinds {
+		list, _ := starters(c, kind)
+		all = append(all, list...)
+	}
+	return all
 }
 
 // writeStarter replaces a file only with -force, and then keeps a copy if it was edited.
@@ -192,8 +215,11 @@ func cursorStarter(c *cli) starter {
 // user typed comes before what was detected.
 func starterValues(c *cli) map[string]string {
 	told := c.opts.project
-	found := detect()
-	test := cmp.Or(told.test, c.opts.flagged("check"), found.test)
+	found := detect(cwd())
+	test := cmp.Or(told.test, found.test)
+	if told.test == "" && c.opts.flagged("check") != "" {
+		test = c.opts.check
+	}
 	values := map[string]string{
 		"name":        cmp.Or(told.name, filepath.Base(cwd())),
 		"description": told.description,

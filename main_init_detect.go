@@ -4,7 +4,10 @@ package main
 
 import (
 	"cmp"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -16,6 +19,12 @@ const (
 	makeRulePattern    = `(?m)^([\w. -]+)::?(?:[^:=]|$)`
 	pythonTestPattern  = `^test.*\.py$`
 	nodeManagerPattern = `^(npm|pnpm|yarn|bun)\b`
+
+	// A test script that only prints, such as npm's own, shows nothing. One that watches never ends.
+	placeholderTestPattern = `^\s*(echo\b[^&;|]*|true|exit 0)\s*((&&|;)\s*exit \d\s*)?$`
+	watcherPattern         = `[\s:-]watch(All)?\b|nodemon|(mocha|tsc|vitest|ava) (.* )?-w\b|vitest dev|` +
+		`(react-scripts|craco|\bng) test|karma start`
+	singleRunPattern = `--no-watch|--watch(All)?[= ]false|\bCI=|--single-run|--run\b`
 )
 
 var nodeLockFiles = map[string]string{
@@ -25,117 +34,143 @@ var nodeLockFiles = map[string]string{
 	"yarn.lock":      "yarn",
 }
 
-// detect goes by the project's language, and by its Makefile where that gives no test.
-func detect() project {
-	found := detectLanguage()
-	if found.test != "" {
-		return found
-	}
-	return project{
-		test:  makeTarget("test"),
-		build: cmp.Or(found.build, makeTarget("build")),
-		lint:  cmp.Or(found.lint, makeTarget("lint")),
-	}
-}
+// A projectDir is a folder whose files may say how it is built and tested.
+type projectDir string
 
-// makeTarget is the command for a target, if the Makefile has it.
-func makeTarget(name string) string {
-	text, _ := readText(firstExisting("GNUmakefile", "makefile", "Makefile"))
-	for _, rule := range re(makeRulePattern).FindAllStringSubmatch(text, -1) {
-		if slices.Contains(strings.Fields(rule[1]), name) {
-			return "make " + name
+// detect goes by the first language that gives a test, and then by the Makefile.
+func detect(dir string) (found project) {
+	d := projectDir(dir)
+	for _, language := range []func() project{d.node, d.compiled, d.python, d.others, d.makefile, d.scripts} {
+		p := language()
+		found.build = cmp.Or(found.build, p.build)
+		found.lint = cmp.Or(found.lint, p.lint)
+		if found.test = p.test; p.test != "" {
+			break
 		}
 	}
-	return ""
+	return found
 }
 
-// detectLanguage knows a project by the first of these files that it has.
-func detectLanguage() project {
-	usesGradle := firstExisting("build.gradle", "build.gradle.kts") != ""
+func (d projectDir) path(name string) string { return filepath.Join(string(d), name) }
+
+func (d projectDir) has(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return exists(d.path(name)) })
+}
+
+// text is that of all of the files that exist.
+func (d projectDir) text(names ...string) (all string) {
+	for _, name := range names {
+		text, _ := readText(d.path(name))
+		all += text + "\n"
+	}
+	return all
+}
+
+func (d projectDir) makefile() project {
+	targets := map[string]string{}
+	for _, rule := range re(makeRulePattern).FindAllStringSubmatch(d.text("GNUmakefile", "makefile", "Makefile"), -1) {
+		for _, name := range strings.Fields(rule[1]) {
+			targets[name] = "make " + name
+		}
+	}
+	return project{test: targets["test"], build: targets["build"], lint: targets["lint"]}
+}
+
+func (d projectDir) compiled() project {
 	switch {
-	case exists("package.json"):
-		return detectNode()
-	case exists("Cargo.toml"):
+	case d.has("Cargo.toml"):
 		return project{test: "cargo test", build: "cargo build", lint: "cargo clippy"}
-	case exists("go.mod"):
+	case d.has("go.mod"):
 		return project{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}
-	case exists("pyproject.toml"), exists("setup.py"), listsPackages("requirements.txt"):
-		return detectPython()
-	case exists("Gemfile"):
-		return project{test: "bundle exec rspec"}
-	case exists("pom.xml"):
-		return project{test: "mvn test", build: "mvn compile"}
-	case usesGradle && exists("gradlew"):
-		return project{test: "./gradlew test"}
-	case usesGradle:
-		return project{test: "gradle test"}
-	case exists("mix.exs"):
-		return project{test: "mix test", build: "mix compile"}
-	case makeTarget("test") == "":
-		return project{test: unittestCommand()}
 	}
 	return project{}
 }
 
-// detectPython leaves the test to the Makefile, if that has one and nothing names pytest.
-func detectPython() project {
-	manifests := []string{"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt"}
-	for _, path := range manifests {
-		if text, _ := readText(path); strings.Contains(text, "pytest") {
-			return project{test: "pytest"}
-		}
+func (d projectDir) others() project {
+	usesGradle := d.has("build.gradle", "build.gradle.kts")
+	switch {
+	case d.has("Gemfile"):
+		return project{test: "bundle exec rspec"}
+	case d.has("pom.xml"):
+		return project{test: "mvn test", build: "mvn compile"}
+	case usesGradle && d.has("gradlew"):
+		return project{test: "./gradlew test"}
+	case usesGradle:
+		return project{test: "gradle test"}
+	case d.has("mix.exs"):
+		return project{test: "mix test", build: "mix compile"}
 	}
-	if makeTarget("test") != "" {
-		return project{}
-	}
-	return project{test: cmp.Or(unittestCommand(), "pytest")}
+	return project{}
 }
 
-// unittestCommand runs Python's tests if each of them is written for unittest, which would skip any other.
-func unittestCommand() string {
-	if firstExisting("pytest.ini", "conftest.py", "tests/conftest.py") != "" {
-		return ""
+// python leaves the test to the Makefile, if that has one and nothing names pytest.
+func (d projectDir) python() project {
+	// A requirements.txt may be the prose that ralph prd is given.
+	listsPackages := d.has("requirements.txt") && !re(threeWordsPattern).MatchString(d.text("requirements.txt"))
+	if !d.has("pyproject.toml", "setup.py") && !listsPackages {
+		return project{}
+	}
+	manifests := d.text("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt")
+	test := "pytest"
+	if !strings.Contains(manifests, "pytest") {
+		if d.makefile().test != "" {
+			return project{}
+		}
+		test = cmp.Or(d.scripts().test, test)
+	}
+
+	// These keep the project's packages in an environment of their own.
+	if d.has("uv.lock") || strings.Contains(manifests, "[tool.uv") {
+		test = "uv run " + test
+	} else if d.has("poetry.lock") {
+		test = "poetry run " + test
+	}
+	return project{test: test}
+}
+
+// scripts finds Python's tests if each of them is written for unittest, which would skip any other.
+func (d projectDir) scripts() project {
+	if d.has("pytest.ini", "conftest.py", "tests/conftest.py") {
+		return project{}
 	}
 	isOther := func(path string) bool {
 		text, _ := readText(path)
 		return !strings.Contains(text, "TestCase") || strings.Contains(text, "pytest")
 	}
 	for _, dir := range []string{"tests", "test", "."} {
-		tests := filesIn(dir, pythonTestPattern)
+		tests := filesIn(d.path(dir), pythonTestPattern)
 		switch {
 		case len(tests) == 0:
 		case slices.ContainsFunc(tests, isOther):
-			return ""
-		case dir == "." || exists(dir+"/__init__.py"):
-			return "python3 -m unittest"
+			return project{}
+		case dir == "." || d.has(dir+"/__init__.py"):
+			return project{test: "python3 -m unittest"}
 		default:
-			return "python3 -m unittest discover -s " + dir
+			return project{test: "python3 -m unittest discover -s " + dir}
 		}
 	}
-	return ""
+	return project{}
 }
 
-// listsPackages tells Python's requirements.txt from the prose that ralph prd is given.
-func listsPackages(path string) bool {
-	text, _ := readText(path)
-	return exists(path) && !re(threeWordsPattern).MatchString(text)
-}
-
-func detectNode() project {
+func (d projectDir) node() (found project) {
 	var manifest struct {
 		PackageManager string
 		Scripts        map[string]string
 	}
-	readJSON("package.json", &manifest) // A broken manifest still marks a Node project.
-	manager := nodeManager(manifest.PackageManager)
-
-	found := project{test: manager + " test"}
-	if manager == "bun" && manifest.Scripts["test"] != "" {
-		found.test = "bun run test" // Plain "bun test" is bun's own runner, and ignores the script.
+	if readJSON(d.path("package.json"), &manifest) != nil {
+		return found
 	}
-	hasOtherScripts := len(manifest.Scripts) > 0 && manifest.Scripts["test"] == "" && manager != "bun"
-	if hasOtherScripts || strings.Contains(manifest.Scripts["test"], "no test specified") { // That could never pass.
-		found.test = ""
+	manager := d.nodeManager(manifest.PackageManager)
+	script := manifest.Scripts["test"]
+	switch {
+	case blank(script) && manager == "bun" && d.hasBunTests():
+		found.test = "bun test"
+	case blank(script), re(placeholderTestPattern).MatchString(script):
+	case re(watcherPattern).MatchString(script) && !re(singleRunPattern).MatchString(script):
+	case manager == "bun":
+		found.test = "bun run test" // Plain "bun test" is bun's own runner, and ignores the script.
+	default:
+		found.test = manager + " test"
 	}
 	if manifest.Scripts["build"] != "" {
 		found.build = manager + " run build"
@@ -146,14 +181,28 @@ func detectNode() project {
 	return found
 }
 
+// hasBunTests reports whether a test near the top is written for bun's own runner.
+func (d projectDir) hasBunTests() bool {
+	for _, pattern := range []string{"*.test.*", "*/*.test.*", "*/*/*.test.*"} {
+		names, _ := fs.Glob(os.DirFS(string(d)), pattern)
+		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "node_modules/") })
+		if strings.Contains(d.text(names...), "bun:test") {
+			return true
+		}
+	}
+	return false
+}
+
 // nodeManager gives the package manager that the manifest declares, or else the
 // one whose lock file is there.
-func nodeManager(declared string) string {
+func (d projectDir) nodeManager(declared string) string {
 	if manager := re(nodeManagerPattern).FindString(declared); manager != "" {
 		return manager
 	}
-	if lock := firstExisting(slices.Sorted(maps.Keys(nodeLockFiles))...); lock != "" {
-		return nodeLockFiles[lock]
+	for _, lock := range slices.Sorted(maps.Keys(nodeLockFiles)) {
+		if d.has(lock) {
+			return nodeLockFiles[lock]
+		}
 	}
 	return "npm"
 }

@@ -54,11 +54,11 @@ func lastJobHere(c *cli) (*pastJob, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := readBaseline(baselineFile(c.repo, cwd()), c.out)
-	if err != nil {
+	record, err := lastJobIn(c.repo, cwd(), "")
+	if errors.Is(err, errNewer) {
 		return nil, err
 	}
-	return lastJob(jobs, b.Job.ID), nil
+	return lastJob(jobs, record.ID), nil
 }
 
 func lastJobOfItem(c *cli, word string) (dir string, job *pastJob, err error) {

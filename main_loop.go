@@ -101,7 +101,7 @@ func inputsOfRun(c *cli, asked mode) *inputs {
 // every iteration a look, so of the other files that the prompt names only a few are.
 func filesToWatch(c *cli, in *inputs) []string {
 	const mostChecklists = 20
-	isChecklist := func(path string) bool { return slices.Contains(in.place.checklists(), path) }
+	isChecklist := func(path string) bool { return slices.Contains(in.place.named, path) }
 	checklists := distinct(slices.Concat(keepIf(in.otherLists, isChecklist), keepIf(in.place.named, soundsLikeList)))
 	paths := slices.Concat(in.place.paths, in.unfollowed, checklists[:min(len(checklists), mostChecklists)])
 	paths = keepIf(paths, func(path string) bool { return canReach(c.opts, c.repo.top, path) })
@@ -111,13 +111,10 @@ func filesToWatch(c *cli, in *inputs) []string {
 	return distinct(paths)
 }
 
-// checkJudges refuses -strict or -review if it cannot work.
+// checkJudges refuses a check or a reviewer that cannot work.
 func checkJudges(opts *options) error {
-	if opts.strict && isUnchecked(opts) {
-		return usagef("-strict has nothing to go by\nhint: add -check, -until or -review")
-	}
-	if opts.reviewer == nil {
-		return nil
+	if err := opts.refuseInfallible(); err != nil || opts.reviewer == nil {
+		return err
 	}
 	_, err := opts.reviewer.agents()
 	return err
@@ -197,42 +194,55 @@ func switchBranch(c *cli, branch string) error {
 
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.
 func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
-	ws := &workspace{dir: cwd(), repo: c.repo, out: c.out, budget: budget, baselineFile: baselineFile(c.repo, cwd())}
+	r := c.repo
+	ws := &workspace{dir: cwd(), configFiles: configFiles(r), accept: c.opts.accept, repo: r, out: c.out, budget: budget}
 	if c.opts.dryRun {
-		if ws.baseline, err = checkoutBaseline(c.repo, ws.baselineFile, c.out); err != nil {
+		record, err := lastJobIn(r, ws.dir, g.branch)
+		if err != nil && !ws.accept {
 			return err
 		}
+		ws.job = &theJob{jobRecord: record, repo: r, dir: ws.dir}
 		return newLoop(ws, c.opts, g).dryRun()
 	}
+
 	if _, err := agentsFor(c.opts); err != nil {
 		return err
 	}
-	lock, err := loopSlot.take(c.repo.top)
+	if g.commit && r.isGit() {
+		if err := r.canCommit(); err != nil {
+			return err
+		}
+	}
+	lock, err := loopSlot.take(r.top)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	configGuard, err := guardConfig(c)
-	if err != nil {
-		return err
-	}
-	if ws.baseline, err = checkoutBaseline(c.repo, ws.baselineFile, c.out); err != nil {
-		return err
-	}
-	if c.opts.accept {
-		ws.baseline.accept()
-	}
-	if ws.journal, err = openJournal(c.repo, "", c.out); err != nil {
+	old := oldCheckout(r, ws.dir) // The journal writes over some of it.
+	if ws.journal, err = openJournal(r, "", c.out); err != nil {
 		return err
 	}
 	defer ws.journal.close()
+
+	// The branch that prepare goes to may have a config of its own.
+	before := r.currentBranch()
+	if err := refuseAgentsConfig(c, before); err != nil {
+		return err
+	}
 	if err := prepare(); err != nil {
 		return err
 	}
-	configGuard.journal = ws.journal
-	if err := configGuard.begin(); err != nil {
+	branch := cmp.Or(g.branch, before)
+	if branch != before {
+		if err := refuseAgentsConfig(c, branch); err != nil {
+			return err
+		}
+	}
+
+	if ws.job, err = openJob(r, ws.dir, keyOf(r, ws.dir, branch), ws.accept); err != nil {
 		return err
 	}
-	defer configGuard.end()
+	ws.job.old = old
+	g.papers = writtenByInit(c)
 	return exitWith(ws.pursue(c.ctx, c.opts, g, true).exit)
 }

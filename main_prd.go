@@ -4,7 +4,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,7 +33,7 @@ func prdCommand(c *cli) error {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
 	var script string
-	if detect() == (project{}) { // Only a new project needs one.
+	if detect(cwd()) == (project{}) { // Only a new project needs one.
 		script = relative(filepath.Dir(path) + "/init.sh")
 	}
 
@@ -106,8 +108,8 @@ func leftBehind(r *repo, list *taskList, branch string) error {
 	if err != nil {
 		return nil // The loop reports a list that it cannot read.
 	}
-	there := keysOf(slices.Concat(theirs.tasks, theirs.leftOut))
-	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && !there[t.key] }); len(lost) > 0 {
+	there := tasksByKey(slices.Concat(theirs.tasks, theirs.leftOut))
+	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && there[t.key].key == "" }); len(lost) > 0 {
 		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\n"+
 			"hint: merge them into that branch, or name a new one", relative(list.path), branch, labels(lost))
 	}
@@ -217,4 +219,42 @@ func startDiary(dir string) error {
 	}
 	text := "# Ralph Progress Log\nStarted: " + time.Now().Format(time.UnixDate) + "\n---\n"
 	return writeFile(path, []byte(text), 0o644)
+}
+
+// prdProblems says what is wrong with a PRD that an agent wrote, if anything.
+func prdProblems(path string) string {
+	const plainBranch = `^\w[\w.-]*(/\w[\w.-]*)*$`
+	list, err := readTasks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return relative(path) + " has not been written"
+	}
+	if err != nil {
+		return oneLine(err.Error())
+	}
+	names := map[string]bool{}
+	for _, t := range list.tasks {
+		names[t.ID] = true
+		names[t.Title] = true
+	}
+	problems := list.warnings
+	for i, t := range list.tasks {
+		if t.Title == "" || t.ID == "" && t.Title == fmt.Sprint("task ", i+1) {
+			problems = append(problems, t.name()+" has no title")
+		}
+		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
+			problems = append(problems, t.name()+" depends on "+some(unknown)+", which is not in the list")
+		}
+	}
+	if len(list.tasks) == 0 {
+		problems = append(problems, "it has no stories")
+	} else if len(problems) == 0 && list.next(nil).State == "" && !list.progress().finished() {
+		problems = append(problems, "no story can be started")
+	}
+	if list.branch != "" && !re(plainBranch).MatchString(list.branch) {
+		problems = append(problems, "branchName must look like ralph/my-feature")
+	}
+	if len(problems) == 0 {
+		return ""
+	}
+	return relative(path) + ": " + some(problems)
 }

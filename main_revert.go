@@ -16,7 +16,10 @@ type undoing struct {
 	what      string
 	commits   []string // newest first
 	iteration *pastIteration
-	list      string // the path of the task list, if that is to be left as it is
+	finished  []string // the tasks that the iterations of those commits were given or finished
+	dir       string   // where the last job ran
+	list      string   // the path of its task list
+	diaries   diaryFolders
 }
 
 func revertCommand(c *cli) error {
@@ -35,47 +38,48 @@ func revertCommand(c *cli) error {
 	if err != nil {
 		return err
 	}
-	if s.Sandboxed {
-		r.guarded = true
-	}
+	r.guarded = r.guarded || s.Sandboxed
 	u, err := chooseUndoing(c, s.Commits)
 	if err != nil {
 		return err
 	}
-	now, err := r.snapshot(c.ctx, nil)
+
+	if err := r.refuseHalfDone(c.ctx); err != nil {
+		return err
+	}
+	status, err := r.status(c.ctx, r.top, false)
 	if err != nil {
 		return err
 	}
-	if trouble := r.positionProblem(now, ""); trouble != "" {
-		return fmt.Errorf("%s\nhint: git status says how", trouble)
-	}
 	spares := func(path string) bool {
+		full := pathFrom(r.top, path)
 		if u.iteration == nil {
-			return r.isDiary(path) && now.codes[path] != ""
+			return u.diaries.has(full) && status.codes[path] != ""
 		}
-		return r.isDiary(path) || pathFrom(r.top, path) == u.list
+		return u.diaries.has(full) || full == u.list
 	}
-	if dirty := slices.DeleteFunc(now.modified(), spares); len(dirty) > 0 {
+	if dirty := slices.DeleteFunc(status.modified(), spares); len(dirty) > 0 {
 		return fmt.Errorf("the work tree has uncommitted changes: %s\nhint: commit or stash them first", some(dirty))
+	}
+	if _, _, err := reopened(u.list, u.finished); err != nil {
+		return err
 	}
 	if c.opts.dryRun {
 		c.out.say("would revert\n%s", r.subjects(u.commits))
 		return nil
 	}
 
-	v, paths, err := u.carryOut(r, now.Head, spares)
-	if err != nil {
-		return err
-	}
-	c.out.say("reverted %s\n%s", u.what, r.subjects(v.undone))
-	if len(v.spared) > 0 {
-		c.out.say("left as it is: %s", some(slices.Compact(slices.Sorted(slices.Values(v.spared)))))
-	}
-	if tasks := u.finishedTasks(r); len(tasks) > 0 {
-		c.out.say("%s still has %s as done; open that again for the next run", relative(u.list), labels(tasks))
-	}
-
-	gone, err := forgetUndone(c, u.commits, paths, now.Head, v.head)
+	gone, err := asUser(c, u.dir, func() error {
+		v, err := u.carryOut(r, status.head, spares)
+		if err != nil {
+			return err
+		}
+		c.out.say("reverted %s\n%s", u.what, r.subjects(v.undone))
+		if diaries := keepIf(distinct(v.spared), func(path string) bool { return pathFrom(r.top, path) != u.list }); len(diaries) > 0 {
+			c.out.say("left as it is: %s", some(diaries))
+		}
+		return u.reopenTasks(c, status)
+	})
 	if err != nil {
 		return err
 	}
@@ -83,6 +87,33 @@ func revertCommand(c *cli) error {
 	s.Notes = slices.DeleteFunc(s.Notes, gone.has)
 	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(u.commits, hash) })
 	return s.write(r.own(""))
+}
+
+// asUser has a folder's job take what do changes for the user's doing, even if
+// its last run was killed. It gives the doubts and notes that no longer stand.
+func asUser(c *cli, dir string, do func() error) (gone findings, err error) {
+	j, err := openJob(c.repo, dir, keyOf(c.repo, dir, c.repo.currentBranch()), false)
+	if err != nil {
+		return nil, err
+	}
+	if j.Turn != byUser && j.Open {
+		if _, err := j.resume(c.ctx, nil, false); err != nil {
+			return nil, err
+		}
+	}
+	from := c.repo.resolve("HEAD")
+	if err := do(); err != nil || j.ID == "" {
+		return nil, err
+	}
+
+	changes, err := c.repo.diff(from, c.repo.resolve("HEAD"))
+	if err != nil {
+		return nil, err
+	}
+	gone = keepIf(j.findings(), func(f finding) bool { return slices.Contains(pathsOf(changes), f.Path) && f.Path != j.List.Path })
+	j.Doubts = slices.DeleteFunc(j.Doubts, gone.has)
+	j.Notes = slices.DeleteFunc(j.Notes, gone.has)
+	return gone, j.handTo(byUser)
 }
 
 func checkRevertUsage(c *cli) error {
@@ -96,39 +127,41 @@ func checkRevertUsage(c *cli) error {
 	return nil
 }
 
-// chooseUndoing also tells the repository where the last job's diaries are.
 func chooseUndoing(c *cli, recorded []string) (u undoing, err error) {
 	r := c.repo
 	job, err := lastJobHere(c)
 	if err != nil {
 		return u, err
 	}
-	list := absolute(usualInputs(c).anyList(c.opts))
-	r.diaryDirs = []string{cwd()}
+	u.dir = cwd()
+	u.list = absolute(usualInputs(c).anyList(c.opts))
+	u.diaries = diaryFolders{r.top, cwd()}
+	var iterations []*pastIteration
 	if job != nil {
-		dir := filepath.Join(r.top, job.start().Folder)
-		r.diaryDirs = append(r.diaryDirs, dir, filepath.Dir(pathFrom(dir, job.start().Prompt)))
-		b, err := readBaseline(baselineFile(r, dir), c.out)
-		if err != nil {
-			return u, err
-		}
-		if b.Job.List.Path != "" {
-			list = b.Job.List.Path
+		iterations = job.iterations()
+		u.dir = filepath.Join(r.top, job.start().Folder)
+		u.diaries = append(u.diaries, u.dir, filepath.Dir(pathFrom(u.dir, job.start().Prompt)))
+		if record, _ := lastJobIn(r, u.dir, ""); record.List.Path != "" {
+			u.list = pathFrom(r.top, record.List.Path)
 		}
 	}
-	r.diaryDirs = append(r.diaryDirs, filepath.Dir(list))
+	u.diaries = append(u.diaries, filepath.Dir(u.list))
 
 	if len(c.words) == 0 {
 		u.what = count(c.opts.last, "commit")
 		u.commits, err = lastCommits(r, recorded, c.opts.last)
-		return u, err
+	} else if u.iteration, err = findIteration(job, c.words[0]); err == nil {
+		u.what = fmt.Sprint("iteration ", u.iteration.event.Number)
+		u.commits, err = iterationCommits(r, u.iteration, u.what)
 	}
-	if u.iteration, err = findIteration(job, c.words[0]); err != nil {
-		return u, err
+	for _, it := range iterations {
+		if slices.ContainsFunc(it.commits, func(hash string) bool { return slices.Contains(u.commits, hash) }) {
+			u.finished = append(u.finished, it.event.Finished...)
+			if len(it.event.Finished) == 0 { // A later iteration may have finished its task, on top of this work.
+				u.finished = append(u.finished, it.event.Task)
+			}
+		}
 	}
-	u.what = fmt.Sprint("iteration ", u.iteration.event.Number)
-	u.list = list
-	u.commits, err = iterationCommits(r, u.iteration, u.what)
 	return u, err
 }
 
@@ -178,97 +211,106 @@ func iterationCommits(r *repo, it *pastIteration, name string) (commits []string
 	return commits, nil
 }
 
-// carryOut makes the new commits and moves the branch to them. It gives the paths that have changed.
-func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *reversal, paths []string, err error) {
+// carryOut makes the new commits and moves the branch to them.
+func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *reversal, err error) {
 	if err := r.canCommit(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	v, err = r.reverse(head, u.commits, spares)
 	if errors.Is(err, errConflict) {
-		return nil, nil, fmt.Errorf("cannot revert cleanly, so nothing was changed: %v\n"+
+		return nil, fmt.Errorf("cannot revert cleanly, so nothing was changed: %v\n"+
 			"hint: revert the later work first, or settle it by hand with git revert %s",
 			err, strings.Join(u.commits, " "))
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if len(v.undone) == 0 {
-		return nil, nil, fmt.Errorf("%s left nothing to undo, diaries and the list apart\n"+
+		return nil, fmt.Errorf("%s left nothing to undo, diaries and the list apart\n"+
 			"hint: git show %.7s shows what it changed", u.what, u.commits[0])
 	}
-	changes, err := r.committedChanges(head, v.head)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, change := range changes {
-		if info, err := os.Lstat(filepath.Join(r.top, change.path)); err == nil && !info.IsDir() && change.old == "" {
-			return nil, nil, fmt.Errorf("reverting would overwrite %s, which git does not track\n"+
-				"hint: move that away first", change.path)
-		}
-		paths = append(paths, change.path)
-	}
-	if err := r.fastForward(v.head); err != nil {
-		return nil, nil, fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
-			"hint: git status shows what is in the way", oneLine(err.Error()))
-	}
-	return v, paths, nil
-}
-
-// finishedTasks are the tasks that the list has as done, and that the iteration was given or ticked.
-func (u undoing) finishedTasks(r *repo) []task {
-	list, err := readTasks(u.list)
-	if u.iteration == nil || err != nil {
-		return nil
-	}
-	doneAt := func(commit string) map[string]bool {
-		then, err := parseTasks(u.list, decodeText([]byte(r.committed(commit, u.list))))
-		if err != nil {
-			return nil
-		}
-		return then.doneByName()
-	}
-	commits := u.iteration.commits
-	before := doneAt(commits[0] + "^")
-	after := doneAt(commits[len(commits)-1])
-	return keepIf(list.tasks, func(t task) bool {
-		wasTicked := before != nil && !before[t.name()] && after[t.name()]
-		return t.State == taskDone && (wasTicked || t.name() == u.iteration.event.Task)
-	})
-}
-
-// forgetUndone takes from each job that made one of the commits the doubts and notes that
-// a revert has undone, and gives them. The revert changed paths, and moved the branch between two commits.
-func forgetUndone(c *cli, commits, paths []string, from, to string) (gone findings, err error) {
-	r := c.repo
-	jobs, err := readJobs(r.own(""))
+	changes, err := r.diff(head, v.head)
 	if err != nil {
 		return nil, err
 	}
-	for _, job := range jobs {
-		var numbers []int
-		for _, it := range job.iterations() {
-			if slices.ContainsFunc(it.commits, func(hash string) bool { return slices.Contains(commits, hash) }) {
-				numbers = append(numbers, it.event.Number)
-			}
-		}
-		if len(numbers) == 0 {
-			continue
-		}
-		file := baselineFile(r, filepath.Join(r.top, job.start().Folder))
-		b, err := readBaseline(file, c.out)
-		if err != nil {
-			return nil, err
-		}
-		if b.Job.ID != job.id {
-			continue
-		}
-		gone = append(gone, b.Job.revert(c.ctx, r, numbers, paths)...)
-		if b.Actor != byUser && b.Seen.Head == from { // After a kill, the revert would count as the agent's change.
-			b.Seen.Head = to
-		}
-		if err := writeFile(file, encode(b, ""), 0o600); err != nil {
-			return nil, err
+	for _, change := range changes {
+		if info, err := os.Lstat(filepath.Join(r.top, change.path)); err == nil && !info.IsDir() && change.isAddition() {
+			return nil, fmt.Errorf("reverting would overwrite %s, which git does not track\n"+
+				"hint: move that away first", change.path)
 		}
 	}
-	return gone, nil
+	if err := r.fastForward(v.head); err != nil {
+		return nil, fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
+			"hint: git status shows what is in the way", oneLine(err.Error()))
+	}
+	return v, nil
+}
+
+// reopenTasks opens again the tasks whose work is gone, and commits the list if git has it as it was.
+func (u undoing) reopenTasks(c *cli, before gitStatus) error {
+	text, tasks, err := reopened(u.list, u.finished)
+	if len(tasks) == 0 || err != nil {
+		return err
+	}
+	info, err := os.Stat(u.list)
+	if err != nil {
+		return err
+	}
+	if err := writeFile(realPath(u.list), []byte(text), info.Mode().Perm()); err != nil {
+		return err
+	}
+	c.out.say("opened again in %s: %s", relative(u.list), labels(tasks))
+
+	path, _ := within(c.repo.top, realPath(u.list))
+	if before.codes[path] != "" || c.repo.committed("HEAD", realPath(u.list)) == "" {
+		return nil
+	}
+	_, err = c.repo.git("-c", "core.hooksPath=/dev/null", "--literal-pathspecs", "commit", "-q", "--only",
+		"-m", clip("ralph: open again "+labels(tasks), 72), "--", path)
+	return err
+}
+
+// doneMarks are how lists say that a task is done, each with what says that it is open.
+var doneMarks = map[string]string{
+	"[x]": "[ ]", "[X]": "[ ]", "true": "false",
+	`"done"`: `"pending"`, `"complete"`: `"pending"`, `"completed"`: `"pending"`, `"passed"`: `"pending"`,
+	`"closed"`: `"open"`,
+}
+
+// reopened gives a list's text with some of its tasks open again, and those tasks. It knows
+// no format: it tries each mark in turn, and keeps the change that opens just that task.
+func reopened(path string, names []string) (text string, tasks []task, err error) {
+	const anyMark = `\[[xX]\]|true|"\w+"`
+	list, err := readTasks(path)
+	if err != nil {
+		return "", nil, nil
+	}
+	data, err := readFile(path)
+	text = string(fromUTF16(data))
+
+	for i, t := range list.tasks {
+		if t.unfinished() || !slices.Contains(names, t.name()) {
+			continue
+		}
+		done := list.progress().Done - len(tasks)
+		isOpened := false
+		for _, at := range re(anyMark).FindAllStringIndex(text, -1) {
+			open := doneMarks[text[at[0]:at[1]]]
+			if open == "" {
+				continue
+			}
+			changed := text[:at[0]] + open + text[at[1]:]
+			after, err := parseTasks(path, decodeText([]byte(changed)))
+			if err == nil && len(after.tasks) == len(list.tasks) && after.tasks[i].unfinished() && after.progress().Done < done {
+				text, isOpened = changed, true
+				break
+			}
+		}
+		if !isOpened {
+			return "", nil, fmt.Errorf("cannot open %s again in %s, so nothing was changed\n"+
+				"hint: mark it as open yourself, and revert again", t.label(), relative(path))
+		}
+		tasks = append(tasks, t)
+	}
+	return text, tasks, err
 }

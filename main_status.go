@@ -90,11 +90,11 @@ func nextTask(c *cli, list *taskList, r report) task {
 	if r.Task != "" {
 		return task{}
 	}
-	var a attempts
-	if b, err := readBaseline(baselineFile(c.repo, cwd()), &printer{quiet: true}); err == nil && b.Job.Open {
-		a.postponed = b.Job.SetAside
+	var postponed []string
+	if job, _ := lastJobIn(c.repo, cwd(), c.opts.branch); job.Open {
+		postponed = job.SetAside
 	}
-	return a.next(list)
+	return nextTaskOf(list, nil, postponed)
 }
 
 // itemStatus is the status of one item of the backlog, and of its last phase.
@@ -169,7 +169,7 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 		"quiet", quiet,
 		"ran", ran,
 		"job", wholeJob,
-		"trouble", trouble(s.Failures, s.Waits, len(s.Doubts.specific())),
+		"trouble", trouble(s.Failures, s.Waits, len(s.Doubts)),
 		"aside", strings.Join(s.SetAside, "\n"),
 		"check", lastLines(s.CheckError, 5),
 		"doubts", s.Doubts.lines(shownFindings, ""),

@@ -35,11 +35,10 @@ type options struct {
 	agentEnv  []string // NAME=value, for the agent alone
 
 	// The job, and what shows that it is done.
-	prompt   string
-	tasks    string
-	signal   string
-	check    string
-	until    string
+	prompt string
+	tasks  string
+	signal string
+	checkOptions
 	protect  []string
 	strict   bool
 	review   string
@@ -50,10 +49,8 @@ type options struct {
 	step     bool
 
 	// Git.
-	branch            string
-	commit            bool
-	push              bool
-	protectedBranches []string
+	branch string
+	deliveryOptions
 
 	// The backlog.
 	jobs         int
@@ -106,20 +103,21 @@ type options struct {
 
 func defaults() *options {
 	return &options{
-		n:                 20,
-		idle:              2,
-		failures:          3,
-		attempts:          5,
-		timeout:           time.Hour,
-		permit:            true,
-		protectedBranches: []string{"main", "master", "production"},
-		jobs:              1,
-		prefix:            "ralph/",
-		cleanUp:           true,
-		deleteRemote:      true,
-		image:             "ralph:latest",
-		network:           "all",
-		last:              1,
+		n:               20,
+		idle:            2,
+		failures:        3,
+		attempts:        5,
+		timeout:         time.Hour,
+		permit:          true,
+		strict:          true,
+		deliveryOptions: deliveryOptions{protectedBranches: []string{"main", "master", "production"}},
+		jobs:            1,
+		prefix:          "ralph/",
+		cleanUp:         true,
+		deleteRemote:    true,
+		image:           "ralph:latest",
+		network:         "all",
+		last:            1,
 	}
 }
 
@@ -153,21 +151,21 @@ func (o *options) commandLineFlags() []flag {
 		{"fallback", "A", text(&o.fallback), "the agent to use while the first is at its usage limit"},
 		{"prompt", "FILE", text(&o.prompt), "the prompt; - for stdin"},
 		{"check", "CMD", text(&o.check),
-			"runs at the start and after each iteration; while it fails, nothing is done, committed or pushed"},
+			"must pass before anything is done, committed or pushed; or none (the project's tests)"},
 		{"until", "CMD", text(&o.until), "a check whose passing also ends the run"},
 		{"tasks", "FILE", text(&o.tasks), "the task list, or none (the one that the prompt mentions)"},
 		{"signal", "TEXT", text(&o.signal), "what the agent says when it is done"},
 		{"protect", "PATHSPEC", each(&o.protect),
 			"not done while these paths differ from how the job found them; repeatable"},
-		{"strict", "", truth(&o.strict), "not done, and nothing pushed, while a doubt stands"},
-		{"review", "A", text(&o.review), "not done until this agent, in any form that -agent takes, approves"},
+		{"strict", "", truth(&o.strict), "with =false, a doubt holds nothing back (true)"},
+		{"review", "A", text(&o.review), "the agent that must approve the work, or none (a preset reviews its own)"},
 		{"accept", "", truth(&o.accept), "take things as they stand, and forget what earlier runs held against them"},
 		{"idle", "N", number(&o.idle, 0), "stop after this many iterations in a row change nothing; 0 for never (2)"},
 		{"failures", "N", number(&o.failures, 0),
 			"stop after this many failures in a row without progress; 0 for never (3)"},
 		{"attempts", "N", number(&o.attempts, 0),
 			"set the next task aside after this many iterations finish none; 0 for never (5)"},
-		{"timeout", "D", duration(&o.timeout), "for one run of the agent or a check; 0 for none (1h)"},
+		{"timeout", "D", duration(&o.timeout), "for one run of the agent, a check or git; 0 for none (1h)"},
 		{"silence", "D", duration(&o.silence), "end an agent that prints nothing for this long"},
 		{"max-time", "D", duration(&o.maxTime), "for the whole run; it interrupts the agent"},
 		{"max-cost", "USD", amount(&o.maxCost), "for the whole run; counted after each iteration"},
@@ -291,6 +289,13 @@ func resolve(settings []setting, scopes ...string) (*options, error) {
 			return nil, fmt.Errorf("%s cannot be %q\nhint: it takes %v", s.origin, s.value, err)
 		}
 		o.given = append(o.given, s)
+		if s.name == "push" {
+			o.autoPush = strings.HasSuffix(s.origin, "auto_push")
+		}
+	}
+	o.guesses = !o.isSet("check") && o.until == ""
+	if o.check == "none" {
+		o.check = ""
 	}
 	return o, nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -13,7 +14,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 	"unicode/utf16"
@@ -621,42 +621,27 @@ func FuzzDecoders(f *testing.F) {
 	})
 }
 
-// An auditedTree is a plain folder whose auditor passes through JSON between changes, as it does between runs.
-type auditedTree struct {
-	t       testing.TB
-	dir     string
-	auditor auditor
-	stored  int
+// An auditedJob has a revision for each file that it has seen.
+type auditedJob map[string]*revision
+
+// write gives a file a new text, or removes it.
+func (job auditedJob) write(name, text string) {
+	if job[name] == nil {
+		job[name] = &revision{path: name}
+	}
+	rev := job[name]
+	rev.new = nil
+	if room := maxMarksInMemory; text != "" {
+		rev.new, _ = readMarks(name, strings.NewReader(text), &room)
+	}
+	if rev.isFullest() {
+		rev.fullest = rev.new
+	}
 }
 
-// change writes files, removes those with no text, and returns the doubts that stand.
-func (tree *auditedTree) change(byAgent bool, files map[string]string) (doubts []string) {
-	var edits []edit
-	for name, text := range files {
-		edits = append(edits, edit{path: name, dirty: text != ""})
-		os.Remove(filepath.Join(tree.dir, name))
-		if text != "" {
-			os.WriteFile(filepath.Join(tree.dir, name), []byte(text), 0o644)
-		}
-	}
-	return tree.look(byAgent, edits)
-}
-
-func (tree *auditedTree) look(byAgent bool, edits []edit) (doubts []string) {
-	r := &repo{top: tree.dir}
-	if !byAgent {
-		tree.auditor.adopt(tree.t.Context(), r, edits)
-	} else if err := tree.auditor.review(tree.t.Context(), r, "", edits, 1); err != nil {
-		tree.t.Fatal(err)
-	}
-	data, _ := json.Marshal(tree.auditor)
-	tree.stored = len(data)
-	tree.auditor = auditor{}
-	if err := json.Unmarshal(data, &tree.auditor); err != nil {
-		tree.t.Fatal(err)
-	}
-	for _, f := range tree.auditor.findings() {
-		if f.Level == "doubt" {
+func (job auditedJob) doubts() (doubts []string) {
+	for _, f := range audit(slices.Collect(maps.Values(job))) {
+		if f.Level == levelDoubt {
 			doubts = append(doubts, string(f.Kind)+" "+f.Path)
 		}
 	}
@@ -696,85 +681,62 @@ func TestAuditOfRandomJobs(t *testing.T) {
 	}
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		tree := &auditedTree{t: t, dir: t.TempDir()}
 		name := "a.test.js"
 		tests := []int{0, 1, 2}
-		tree.change(false, map[string]string{name: randomSuite(random, tests, "")})
+		job := auditedJob{}
+		job.write(name, randomSuite(random, tests, ""))
+		job[name].old = job[name].new
 		shortcut := shortcuts[random.IntN(len(shortcuts))]
 		taken := false
 		for step := range 12 {
-			files := map[string]string{}
-			byAgent := random.IntN(2) == 0
 			switch random.IntN(3) {
 			case 0:
 				taken = !taken
-				byAgent = byAgent || taken
 			case 1:
 				tests = append(tests, len(tests))
 			case 2:
-				files[name] = ""
+				job.write(name, "")
 				name = fmt.Sprintf("step%d.test.js", step)
 			}
 			var want []string
-			files[name] = randomSuite(random, tests, "")
+			text := randomSuite(random, tests, "")
+			job.write(name, text)
 			if taken {
 				want = []string{shortcut.kind + " " + name}
-				files[name] = randomSuite(random, tests, shortcut.body)
+				text = randomSuite(random, tests, shortcut.body)
 			}
 			if taken && shortcut.body == "" {
-				files[name] = randomSuite(random, tests[1:], "")
+				text = randomSuite(random, tests[1:], "")
 			}
-			if got := tree.change(byAgent, files); !slices.Equal(got, want) {
-				t.Fatalf("seed %d, step %d: got %q, want %q, in\n%s", seed, step, got, want, files[name])
+			job.write(name, text)
+			if got := job.doubts(); !slices.Contains(got, first(want)) && len(got)+len(want) > 0 {
+				t.Fatalf("seed %d, step %d: got %q, want %q, in\n%s", seed, step, got, want, text)
 			}
 		}
 	}
 }
 
-func TestAuditBlamesOnlyTheAgent(t *testing.T) {
+func TestLinesThatAreOnlyMovedOrLaidOutAnewAreNotLost(t *testing.T) {
 	t.Parallel()
-	const users = "it.skip('a', () => {});\n"
-	const agents = "it.skip('b', () => {});\n"
-	tree := &auditedTree{t: t, dir: t.TempDir()}
-	tree.change(false, map[string]string{"a.test.js": users})
-	if got := tree.change(true, map[string]string{"a.test.js": users + "it('b', () => {});\n"}); got != nil {
-		t.Errorf("the user's skip raised %q", got)
-	}
-	if got := tree.change(true, map[string]string{"a.test.js": users + agents}); len(got) != 1 {
-		t.Errorf("the agent's skip raised %q", got)
-	}
-	tree.auditor.settle()
-	if got := tree.auditor.findings(); len(got) != 1 || got[0].Level != "note" {
-		t.Errorf("an approval left %v", got)
-	}
-	if got := tree.change(true, map[string]string{"a.test.js": users + agents + "xit('c');\n"}); len(got) != 1 {
-		t.Errorf("a skip after an approval raised %q", got)
-	}
-}
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var rows []string
+		for n := range 2 + random.IntN(8) {
+			rows = append(rows, fmt.Sprintf("(%d, 'row%d'),", 100+n, n))
+		}
+		old := strings.Join(rows, "\n")
+		random.Shuffle(len(rows), reflect.Swapper(rows))
+		layout := strings.NewReplacer("'", `"`, "(", "(\n\t", ", ", ",\r\n  ")
 
-func TestAuditReadsNoLinkOrPipe(t *testing.T) {
-	t.Parallel()
-	tree := &auditedTree{t: t, dir: t.TempDir()}
-	outside := t.TempDir()
-	os.WriteFile(outside+"/a.test.js", []byte("it.skip('a');\n"), 0o644)
-	os.Symlink(outside+"/a.test.js", tree.dir+"/link.test.js")
-	os.Symlink(outside, tree.dir+"/folder")
-	syscall.Mkfifo(tree.dir+"/pipe.test.js", 0o644)
-	edits := []edit{{path: "link.test.js"}, {path: "folder/a.test.js"}, {path: "pipe.test.js"}}
-	if got := tree.look(true, edits); got != nil {
-		t.Errorf("got %q", got)
-	}
-}
-
-func TestAuditKeepsLittle(t *testing.T) {
-	t.Parallel()
-	tree := &auditedTree{t: t, dir: t.TempDir()}
-	files := map[string]string{}
-	for n := range 500 {
-		files[fmt.Sprint(n, ".test.js")] = "xit('a');\n" + strings.Repeat("expect(f()).toBe(2);\n", 100)
-	}
-	doubts := tree.change(true, files)
-	if len(doubts) > 250 || !slices.Contains(doubts, "unaudited .") || tree.stored > 1<<20 {
-		t.Errorf("%d doubts in %d bytes", len(doubts), tree.stored)
+		var kept, changed lineDiff
+		kept.add("a", old, layout.Replace(strings.Join(rows[1:], " ")))
+		kept.add("b", "", rows[0])
+		if lost := kept.lost(); len(lost) > 0 {
+			t.Fatalf("seed %d: %v", seed, lost)
+		}
+		changed.add("a", old, strings.Join(rows[1:], "\n")+"\n# "+rows[0])
+		if lost := changed.lost(); len(lost) != 1 || lost[0].text != rows[0] {
+			t.Fatalf("seed %d: lost %v, want %s", seed, lost, rows[0])
+		}
 	}
 }

@@ -87,6 +87,14 @@ func pathFrom(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
+// realPath follows the links in a path, if it exists.
+func realPath(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return path
+}
+
 func absolute(path string) string { return pathFrom(cwd(), path) }
 
 // relative is the short way to show a path.

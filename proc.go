@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -88,13 +89,15 @@ func runUntil(ctx context.Context, run runner, j job, test func() error) (status
 	return status, context.Cause(limited), err
 }
 
+var errNoAnswer = errors.New("no answer")
+
 // An exitError is a command's own failure.
 type exitError struct{ error }
 
 // output returns j's stdout, which is data and is not masked. If j fails, the error quotes what it said.
 func (j job) output(ctx context.Context, run runner) (string, error) {
 	if j.limit > 0 {
-		limited, cancel := context.WithTimeoutCause(ctx, j.limit, fmt.Errorf("no answer in %v", j.limit))
+		limited, cancel := context.WithTimeoutCause(ctx, j.limit, fmt.Errorf("%w in %v", errNoAnswer, j.limit))
 		defer cancel()
 		ctx = limited
 	}

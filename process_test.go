@@ -249,7 +249,7 @@ type killTrial struct {
 	kills     int
 	setUp     string
 	command   string
-	afterKill string
+	afterKill []string // One of these is picked at random.
 	finished  string
 }
 
@@ -268,9 +268,17 @@ func TestKillAtRandom(t *testing.T) {
 	skipUnless(t, runtime.GOOS == "linux", "Linux")
 	const storiesDone = `exits 0 ralph status -json; has stdout '"tasks":{"done":3,"total":3}'`
 	for seed, trial := range []killTrial{{
-		name:     "loop",
-		kills:    sized(20, 600),
-		setUp:    stashingHook,
+		name:  "loop",
+		kills: sized(20, 600),
+		setUp: stashingHook + "remote",
+		afterKill: []string{
+			"",
+			"git switch -qc other",
+			`git clone -q "$T/remote.git" ../mate; (cd ../mate; touch theirs; commit; git push -q)
+			git pull -q --no-rebase --no-edit --autostash origin main; test -e theirs`,
+			"git stash -q; git stash pop -q",
+			"git clean -xfdq",
+		},
 		command:  `exec ralph -check true -commit -agent "$STORY"`,
 		finished: storiesDone,
 	}, {
@@ -284,7 +292,7 @@ func TestKillAtRandom(t *testing.T) {
 		kills:     sized(4, 100),
 		setUp:     `use docker; use_docker`,
 		command:   `exec ralph -sandbox -image "$RALPH_TEST_IMAGE" -check true -agent "$STORY"`,
-		afterKill: `use docker; gone() { [ -z "$(containers)" ]; }; await gone`,
+		afterKill: []string{`use docker; gone() { [ -z "$(containers)" ]; }; await gone`},
 		finished:  storiesDone,
 	}} {
 		t.Run(trial.name, func(t *testing.T) {
@@ -342,7 +350,10 @@ func (k killTrial) kill(s *scene, rng *rand.Rand, takes time.Duration) bool {
 		s.t.Fatalf("exit %d after %v\n%s", exit, sig, s.read("../stderr"))
 	}
 	s.wantIntact()
-	s.sh(k.afterKill + "\n" + `same "$(cat mine)" afternoon`)
+	if len(k.afterKill) > 0 {
+		s.sh(k.afterKill[rng.IntN(len(k.afterKill))])
+	}
+	s.sh(`same "$(cat mine)" afternoon`)
 	return exit != 0
 }
 

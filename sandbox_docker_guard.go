@@ -6,8 +6,10 @@ package main
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -32,11 +34,8 @@ func newFileGuard(p policy) *fileGuard {
 	if p.repo.isGit() {
 		paths = append(paths, guardedGitFiles(p.repo)...)
 
-		// The copies of the user's work come with a script that the user may run.
-		if p.itemDir == "" {
-			os.Mkdir(p.repo.savedDir(), 0o700)
-		}
-		paths = append(paths, keepIf([]string{p.repo.savedDir(), filepath.Join(p.repo.common, savedFolder)}, exists)...)
+		// An earlier release's copies of the user's work come with a script that the user may run.
+		paths = append(paths, keepIf([]string{oldSavedDir(p.repo.gitDir), oldSavedDir(p.repo.common)}, exists)...)
 	}
 	g := &fileGuard{found: map[string]fs.FileInfo{}}
 	for _, path := range paths {
@@ -108,7 +107,11 @@ func (g *fileGuard) fingerprints() map[string]string {
 // check reports the files that have changed, and renames those that have appeared.
 func (g *fileGuard) check() error {
 	var names []string
-	for _, path := range differing(g.sums, g.fingerprints()) {
+	now := g.fingerprints()
+	for _, path := range slices.Sorted(maps.Keys(now)) {
+		if now[path] == g.sums[path] {
+			continue
+		}
 		name := relative(path)
 		if g.found[path] == nil {
 			aside := unusedName(path + ".from-sandbox")

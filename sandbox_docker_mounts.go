@@ -54,6 +54,11 @@ func (t mountTable) addProject(p policy, guarded []string) {
 		t[r.top+"/.git"] = bindMount{source: r.top + "/.git"}
 	}
 
+	// The store has the jobs, and copies of the user's secrets. An empty folder takes its place.
+	if store := storeDir(r); r.isGit() && os.MkdirAll(store+"/refs/tags", 0o700) == nil {
+		t[containerPath(r, store)] = bindMount{source: store + "/refs/tags"}
+	}
+
 	for _, path := range guarded {
 		t[containerPath(r, path)] = bindMount{source: path}
 		// The folders above it become mounts too, because a mount cannot be renamed away.

@@ -6,7 +6,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,7 +32,7 @@ type state struct {
 	Calls     int      `json:"calls"`
 	Commits   []string `json:"commits"`
 
-	// These are for the table of items, which has no time to read every item's events and baseline.
+	// These are for the table of items, which has no time to read every item's events and job.
 	Earlier    *earlierRuns `json:"earlier,omitempty"`
 	ItemDoubts findings     `json:"item_doubts,omitempty"`
 }
@@ -107,6 +106,7 @@ func readState(dir string) (s state, err error) {
 	if s.Version > stateVersion {
 		return s, fmt.Errorf("%s/state.json %w\nhint: upgrade ralph", relative(dir), errNewer)
 	}
+	s.upgrade()
 	return s, err
 }
 
@@ -134,12 +134,11 @@ func (s *state) apply(e event) {
 
 // A journal is a run's folder. It writes itself again if the agent deletes it.
 //
-// Events are appended at once. The state and the baseline are synced to disk by
-// a goroutine, so that no agent waits for that. If a kill comes first, the next
-// run counts what has changed since the last save as the agent's.
+// Events are appended at once. The state is synced to disk by a goroutine, so that no agent waits for that.
 type journal struct {
 	root   string // .ralph/run
 	dir    string // root, or a backlog item's folder in it
+	item   string // that item's id, which each event then has
 	events *logFile
 	output *logFile
 	closed chan struct{}
@@ -148,14 +147,13 @@ type journal struct {
 
 	mu      sync.Mutex
 	state   state
-	beside  map[string][]byte // other files to save with the state, by path
 	unsaved bool
 	failed  bool // The last save did.
 }
 
 // openJournal also makes output.log the printer's log.
 func openJournal(r *repo, sub string, out *printer) (*journal, error) {
-	j := &journal{root: r.own(""), dir: r.own(sub), beside: map[string][]byte{}, closed: make(chan struct{})}
+	j := &journal{root: r.own(""), dir: r.own(sub), closed: make(chan struct{})}
 	s, err := readState(j.dir)
 	if errors.Is(err, errNewer) {
 		return nil, err
@@ -188,8 +186,12 @@ func (j *journal) close() {
 }
 
 // record appends an event and shows it. It fails if the folder cannot be kept.
-func (j *journal) record(e event, out *printer, opts *options) error {
-	e.head().Time = stamp(time.Now())
+func (j *journal) record(e event, phase phaseName, out *printer, opts *options) error {
+	h := e.head()
+	h.Time = stamp(time.Now())
+	if j.item != "" {
+		h.Item, h.Phase = j.item, phase
+	}
 	line := encode(e, "")
 	j.update(func(s *state) {
 		if e.head().Job == "" { // It is no part of the run whose result it replaces.
@@ -250,9 +252,11 @@ func (j *journal) heard() {
 	}
 }
 
-// keep has a file saved along with the state.
-func (j *journal) keep(path string, data []byte) {
-	j.update(func(*state) { j.beside[path] = data })
+// noteDoubts is for the table of items, which has no time to read each item's job.
+func (j *journal) noteDoubts(doubts findings) {
+	if j.item != "" {
+		j.update(func(s *state) { s.ItemDoubts = doubts })
+	}
 }
 
 func (j *journal) saveInBackground() {
@@ -265,7 +269,7 @@ func (j *journal) saveInBackground() {
 		case <-ticks.C:
 		}
 		j.mu.Lock()
-		due := j.unsaved || j.state.Run != "" && j.hasLostFiles()
+		due := j.unsaved || j.state.Run != "" && !exists(j.path("state.json"))
 		j.mu.Unlock()
 		if due {
 			j.save()
@@ -273,17 +277,7 @@ func (j *journal) saveInBackground() {
 	}
 }
 
-// hasLostFiles looks for each file, since a deletion that overlaps a save may leave any of them.
-func (j *journal) hasLostFiles() bool {
-	for path := range j.beside {
-		if _, isInside := within(j.root, path); isInside && !exists(path) {
-			return true
-		}
-	}
-	return !exists(j.path("state.json"))
-}
-
-// save syncs the state and the files beside it to disk.
+// save syncs the state to disk.
 func (j *journal) save() error {
 	j.saving.Lock()
 	defer j.saving.Unlock()
@@ -293,16 +287,13 @@ func (j *journal) save() error {
 	default:
 	}
 	j.mu.Lock()
-	files := maps.Clone(j.beside)
-	files[j.path("state.json")] = encode(j.state, " ")
+	data := encode(j.state, " ")
 	j.unsaved = false
 	j.mu.Unlock()
 
 	err := j.restore()
-	for path, data := range files {
-		if err == nil {
-			err = j.unwritable(writeFile(path, data, 0o600))
-		}
+	if err == nil {
+		err = j.unwritable(writeFile(j.path("state.json"), data, 0o600))
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

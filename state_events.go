@@ -74,6 +74,7 @@ type result struct {
 	SetAside   []string  `json:"set_aside,omitempty"`
 	Doubts     findings  `json:"doubts,omitempty"`
 	Notes      findings  `json:"notes,omitempty"`
+	Unchecked  bool      `json:"unchecked,omitempty"` // It succeeded with no check and no review.
 }
 
 func (r result) String() string {
@@ -86,12 +87,11 @@ func (r result) verdict() string {
 	if r.Exit == nil || *r.Exit != 0 {
 		return text
 	}
-	doubts := r.Doubts.specific()
-	if len(doubts) < len(r.Doubts) {
+	if r.Unchecked {
 		text += ", unchecked"
 	}
-	if len(doubts) > 0 {
-		text += ", with " + count(len(doubts), "doubt")
+	if len(r.Doubts) > 0 {
+		text += ", with " + count(len(r.Doubts), "doubt")
 	}
 	return text
 }
@@ -136,6 +136,7 @@ type iterationEvent struct {
 	Check      checkResult `json:"check"`
 	Commits    []string    `json:"commits"`
 	Message    string      `json:"message"`
+	Finished   []string    `json:"finished,omitempty"` // the tasks that it finished, as Task names them
 	Tasks      *progress   `json:"tasks,omitempty"`
 	Cost       *float64    `json:"cost_usd,omitempty"`
 	Tokens     tokens      `json:"tokens,omitzero"`

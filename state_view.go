@@ -87,7 +87,7 @@ func iterationLine(e *iterationEvent) string {
 // showStop ends with the verdict, where it is seen first in the morning.
 func showStop(out *printer, e *stopEvent) {
 	failed := !e.end.isSuccess()
-	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts.specific()) > 0 {
+	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts) > 0 {
 		out.print(!out.quiet, plain, summaryRows(e, widthOf(os.Stderr)-len(out.mark)))
 	}
 	if e.summary.lostWork != "" { // Even -q must not keep this back.
@@ -99,7 +99,7 @@ func showStop(out *printer, e *stopEvent) {
 	}
 	if failed {
 		out.print(true, red, "ralph: "+text)
-	} else if len(e.Doubts) > 0 {
+	} else if len(e.Doubts) > 0 || e.Unchecked {
 		out.print(!out.quiet, yellow, "ralph: "+text)
 	} else {
 		out.print(!out.quiet, green, "ralph: "+text)
@@ -135,17 +135,20 @@ func summaryRows(e *stopEvent, width int) string {
 			again += " (with the same stdin)"
 		}
 	}
-	var log string
+	var log, check string
+	if e.CheckError != "" {
+		check = s.checkSince + "\n" + lastLines(e.CheckError, 5)
+	}
 	if e.Iterations > 0 {
 		log = join(" ", "ralph log", e.Item) + "; "
 	}
 	// The commands are not wrapped, so that they can be copied.
 	return rowsWithin(width,
 		"ran", e.result.String(),
-		"trouble", trouble(e.Failures, e.Waits, len(e.Doubts.specific())),
+		"trouble", trouble(e.Failures, e.Waits, len(e.Doubts)),
 		"tasks", join(", ", e.Tasks.bar(), s.remaining),
-		"check", join("\n", s.checkSince, lastLines(e.CheckError, 5)),
-		"doubts", e.Doubts.specific().lines(shownFindings, ""),
+		"check", check,
+		"doubts", e.Doubts.lines(shownFindings, ""),
 		"notes", e.Notes.lines(shownFindings, ""),
 		"commits", strings.Join(commits, ", "),
 		"refused", s.refused) + rows(

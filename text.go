@@ -3,7 +3,9 @@ package main
 // Text: making it safe to show, putting it into words, and bounding it.
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -185,4 +187,10 @@ func distinct(paths []string) []string {
 		seen[path] = true
 		return isNew
 	})
+}
+
+func digest(r io.Reader) string {
+	h := sha256.New()
+	io.Copy(h, r)
+	return fmt.Sprintf("%x", h.Sum(nil))
 }

@@ -44,6 +44,6 @@ git add -A
 git commit -qm 'Start with a failing test'
 
 [ $# -gt 0 ] || echo "The agent here is a scripted stand-in. For a real one: sh examples/try.sh claude" >&2
-set -- ralph -n 5 -agent "${1:-stand-in}" -check 'sh test_add.sh' -strict PROMPT.md
-echo "\$ ralph -n 5 -agent $5 -check 'sh test_add.sh' -strict PROMPT.md" >&2
+set -- ralph -n 5 -agent "${1:-stand-in}" -check 'sh test_add.sh' PROMPT.md
+echo "\$ ralph -n 5 -agent $5 -check 'sh test_add.sh' PROMPT.md" >&2
 "$@"

@@ -31,6 +31,6 @@ stand_in() {
 once() {
 	_status=$1
 	shift
-	exits "$_status" ralph -agent "$preset" -n 1 -max-time 1h "$@"
+	exits "$_status" ralph -agent "$preset" -review none -n 1 -max-time 1h "$@"
 	lacks stdout '{'
 }

@@ -1,0 +1,743 @@
+package main
+
+// A job is the work from its first run to the run that succeeds. It stores two trees:
+//
+//	seen   the work tree at the last look
+//	base   the same, without the agent's work
+//
+// Their diff is the agent's work, and what stands against the job is computed from
+// that. So a change that is undone needs no code: it has left the diff.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// lookGrace is how long ralph goes on looking at the work of an agent that was interrupted.
+	lookGrace = 3 * time.Second
+
+	// clockSkew allows for a sandbox whose clock is behind, when commits are picked by their dates.
+	clockSkew = 10 * time.Minute
+)
+
+// An actor is someone who changes a work tree.
+type actor string
+
+const (
+	byUser  actor = ""
+	byAgent actor = "agent"
+	byCheck actor = "check" // or one of git's hooks
+	bySetup actor = "setup"
+	byMerge actor = "merge" // one that ralph makes
+)
+
+// A change is what differs between two looks.
+type change struct {
+	by    actor
+	edits []diffEntry // without the diaries, and without what the check writes
+}
+
+type theJob struct {
+	*jobRecord
+	store *store
+	repo  *repo
+	lens  *lens
+	dir   string       // where the agent works
+	old   *oldBaseline // what an earlier release left, until it has been upgraded
+
+	diaries diaryFolders
+	papers  []string // the prompt, the lists and what init wrote, which may be published; absolute
+
+	now    *look                // It is nil before the first look.
+	work   []diffEntry          // the diff of base and seen
+	agents map[string]diffEntry // the same, by path
+	isSeen bool                 // Nobody has changed the tree since the last look.
+
+	tips       []string // the commits that were there before this loop
+	newCommits []string // the agent's and ralph's in this loop, oldest first
+
+	stashed map[string][]diffEntry // what each stash holds, once that has been asked
+}
+
+// openJob takes up the record for a branch and a folder, and looks at nothing yet.
+// With accept, a damaged record counts as none.
+func openJob(r *repo, dir string, key jobKey, accept bool) (*theJob, error) {
+	s, err := findStore(r)
+	if err != nil {
+		return nil, err
+	}
+	record, err := s.readJob(key)
+	if err != nil && !accept {
+		return nil, err
+	}
+	j := &theJob{jobRecord: record, store: s, repo: r, lens: newLens(s), dir: dir}
+	j.stashed = map[string][]diffEntry{}
+	return j, nil
+}
+
+// resume takes a loop's first look, and starts a job unless one is open. It gives what has changed
+// since the last run, which after a kill is the agent's doing. watch has absolute paths.
+func (j *theJob) resume(ctx context.Context, watch []string, accept bool) (change, error) {
+	if err := j.store.create(); err != nil {
+		return change{}, err
+	}
+	if err := j.upgrade(ctx, watch, accept); err != nil {
+		return change{}, err
+	}
+	previous, err := j.takeUp(ctx, watch, accept)
+	if err != nil {
+		return change{}, err
+	}
+	who := j.Turn
+	if accept && who == byAgent && !j.Disposable {
+		who = byUser
+	}
+	if who == byCheck { // ralph was killed, so some of what has changed may be the user's own files.
+		who = bySetup
+	}
+
+	j.tips = nil
+	var c change
+	if j.Open {
+		j.setWatch(watch)
+		c, err = j.look(ctx, who)
+	} else {
+		err = j.begin(ctx, watch, previous)
+	}
+	if err == nil && accept {
+		j.accept()
+	}
+	j.newCommits = nil
+	if j.repo.isGit() {
+		j.tips = j.repo.tips()
+	}
+	return c, err
+}
+
+// takeUp makes the record that of the open job whose work is here, if there is one, on
+// whichever branch that began. Otherwise it gives the last job that this one may follow on.
+func (j *theJob) takeUp(ctx context.Context, watch []string, accept bool) (previous *jobRecord, err error) {
+	if j.now != nil && j.Open {
+		return nil, nil
+	}
+	others, damage := j.store.readJobs()
+	others = keepIf(others, func(r *jobRecord) bool { return r.Folder == j.Folder })
+	j.Open = j.Open && !isSettled(j.repo, j.ID, others)
+	if j.Open {
+		return j.jobRecord, j.checkTrees(ctx, accept)
+	}
+	if j.Disposable {
+		return j.jobRecord, nil
+	}
+	if damage != nil && !accept {
+		return nil, damage
+	}
+
+	for _, other := range others {
+		if !other.Open || other.Branch == j.Branch || isSettled(j.repo, other.ID, others) {
+			continue
+		}
+		isHere, err := j.hasWorkOf(ctx, other, watch)
+		if err != nil {
+			return nil, err
+		}
+		if isHere {
+			err := j.carryOn(ctx, other)
+			return j.jobRecord, cmp.Or(j.checkTrees(ctx, accept), err)
+		}
+	}
+	if j.ID == "" && len(others) > 0 {
+		return others[0], nil
+	}
+	return j.jobRecord, nil
+}
+
+// checkTrees fails if an open job's trees are gone. With accept, that ends the job.
+func (j *theJob) checkTrees(ctx context.Context, accept bool) error {
+	if j.store.holds(ctx, j.Base, j.Seen) {
+		return nil
+	}
+	if accept {
+		j.Open = false
+		return context.Cause(ctx)
+	}
+	return damaged(j.store.jobFile(j.jobKey), "git has pruned the files that the job began with")
+}
+
+// hasWorkOf reports whether HEAD has another branch's commits, or the work tree a file as that job's agent left it.
+func (j *theJob) hasWorkOf(ctx context.Context, other *jobRecord, watch []string) (bool, error) {
+	if tip := other.lastCommit(j.repo); tip != other.Start && j.repo.isAncestor(tip, "HEAD") {
+		return true, nil
+	}
+	j.setWatch(watch)
+	now, err := j.lens.look(ctx)
+	if err != nil {
+		return false, err
+	}
+
+	// A job whose trees are gone can be known only by its commits.
+	theirs, _ := j.store.edits(ctx, other.Base, other.Seen)
+	apart, err := j.store.edits(ctx, other.Seen, now.tree)
+	differs := byPath(apart)
+	return err == nil && slices.ContainsFunc(theirs, func(e diffEntry) bool {
+		return differs[e.path].path == "" && !j.isDiary(e.path)
+	}), nil
+}
+
+// carryOn makes another branch's job this branch's too. If that one was killed, the agent's
+// last commits there are its work, and all else that has happened since is the user's.
+func (j *theJob) carryOn(ctx context.Context, other *jobRecord) (err error) {
+	tip := other.lastCommit(j.repo)
+	if unseen, _ := j.repo.diff(other.Head, tip); len(unseen) > 0 {
+		other.Head = tip
+		other.Seen, err = j.store.overlay(ctx, other.Seen, unseen)
+		j.noteLeaks(other.Private, unseen)
+	}
+	if j.repo.resolve("refs/heads/"+other.Branch) == "" {
+		j.store.forgetJob(other.jobKey)
+	}
+	other.Turn = byUser
+	other.Branch = j.Branch
+	other.Settled = j.Settled
+	*j.jobRecord = *other
+	return err
+}
+
+// begin starts a job on the tree as it is. What the previous one left uncommitted is still for -commit to take.
+func (j *theJob) begin(ctx context.Context, watch []string, previous *jobRecord) error {
+	last := *previous
+	*j.jobRecord = jobRecord{
+		ID:         newJobID(),
+		jobKey:     j.jobKey,
+		Disposable: j.Disposable,
+		Settled:    j.Settled,
+		Merge:      j.Merge,
+		Left:       last.Left,
+		Made:       last.Made,
+		Private:    last.Private,
+	}
+	j.Check.Failure = last.Check.Failure
+	if j.Disposable && last.ID != "" { // Its log goes on through all that is done in the work tree.
+		j.ID, j.Iterations = last.ID, last.Iterations
+	}
+	j.setWatch(watch)
+	now, err := j.lens.look(ctx)
+	if err != nil {
+		return err
+	}
+
+	var since []diffEntry
+	if last.Seen != "" {
+		since, err = j.store.edits(ctx, last.Seen, now.tree)
+	}
+	if last.Seen == "" || err != nil { // With no earlier tree, every dirty file is the user's.
+		for path := range now.codes {
+			since = append(since, diffEntry{path: path})
+		}
+	}
+
+	j.Open = true
+	j.Base, j.Seen = now.tree, now.tree
+	j.Start, j.Head = now.head, now.head
+	j.now = now
+	j.setWork(nil)
+	j.noteWhoseIsDirty(byUser, since, nil)
+	j.notePrivate(byUser, since)
+	j.noteHistory(byUser, nil)
+	j.isSeen = true
+	return nil
+}
+
+func newJobID() string { return fmt.Sprintf("%08x", rand.Uint32()) }
+
+// setWatch adds to the files that count even if git ignores them. It follows links, since a look does not.
+func (j *theJob) setWatch(paths []string) {
+	j.fillIn()
+	for _, path := range paths {
+		j.Watch.add(j.pathOf(path))
+	}
+	j.lens.setWatch(j.Watch.sorted())
+}
+
+// pathOf gives the path by which a look knows the file that an absolute path leads to.
+func (j *theJob) pathOf(path string) string {
+	rel, _ := within(j.repo.top, realPath(path))
+	return rel
+}
+
+// look puts what has changed since the last look down to who. After an error the job is as it was.
+func (j *theJob) look(ctx context.Context, who actor) (change, error) {
+	ctx, release := withGrace(ctx, lookGrace)
+	defer release()
+	j.isSeen = false
+	if j.agents == nil {
+		work, err := j.store.edits(ctx, j.Base, j.Seen)
+		if err != nil {
+			return change{}, err
+		}
+		j.setWork(work)
+	}
+
+	now, err := j.lens.look(ctx)
+	if err != nil {
+		j.noteLastCommits(who)
+		return change{}, err
+	}
+	moved, err := j.moveTo(now.head, who)
+	if err != nil {
+		return change{}, err
+	}
+	names, err := j.store.diff(ctx, j.Seen, now.tree, j.repo.top)
+	if err != nil {
+		return change{}, j.unreadable(ctx, err)
+	}
+	base, err := j.nextBase(ctx, who, names, now, moved)
+	if err != nil {
+		return change{}, err
+	}
+	work := j.work
+	if len(names) > 0 {
+		if work, err = j.store.edits(ctx, base, now.tree); err != nil {
+			return change{}, j.unreadable(ctx, err)
+		}
+	}
+	if err := j.followBranch(now, who); err != nil {
+		return change{}, err
+	}
+
+	edits := asFiles(names)
+	c := change{by: who}
+	c.edits = keepIf(edits, func(e diffEntry) bool { return !j.isDiary(e.path) && !j.isMade(e, now) })
+	if who == byUser && len(work) == 0 && len(j.work) > 0 {
+		j.Rejected = "" // The user has undone all that was rejected.
+	}
+	j.Base, j.Seen, j.Head = base, now.tree, now.head
+	j.now = now
+	j.setWork(work)
+	j.noteWhoseIsDirty(who, edits, moved.changes)
+	j.notePrivate(who, slices.Concat(edits, moved.changes))
+	j.noteHistory(who, &moved)
+	j.noteLeaks(j.Private, moved.changes)
+	j.isSeen = true
+	return c, nil
+}
+
+// unreadable explains a failure to compare trees.
+func (j *theJob) unreadable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return err
+	}
+	return damaged(j.store.jobFile(j.jobKey), "its trees cannot be read: "+firstLine(err))
+}
+
+func (j *theJob) setWork(work []diffEntry) {
+	j.work = work
+	j.agents = byPath(work)
+}
+
+func (j *theJob) isAgents(path string) bool { return j.agents[path].path != "" }
+
+// nextBase copies into base the changes that are not the agent's. A path that the agent has changed stays its own.
+func (j *theJob) nextBase(ctx context.Context, who actor, names []diffEntry, now *look, moved movement) (treeID, error) {
+	// A check runs what the agent wrote, so it is no way round -protect.
+	var guarded []string
+	if (who == byCheck || who == bySetup) && len(j.work) > 0 && len(names) > 0 {
+		protected, err := j.protectedIn(ctx, j.Seen, now.tree)
+		if err != nil {
+			return "", err
+		}
+		guarded = pathsOf(slices.DeleteFunc(protected, diffEntry.isAddition))
+	}
+
+	others := keepIf(names, func(e diffEntry) bool {
+		e.path = pathOf(e.path)
+		switch {
+		case j.isAgents(e.path):
+			return false
+		case j.isMade(e, now):
+			return true
+		case who == byAgent:
+			theirs, wasPulled := moved.pulled[e.path]
+			return wasPulled && theirs.newID == e.newID
+		}
+		return !slices.Contains(guarded, e.path)
+	})
+	if j.Base == j.Seen && len(others) == len(names) {
+		return now.tree, nil
+	}
+	return j.store.overlay(ctx, j.Base, others)
+}
+
+// isMade reports whether a change is to a report or a cache, which anyone who runs the tests writes again.
+func (j *theJob) isMade(e diffEntry, now *look) bool {
+	isReport := j.Made[e.path] || j.Private.Files[e.path] && isLitter(e.path)
+	return isReport && (now.isUntracked(e.path) || e.isRemoval())
+}
+
+// isLitter reports whether a file is of a kind that tools leave behind.
+func isLitter(path string) bool {
+	const litter = `\.(log|pyc)$|(^|/)(\.DS_Store$|\.coverage$|\.pytest_cache/)`
+	return re(litter).MatchString(path)
+}
+
+// noteWhoseIsDirty keeps up the two things about a dirty file that the trees cannot tell.
+func (j *theJob) noteWhoseIsDirty(who actor, edits, committed []diffEntry) {
+	for _, e := range edits {
+		switch {
+		case j.isAgents(e.path):
+		case who == byUser && j.Disposable && !j.Made[e.path]:
+			j.Left.add(e.path)
+		case who == byCheck && e.isAddition():
+			j.Made.add(e.path)
+		case who != byCheck:
+			delete(j.Left, e.path)
+		}
+		if who == byUser || who == byMerge {
+			delete(j.Fullest, e.path)
+		}
+	}
+
+	// A file that the agent has committed and then put back is out of the diff, and HEAD still has the change.
+	restored := keepIf(pathsOf(slices.Concat(edits, committed)), func(path string) bool {
+		return who == byAgent && j.now.isDirty(path) && !j.isAgents(path)
+	})
+	if len(restored) > 0 {
+		sinceStart, _ := j.repo.diff(j.Start, j.Head)
+		inHead := byPath(sinceStart)
+		j.Left.add(keepIf(restored, func(path string) bool { return inHead[path].path != "" })...)
+	}
+	maps.DeleteFunc(j.Left, func(path string, _ bool) bool { return !j.now.isDirty(path) })
+	maps.DeleteFunc(j.Made, func(path string, _ bool) bool { return !j.now.isUntracked(path) })
+}
+
+// A movement is what has happened to HEAD between two looks.
+type movement struct {
+	own      []string             // the commits that were made here, oldest first
+	changes  []diffEntry          // in those
+	pulled   map[string]diffEntry // what other people's commits have brought
+	rewrites bool                 // Some commit is gone.
+}
+
+// moveTo tells the agent's new commits from those that it has pulled, checked out or rebased.
+func (j *theJob) moveTo(head string, who actor) (m movement, err error) {
+	if head == j.Head || who == byUser || who == byMerge {
+		return m, nil
+	}
+	gone, come, err := j.repo.compare(j.Head, head)
+	if err != nil {
+		return m, j.unreadable(j.repo.ctx, err)
+	}
+	m.rewrites = len(gone) > 0
+	if len(come) == 0 {
+		return m, nil
+	}
+	since := j.Looked.Add(-clockSkew)
+	fresh, err := j.repo.beyond(head, slices.Concat([]string{j.Head}, j.tips, j.repo.fetchedSince(since)))
+	if err != nil {
+		return m, err
+	}
+
+	var theirs string
+	for _, c := range come {
+		if fresh[c.hash] && !c.isMerge && c.authored.After(since) {
+			m.own = append(m.own, c.hash)
+		} else if !fresh[c.hash] && !slices.Contains(j.Commits, c.hash) {
+			theirs = c.hash
+		}
+	}
+	if theirs != "" {
+		fork, _ := j.repo.git("merge-base", j.Head, theirs)
+		brought, _ := j.repo.diff(fork, theirs)
+		m.pulled = byPath(brought)
+	}
+	m.changes, err = j.repo.logChanges(append([]string{head}, negated(j.Head, theirs)...)...)
+
+	// A commit that takes the place of one of the user's may hold their work, so revert must not know it.
+	isUsers := func(c pastCommit) bool { return !slices.Contains(j.Commits, c.hash) }
+	if slices.ContainsFunc(gone, isUsers) && j.repo.currentBranch() == j.Branch {
+		m.own = nil
+	}
+	return m, err
+}
+
+func negated(commits ...string) (revisions []string) {
+	for _, commit := range commits {
+		if commit != "" {
+			revisions = append(revisions, "^"+commit)
+		}
+	}
+	return revisions
+}
+
+// noteLastCommits is for when there is no time to look at the files.
+func (j *theJob) noteLastCommits(who actor) {
+	if j.repo.isGit() {
+		m, _ := j.moveTo(j.repo.resolve("HEAD"), who)
+		j.newCommits = append(j.newCommits, m.own...)
+	}
+}
+
+// followBranch moves the job to the branch that HEAD is now on. The old branch keeps it too, as it last stood.
+func (j *theJob) followBranch(now *look, who actor) error {
+	if now.branch == j.Branch || now.branch == detachedHead || !j.repo.isGit() || j.Disposable {
+		return nil
+	}
+	there, err := j.store.readJob(jobKey{now.branch, j.Folder})
+	if err != nil {
+		return err
+	}
+	if there.Open && there.ID != j.ID {
+		return halt{because(reasonBlocked, "HEAD has moved to the branch %s, which has a job of its own\n"+
+			"hint: run ralph again, here or on %s", now.branch, j.Branch)}
+	}
+	if err := j.handTo(byUser); err != nil {
+		return err
+	}
+	j.Turn = who
+	j.Branch = now.branch
+	j.Settled = there.Settled
+	j.Tip, j.Dropped = now.head, nil
+	return nil
+}
+
+// noteHistory follows the commits and the stashes.
+func (j *theJob) noteHistory(who actor, moved *movement) {
+	const keptCommits = 1000
+	j.Looked = time.Now()
+	if moved != nil {
+		j.newCommits = append(j.newCommits, moved.own...)
+		j.AgentCommits = j.AgentCommits || who == byAgent && len(moved.own) > 0
+		j.Commits = append(j.Commits, moved.own...)
+		j.Commits = j.Commits[max(0, len(j.Commits)-keptCommits):]
+	}
+
+	mayHaveDropped := len(j.Dropped) > 0 || moved != nil && moved.rewrites
+	if mayHaveDropped && (j.now.branch == j.Branch || strings.HasPrefix(j.Branch, detachedHead)) {
+		if gone, _, err := j.repo.compare(j.Tip, j.Head); err == nil {
+			j.Dropped = nil
+			for _, c := range gone {
+				if !slices.Contains(j.Commits, c.hash) {
+					j.Dropped = append(j.Dropped, c.hash)
+				}
+			}
+		}
+	}
+	if (who == byUser || who == byMerge) && len(j.Dropped) == 0 && j.Tip != j.Head {
+		j.Tip = j.Head
+		j.moveStart()
+	}
+
+	stashes := map[string]actor{}
+	for _, s := range j.now.stashes {
+		maker, isKnown := j.Stashes[s.commit]
+		if !isKnown && who == byAgent && s.isOn(j.now.branch) {
+			maker = byAgent
+		}
+		stashes[s.commit] = maker
+	}
+	j.Stashes = stashes
+}
+
+// moveStart keeps Start below HEAD, after the user has pulled, rebased or reset.
+func (j *theJob) moveStart() {
+	if len(j.work) == 0 || j.Start == j.Head {
+		j.Start = j.Head
+	} else if j.Start != "" {
+		fork, _ := j.repo.git("merge-base", j.Start, j.Head)
+		j.Start = cmp.Or(fork, j.Head)
+	}
+}
+
+// takeTheirs is for a merge that ralph has made: in these files, the agent's work is what differs from theirs.
+func (j *theJob) takeTheirs(ctx context.Context, theirs string, paths []string) error {
+	names, err := j.store.diff(ctx, j.Base, treeID(theirs), j.repo.top)
+	if err != nil {
+		return err
+	}
+	return j.moveBase(ctx, keepIf(names, func(e diffEntry) bool { return slices.Contains(paths, e.path) }))
+}
+
+// moveBase lays entries over base.
+func (j *theJob) moveBase(ctx context.Context, entries []diffEntry) error {
+	base, err := j.store.overlay(ctx, j.Base, entries)
+	if err != nil {
+		return err
+	}
+	work, err := j.store.edits(ctx, base, j.Seen)
+	if err != nil {
+		return err
+	}
+	j.Base = base
+	j.setWork(work)
+	return nil
+}
+
+// approve settles the doubts about the work as it is, which stay on record as notes.
+func (j *theJob) approve() {
+	j.Approved, j.Rejected = j.sum(), ""
+	j.Doubts, j.Notes = nil, slices.Concat(j.Doubts, j.Notes)
+}
+
+// accept takes things as they stand.
+func (j *theJob) accept() {
+	j.Left.add(j.uncommitted()...)
+	j.Private.release()
+	j.Base, j.Start, j.Tip = j.Seen, j.Head, j.Head
+	j.setWork(nil)
+	j.caseFile = caseFile{IsAccepted: true}
+	j.fillIn()
+	for commit := range j.Stashes {
+		j.Stashes[commit] = byUser
+	}
+}
+
+// handTo notes on disk who may change the tree from now on, in case ralph is killed.
+func (j *theJob) handTo(who actor) error {
+	j.Turn = who
+	j.ID = cmp.Or(j.ID, newJobID())
+	if j.now != nil {
+		j.Uncommitted = len(j.uncommitted()) > 0
+	}
+	return j.store.writeJob(j.jobRecord)
+}
+
+// lend gives the tree to someone else while do runs. Their changes are not the
+// agent's, even if they fail or are interrupted.
+func (j *theJob) lend(ctx context.Context, who actor, do func() error) (change, error) {
+	if err := j.handTo(who); err != nil {
+		return change{}, err
+	}
+	doErr := do()
+	c, err := j.look(ctx, who)
+	if err == nil {
+		err = j.handTo(byAgent)
+	}
+	return c, cmp.Or(doErr, err)
+}
+
+// leave hands the tree back to the user. If ralph could not look at it after
+// the last turn, it leaves the job as a kill would.
+func (j *theJob) leave(ctx context.Context, isOver bool) error {
+	const keptIDs = 50
+	if !j.isSeen {
+		return nil
+	}
+	if isOver {
+		j.Open = false
+		j.Left.add(j.uncommitted()...)
+		j.Settled = append(j.Settled[max(0, len(j.Settled)-keptIDs):], j.ID)
+	}
+	err := j.handTo(byUser)
+	j.store.tidy(ctx)
+	return err
+}
+
+// uncommitted lists the files that -commit would take.
+func (j *theJob) uncommitted() []string {
+	if j.now == nil {
+		return nil
+	}
+	paths := slices.Concat(pathsOf(j.work), j.Left.sorted())
+	slices.Sort(paths)
+	return keepIf(slices.Compact(paths), func(path string) bool { return j.now.isDirty(path) && !j.isPrivate(path) })
+}
+
+// unshipped is uncommitted without the list, the diaries and litter, which a push can do without.
+func (j *theJob) unshipped() []string {
+	return keepIf(j.uncommitted(), func(path string) bool { return j.isCode(path) && !isLitter(path) })
+}
+
+// leftovers lists the uncommitted files that could be why a check passes.
+func (j *theJob) leftovers() []string {
+	return keepIf(j.unshipped(), func(path string) bool { return filepath.Ext(path) != ".md" })
+}
+
+func (j *theJob) isDiary(path string) bool { return j.diaries.has(pathFrom(j.repo.top, path)) }
+
+// isCode reports whether a path is in the project, and is neither the list nor a diary.
+func (j *theJob) isCode(path string) bool {
+	return !filepath.IsAbs(path) && path != j.List.Path && !j.isDiary(path)
+}
+
+// sum stands for the agent's work in the project, so that an approval or a rejection can be known again.
+func (j *theJob) sum() string {
+	return sumOf(keepIf(j.work, func(e diffEntry) bool { return !filepath.IsAbs(e.path) }), j.isDiary)
+}
+
+// sumOf stands for the result of some edits, other than those to pass over.
+func sumOf(edits []diffEntry, isPassedOver func(path string) bool) string {
+	var text strings.Builder
+	for _, e := range edits {
+		if !isPassedOver(e.path) {
+			fmt.Fprintln(&text, e.path, e.newID, e.newMode == executableMode)
+		}
+	}
+	return digest(strings.NewReader(text.String()))
+}
+
+// protect sets the pathspecs that the agent must leave alone. What it has already changed
+// stays protected, whatever the flags now say.
+func (j *theJob) protect(ctx context.Context, specs, files []string) error {
+	altered, err := j.protectedIn(ctx, j.Base, j.Seen)
+	j.Protect = slices.Clone(specs)
+	for _, path := range files {
+		if real := realPath(path); real != path {
+			j.Protect = append(j.Protect, j.literalSpec(real))
+		}
+	}
+	for _, e := range altered {
+		j.Protect = append(j.Protect, j.literalSpec(e.path))
+	}
+	return err
+}
+
+func (j *theJob) literalSpec(path string) string { return ":(top,literal)" + j.store.name(path) }
+
+// protectedFiles gives the absolute paths of what pathspecs would miss: a file that
+// one names and that git may ignore, and what a link that one matches leads to.
+func (j *theJob) protectedFiles(specs []string) (paths []string) {
+	for _, spec := range specs {
+		if info, err := os.Stat(pathFrom(j.dir, spec)); err == nil && !info.IsDir() {
+			paths = append(paths, pathFrom(j.dir, spec))
+		}
+	}
+	if len(specs) > 0 && j.repo.isGit() {
+		for _, link := range j.repo.tracksAs(linkMode, j.dir, specs...) {
+			paths = append(paths, pathFrom(j.repo.top, link))
+		}
+	}
+	return paths
+}
+
+// protectedIn gives the protected files that differ between two trees.
+func (j *theJob) protectedIn(ctx context.Context, old, new treeID) ([]diffEntry, error) {
+	if len(j.Protect) == 0 {
+		return nil, nil
+	}
+	names, err := j.store.diff(ctx, old, new, j.dir, j.Protect...)
+	return asFiles(names), err
+}
+
+// diaries are the files in which agents take notes. Writing one is no progress.
+var diaries = []string{"progress.txt", ".agent/NOTES.md", ".agent/STATUS.md"}
+
+// diaryFolders are the places where agents keep them: the top, the run's folder, and beside the prompt and the lists.
+type diaryFolders []string
+
+func (folders diaryFolders) has(path string) bool {
+	for _, diary := range diaries {
+		if dir, ok := strings.CutSuffix(path, "/"+diary); ok {
+			return slices.Contains(folders, dir) || slices.Contains(folders, strings.TrimSuffix(dir, "/.ralph"))
+		}
+	}
+	return false
+}

@@ -1,0 +1,309 @@
+package main
+
+// A job as the store keeps it: one JSON file for each branch and folder.
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Paths in a jobRecord are relative to the top, so that the project can move.
+type jobRecord struct {
+	ID string `json:"id"`
+	jobKey
+	Open       bool      `json:"open"`
+	Builds     bool      `json:"builds"` // A loop that writes code has been part of it.
+	Iterations int       `json:"iterations"`
+	Settled    []string  `json:"settled,omitempty"` // the ids of jobs that have succeeded on this branch
+	Looked     time.Time `json:"looked"`
+
+	// The work tree will be removed, so the user's edits in it are committed too, and the job lasts as long as it does.
+	Disposable bool `json:"disposable,omitempty"`
+
+	Base  treeID  `json:"base"`
+	Seen  treeID  `json:"seen"`
+	Turn  actor   `json:"turn"`  // who may have changed the tree since; after a kill, this is not the user
+	Watch pathSet `json:"watch"` // files that are in the trees even if git ignores them
+
+	Start   string           `json:"start"` // the commit that the work began on
+	Tip     string           `json:"tip"`   // HEAD, as the user last left it
+	Head    string           `json:"head"`  // HEAD at the last look
+	Stashes map[string]actor `json:"stashes,omitempty"`
+
+	Left        pathSet      `json:"left"` // dirty files that are for -commit to take, though they are not in the diff
+	Made        pathSet      `json:"made"` // untracked files that the check has made
+	Uncommitted bool         `json:"uncommitted,omitempty"`
+	Private     privateFiles `json:"private"`
+
+	SetAside     []string    `json:"set_aside,omitempty"`     // the keys of tasks
+	AcceptedKeys []string    `json:"accepted_keys,omitempty"` // digests of the config's changes that -accept has settled
+	Merge        mergeRecord `json:"merge,omitzero"`
+	caseFile
+}
+
+// A jobKey is what a job belongs to.
+type jobKey struct {
+	Branch string `json:"branch"`
+	Folder string `json:"folder"`
+}
+
+func keyOf(r *repo, dir, branch string) jobKey {
+	folder, _ := within(r.top, dir)
+	return jobKey{branch, folder}
+}
+
+// A caseFile is what the gates remember beside the trees. -accept forgets it.
+type caseFile struct {
+	Protect      []string    `json:"protect,omitempty"` // pathspecs
+	List         listRecord  `json:"list,omitzero"`
+	Check        checkRecord `json:"check,omitzero"`
+	Commits      []string    `json:"commits,omitempty"`       // the agent's and ralph's
+	AgentCommits bool        `json:"agent_commits,omitempty"` // Some of those are the agent's own.
+	Dropped      []string    `json:"dropped,omitempty"`       // the commits of Tip that HEAD lacks
+
+	Fullest map[string]string `json:"fullest,omitempty"` // for each test, the blob that had the most assertions
+	Pinned  []pinnedDoubt     `json:"pinned,omitempty"`
+	Remarks findings          `json:"remarks,omitempty"` // notes on what has happened, which no tree shows
+
+	Rejections []review `json:"rejections,omitempty"`
+	Rejected   string   `json:"rejected,omitempty"` // the sum of the work, if the last verdict was a rejection
+	Approved   string   `json:"approved,omitempty"` // the same, if it was an approval
+	HasMerged  bool     `json:"merged,omitempty"`   // Taking a merge in is work, even if the diff does not show it.
+	IsAccepted bool     `json:"accepted,omitempty"`
+
+	// These are as last computed. They serve the commands that take no look, and give each finding its iteration.
+	Doubts findings `json:"doubts,omitempty"`
+	Notes  findings `json:"notes,omitempty"`
+}
+
+// A checkRecord is what a job knows of its check.
+type checkRecord struct {
+	Guess     string   `json:"guess,omitempty"`      // the test command, once it has been seen to run
+	HasPassed bool     `json:"has_passed,omitempty"` // of the guess
+	Failure   string   `json:"failure,omitempty"`    // the end of the output of one that no agent has dealt with
+	Red       treeID   `json:"red,omitempty"`        // where it last failed, until it passes
+	Eased     []string `json:"eased,omitempty"`      // the tests that changed as it turned green
+}
+
+// A pinnedDoubt stands for as long as its file has the same content.
+type pinnedDoubt struct {
+	finding
+	ID string `json:"id"`
+}
+
+// A mergeRecord is what an item's branch has yet to take in.
+type mergeRecord struct {
+	Base      string   `json:"base,omitempty"`   // a commit that it must come to contain
+	Theirs    string   `json:"theirs,omitempty"` // the commit whose merge has conflicts
+	Conflicts []string `json:"conflicts,omitempty"`
+}
+
+// fillIn makes the maps that are missing.
+func (r *jobRecord) fillIn() {
+	p := &r.Private
+	for _, set := range []*pathSet{&r.Watch, &r.Left, &r.Made, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents} {
+		if *set == nil {
+			*set = pathSet{}
+		}
+	}
+	if r.Fullest == nil {
+		r.Fullest = map[string]string{}
+	}
+}
+
+// findings are the doubts and the notes, with their levels, which JSON does not keep.
+func (r *jobRecord) findings() findings {
+	return slices.Concat(r.Doubts.as(levelDoubt), r.Notes.as(levelNote))
+}
+
+// rejection is the last verdict, if that still stands against the work.
+func (r *jobRecord) rejection() *review {
+	if r.Rejected == "" || len(r.Rejections) == 0 {
+		return nil
+	}
+	return &r.Rejections[len(r.Rejections)-1]
+}
+
+// remark adds a note, unless it is there.
+func (r *jobRecord) remark(f finding) {
+	const most = 50
+	if !r.Remarks.has(f) && len(r.Remarks) < most {
+		r.Remarks = append(r.Remarks, f)
+	}
+}
+
+// lastCommit is where the job's branch got to. After a kill, that may be past the last look.
+func (r *jobRecord) lastCommit(project *repo) string {
+	if tip := project.resolve("refs/heads/" + r.Branch); r.Turn == byAgent && tip != "" {
+		return tip
+	}
+	return r.Head
+}
+
+// isSettled reports whether a job has succeeded on some branch whose work HEAD has.
+func isSettled(project *repo, id string, all []*jobRecord) bool {
+	return slices.ContainsFunc(all, func(r *jobRecord) bool {
+		return slices.Contains(r.Settled, id) && project.isAncestor(r.Head, "HEAD")
+	})
+}
+
+// A pathSet is stored with Go's escapes, since JSON would change a name that is not UTF-8.
+type pathSet map[string]bool
+
+func (s pathSet) add(paths ...string) {
+	for _, path := range paths {
+		s[path] = true
+	}
+}
+
+func (s pathSet) sorted() []string { return slices.Sorted(maps.Keys(s)) }
+
+func (s pathSet) MarshalJSON() ([]byte, error) {
+	escaped := []string{}
+	for _, path := range s.sorted() {
+		quoted := strconv.Quote(path)
+		escaped = append(escaped, quoted[1:len(quoted)-1])
+	}
+	return json.Marshal(escaped)
+}
+
+func (s *pathSet) UnmarshalJSON(data []byte) error {
+	var escaped []string
+	if err := json.Unmarshal(data, &escaped); err != nil {
+		return err
+	}
+	*s = pathSet{}
+	for _, text := range escaped {
+		path, err := strconv.Unquote(`"` + text + `"`)
+		if err != nil {
+			return err
+		}
+		s.add(path)
+	}
+	return nil
+}
+
+func (s *store) jobFile(key jobKey) string {
+	return s.path("jobs/" + digest(strings.NewReader(key.Branch + "\x00" + key.Folder))[:16] + ".json")
+}
+
+func damaged(file, why string) error {
+	return fmt.Errorf("the job's record %s is damaged: %s\n"+
+		"hint: look over what the agent has done; then -accept takes things as they stand", relative(file), why)
+}
+
+// readJob gives a blank record if there is none, and with an error too.
+func (s *store) readJob(key jobKey) (*jobRecord, error) {
+	r, err := readJobFile(s.jobFile(key))
+	if err != nil {
+		r = &jobRecord{}
+		r.fillIn()
+	}
+	r.jobKey = key
+	return r, unlessAbsent(err)
+}
+
+func readJobFile(file string) (*jobRecord, error) {
+	data, err := os.ReadFile(file)
+	if unlessAbsent(err) == nil && err != nil {
+		return nil, err
+	}
+	r := &jobRecord{}
+	if err == nil {
+		err = json.Unmarshal(data, r)
+	}
+	if err != nil {
+		return nil, damaged(file, err.Error())
+	}
+	if r.ID == "" || r.Open && (r.Base == "" || r.Seen == "") {
+		return nil, damaged(file, "it names no job or no trees")
+	}
+	r.fillIn()
+	return r, nil
+}
+
+// readJobs gives the records that can be read, the latest first, and what is wrong with one that cannot.
+func (s *store) readJobs() (all []*jobRecord, damage error) {
+	files, _ := os.ReadDir(s.path("jobs"))
+	for _, file := range files {
+		if filepath.Ext(file.Name()) != ".json" {
+			continue
+		}
+		if r, err := readJobFile(s.path("jobs/" + file.Name())); err == nil {
+			all = append(all, r)
+		} else if unlessAbsent(err) != nil {
+			damage = err
+		}
+	}
+	slices.SortFunc(all, func(a, b *jobRecord) int { return b.Looked.Compare(a.Looked) })
+	return all, damage
+}
+
+func (s *store) writeJob(r *jobRecord) error {
+	if err := s.create(); err != nil {
+		return err
+	}
+	return s.unwritable(writeFile(s.jobFile(r.jobKey), encode(r, ""), 0o600))
+}
+
+func (s *store) forgetJob(key jobKey) { os.Remove(s.jobFile(key)) }
+
+// tidy deletes the trees that no job needs, unless a record is damaged and so may need any.
+func (s *store) tidy(ctx context.Context) {
+	if !s.hasGrown {
+		return
+	}
+	all, damage := s.readJobs()
+	var wanted []string
+	for _, r := range all {
+		wanted = append(wanted, string(r.Base), string(r.Seen), string(r.Check.Red))
+		wanted = slices.AppendSeq(wanted, maps.Values(r.Fullest))
+	}
+	if damage == nil {
+		s.prune(ctx, wanted)
+	}
+}
+
+// lastJobIn is for the commands that only look. It gives the record of a folder's job on
+// a branch or, failing that, of its latest job on any. With no branch it takes the current one.
+func lastJobIn(r *repo, dir, branch string) (*jobRecord, error) {
+	s, err := findStore(r)
+	if err != nil {
+		return &jobRecord{}, err
+	}
+	if old := oldCheckout(r, dir); old != nil {
+		return old.record(r), old.err
+	}
+	folder, _ := within(r.top, dir)
+	all, damage := s.readJobs()
+	all = keepIf(all, func(job *jobRecord) bool { return job.Folder == folder })
+	if len(all) == 0 {
+		return &jobRecord{}, damage
+	}
+	if branch == "" {
+		branch = r.currentBranch()
+	}
+	own, err := s.readJob(jobKey{branch, folder})
+	if own.ID != "" || err != nil {
+		return own, err
+	}
+	all[0].Open = false // Only a run can tell whether its work is on this branch.
+	return all[0], nil
+}
+
+// openJobsList is the list of the open job in a folder, or nothing.
+func openJobsList(r *repo, dir, branch string) string {
+	job, _ := lastJobIn(r, dir, branch)
+	if !job.Open || job.List.Path == "" {
+		return ""
+	}
+	return pathFrom(r.top, job.List.Path)
+}
