@@ -118,7 +118,7 @@ func (a *agent) isPlain() bool { return a.preset.decode == nil }
 // probe fails if the agent is not there, on the host or in a sandbox.
 func (a *agent) probe(ctx context.Context, run runner, dir string, kind sandboxKind) error {
 	const script = `case $0 in "") ;; */*) test -x "$0" ;; *) command -v "$0" ;; esac`
-	_, err := job{argv: []string{"sh", "-c", script, a.program}, dir: dir}.output(ctx, run)
+	_, err := cmd{argv: []string{"sh", "-c", script, a.program}, dir: dir}.output(ctx, run)
 	if !errors.As(err, &exitError{}) {
 		return err
 	}

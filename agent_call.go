@@ -67,7 +67,7 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	stdout := &tail{max: 16 << 10}
 	maskedOut := newMasker(io.MultiWriter(r.raw, stdout))
 	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
-	j := job{
+	j := cmd{
 		argv:    a.argv,
 		stdin:   r.prompt,
 		secrets: a.secrets(),
@@ -116,7 +116,7 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	if t.ending == succeeded {
 		t.claim, t.passedOver = findClaim(l.reply.message, r.prompt, r.signals.complete)
 	}
-	t.clues = join("\n", stderr.String(), t.why, t.message)
+	t.clues = joinNonEmpty("\n", stderr.String(), t.why, t.message)
 	if !t.worked() {
 		t.clues += stdout.String()
 	}

@@ -191,10 +191,10 @@ func (e *claudeEvent) hearTotals(l *listener) {
 func (e *claudeEvent) hearResult(l *listener) {
 	var denied []string
 	for _, d := range e.Denials {
-		denied = append(denied, clip(hide(join(" ", d.Tool, d.Input.String())), 200))
+		denied = append(denied, clip(hide(joinNonEmpty(" ", d.Tool, d.Input.String())), 200))
 	}
 	if len(denied) > 0 {
-		l.request.warn(l.preset.name + " was denied: " + some(distinct(denied)) +
+		l.request.warn(l.preset.name + " was denied: " + abbreviate(distinct(denied)) +
 			"\nhint: its permission settings or its hooks refuse that")
 	}
 
@@ -253,7 +253,7 @@ func awaitBackground(l *listener) {
 		l.reply.result = interimResult
 	}
 	l.watch.set(agentWaiting)
-	l.doing("waiting for " + some(awaited))
+	l.doing("waiting for " + abbreviate(awaited))
 }
 
 // decodeCursor differs from claude's in its tool calls, and in that a result joins every message.

@@ -36,7 +36,7 @@ func (w *worker) canGoOn() bool {
 }
 
 // noteTurn is a gate that only watches.
-func (r *itemRun) noteTurn(_ context.Context, _ *theJob, e evidence) (findings, error) {
+func (r *itemRun) noteTurn(_ context.Context, _ *job, e evidence) (findings, error) {
 	if e.turn.ran {
 		r.lastTurn = e.turn
 	}

@@ -151,7 +151,7 @@ func (r *itemRun) guessSetup() {
 		}
 	}
 
-	r.opts.setup = join(" && ", commands...)
+	r.opts.setup = joinNonEmpty(" && ", commands...)
 	if r.opts.reviewer != nil && !r.opts.reviewer.isSet("setup") {
 		r.opts.reviewer.setup = r.opts.setup
 	}

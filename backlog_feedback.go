@@ -96,7 +96,7 @@ type checkRun struct {
 	TargetURL string
 }
 
-func (c checkRun) title() string { return join(" / ", c.WorkflowName, c.Name, c.Context) }
+func (c checkRun) title() string { return joinNonEmpty(" / ", c.WorkflowName, c.Name, c.Context) }
 func (c checkRun) link() string  { return cmp.Or(c.DetailsURL, c.TargetURL) }
 
 // key makes a failure new once for each commit.
@@ -200,7 +200,7 @@ func (f feedback) givenUpText(it *item) string {
 	}
 	return fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
 		"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
-		some(distinct(f.givenUp)), it.id)
+		abbreviate(distinct(f.givenUp)), it.id)
 }
 
 // fromWriters keeps the comments of those who are shown to have write access. The agent acts

@@ -70,7 +70,7 @@ func repositoryAt(ctx context.Context, address string) string {
 	path := match[3]
 
 	if !strings.HasPrefix(scheme, "http") && host != "github.com" { // It may be an alias in ssh's config.
-		settings, _ := job{argv: []string{"ssh", "-G", host}, limit: 10 * time.Second}.output(ctx, execute)
+		settings, _ := cmd{argv: []string{"ssh", "-G", host}, limit: 10 * time.Second}.output(ctx, execute)
 		if resolved := re(`(?m)^hostname (\S+)`).FindStringSubmatch(settings); resolved != nil {
 			host = resolved[1]
 		}
@@ -91,7 +91,7 @@ func (h *hub) gh(stdin string, args ...string) (string, error) {
 	if h.name != "" && args[0] != "api" {
 		args = append(args, "--repo", h.name)
 	}
-	j := job{
+	j := cmd{
 		argv:  append([]string{"gh"}, args...),
 		stdin: stdin,
 		dir:   h.remote.repo.top,

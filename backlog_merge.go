@@ -16,7 +16,7 @@ const (
 )
 
 // mergeGate holds the work back until the branch contains all that it must.
-func (r *itemRun) mergeGate(ctx context.Context, j *theJob, e evidence) (findings, error) {
+func (r *itemRun) mergeGate(ctx context.Context, j *job, e evidence) (findings, error) {
 	repo := j.repo
 	if unresolved, err := concludeMerge(ctx, j, e.turn.worked()); len(unresolved) > 0 || err != nil {
 		return unresolved, err
@@ -79,7 +79,7 @@ func (r *itemRun) takeIn(ctx context.Context, theirs, name string, args ...strin
 		return nil, nil
 	}
 	if ws.repo.mergeHead() != "" {
-		ws.out.say("merging %s, with conflicts in %s", name, some(ws.repo.unmerged()))
+		ws.out.say("merging %s, with conflicts in %s", name, abbreviate(ws.repo.unmerged()))
 		return concludeMerge(ctx, j, false)
 	}
 	advice := fmt.Sprintf("ralph must merge %s, and git refuses. Commit your work, and restore the other files "+
@@ -89,7 +89,7 @@ func (r *itemRun) takeIn(ctx context.Context, theirs, name string, args ...strin
 }
 
 // concludeMerge commits the merge that is in progress, if the agent has been at it and has left no marker.
-func concludeMerge(ctx context.Context, j *theJob, isAttempted bool) (findings, error) {
+func concludeMerge(ctx context.Context, j *job, isAttempted bool) (findings, error) {
 	record := &j.Merge
 	theirs := j.repo.mergeHead()
 	if theirs != "" {
@@ -102,8 +102,8 @@ func concludeMerge(ctx context.Context, j *theJob, isAttempted bool) (findings, 
 
 	marked := j.repo.withConflictMarkers(record.Conflicts, record.Theirs)
 	if len(marked) > 0 || theirs != "" && !isAttempted {
-		text := "a merge has conflicts to resolve in " + some(record.Conflicts)
-		advice := "A merge has conflicts in " + some(record.Conflicts) + ". Resolve them first: keep what both sides " +
+		text := "a merge has conflicts to resolve in " + abbreviate(record.Conflicts)
+		advice := "A merge has conflicts in " + abbreviate(record.Conflicts) + ". Resolve them first: keep what both sides " +
 			"meant, and leave no marker. ralph then commits the merge. Do not abort it, and do not rebase."
 		return findings{{Level: levelFault, Kind: kindMerge, Text: text, advice: advice}}, nil
 	}

@@ -224,7 +224,7 @@ func (r *itemRun) dryRun(only phaseName) (err error) {
 		return err
 	}
 	r.ws.repo = w.repo
-	r.ws.job = &theJob{jobRecord: &jobRecord{}, repo: w.repo, dir: cwd()}
+	r.ws.job = &job{jobRecord: &jobRecord{}, repo: w.repo, dir: cwd()}
 	return newLoop(r.ws, r.opts, r.goal(name)).dryRun()
 }
 
@@ -271,7 +271,7 @@ func (r *itemRun) goal(name phaseName, own ...gate) goal {
 func (r *itemRun) writes(made string, missing func() string) gate {
 	return resultGate(made, func(t *turn) string {
 		if r.force && !t.worked() {
-			return join("; ", missing(), "it has not been done again")
+			return joinNonEmpty("; ", missing(), "it has not been done again")
 		}
 		return missing()
 	})
@@ -296,7 +296,7 @@ func plan(r *itemRun) error {
 		if prd == "" && readStories(r.item).key == "" {
 			prd = `prd.json must have its stories under "user_stories"`
 		}
-		return join("; ", r.lacks("plan.md"), prd)
+		return joinNonEmpty("; ", r.lacks("plan.md"), prd)
 	}
 	return r.pursue(r.goal(phasePlan, r.writes("plan.md and prd.json are written", missing)))
 }

@@ -110,7 +110,7 @@ func refuseUnpushedSubmodules(r *itemRun) error {
 	}
 	return fmt.Errorf("the branch points at a commit in the submodule %s that is not pushed\n"+
 		"hint: git -C %s push origin HEAD:refs/heads/%s, then run ralph again",
-		some(paths), quote(relative(filepath.Join(r.tree, paths[0]))), r.branch)
+		abbreviate(paths), quote(relative(filepath.Join(r.tree, paths[0]))), r.branch)
 }
 
 // openPull gives the branch's pull request, and creates it if need be. A merged

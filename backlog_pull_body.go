@@ -11,7 +11,7 @@ func pullBody(r *itemRun) string {
 	if issue := issueReference(it.Issue); issue != "" {
 		closes = "Closes " + issue
 	}
-	return printable(join("\n\n",
+	return printable(joinNonEmpty("\n\n",
 		closes, // An overview that is cut short inside a code fence would hide it.
 		clip(it.Overview, 5000),
 		"## Plan", clip(strings.TrimSpace(it.text("plan.md")), 15000),
@@ -26,7 +26,7 @@ func workReport(r *itemRun) string {
 			stories += "- [x] " + t.label() + "\n"
 		}
 	}
-	return join("\n\n",
+	return joinNonEmpty("\n\n",
 		"## Stories", clip(strings.TrimSpace(stories), 7000),
 		"## Check", checkReport(r),
 		findingsReport("Doubts", r.ws.job.Doubts),
@@ -52,7 +52,7 @@ func describeRevision(r *itemRun) error {
 	before, rest, _ := strings.Cut(p.Body, opening)
 	_, after, _ := strings.Cut(rest, closing)
 	report := printable("# After the last revision\n\n" + workReport(r))
-	body := join("\n\n", strings.TrimSpace(before), opening, report, closing, strings.TrimSpace(after))
+	body := joinNonEmpty("\n\n", strings.TrimSpace(before), opening, report, closing, strings.TrimSpace(after))
 	return h.describe(p, r.selector(), "", body+"\n")
 }
 
@@ -64,7 +64,7 @@ func findingsReport(heading string, all findings) string {
 }
 
 func checkReport(r *itemRun) string {
-	check := join(" && ", r.opts.check, r.opts.until)
+	check := joinNonEmpty(" && ", r.opts.check, r.opts.until)
 	if r.opts.guesses {
 		check = r.ws.job.Check.Guess
 	}
@@ -73,7 +73,7 @@ func checkReport(r *itemRun) string {
 	}
 	text := "`" + check + "` passed at " + r.head()
 	if modified := r.ws.job.now.modified(); len(modified) > 0 {
-		text += ", with uncommitted changes to " + some(modified)
+		text += ", with uncommitted changes to " + abbreviate(modified)
 	}
 	return text + "."
 }
@@ -85,5 +85,5 @@ func reviewReport(v review, head string) string {
 	if v.Status == approved {
 		return "Approved by a reviewing agent. " + v.Reason
 	}
-	return "**Still rejected. What is left:** " + join("\n\n", v.Reason, v.Critique)
+	return "**Still rejected. What is left:** " + joinNonEmpty("\n\n", v.Reason, v.Critique)
 }

@@ -105,7 +105,7 @@ func checksRequest(r *itemRun, f feedback) (request revisionRequest) {
 				r.ws.out.warn("cannot get the log of %s: %s", oneLine(c.title()), firstLine(err))
 			}
 			excerpt := cmp.Or(beforeErrors(log), "(There is no log to show.)")
-			text := join("\n", c.title()+": "+c.result(), c.link(), excerpt)
+			text := joinNonEmpty("\n", c.title()+": "+c.result(), c.link(), excerpt)
 			request.criteria = append(request.criteria, quotation("This check must pass. From its log:", text))
 		}
 		request.answers = append(request.answers, c.key(f.pull))
@@ -124,7 +124,7 @@ func beforeErrors(log string) string {
 	}
 	firstEnd := marks[0][1]
 	lastEnd := marks[len(marks)-1][1]
-	return join("\n...\n", ending(log[:firstEnd]), ending(log[firstEnd:lastEnd]))
+	return joinNonEmpty("\n...\n", ending(log[:firstEnd]), ending(log[firstEnd:lastEnd]))
 }
 
 // commentsRequest leaves for the next revision what would not fit in a prompt.
@@ -185,7 +185,7 @@ func (r *itemRun) suggestRevising() {
 	}
 	cause := f.String()
 	if r.item.Revising || r.item.hasOpenStories() {
-		cause = join(", ", cause, "unfinished stories")
+		cause = joinNonEmpty(", ", cause, "unfinished stories")
 	}
 	if cause != "" && !f.pull.isOver() {
 		r.ws.out.say("needs revising, for %s: ralph revise %s", cause, r.item.id)

@@ -37,7 +37,7 @@ func reportStrays(r *itemRun, before checkoutLook) error {
 	paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) })
 	if len(paths) > 0 {
 		r.ws.out.warn("your checkout changed while the agent worked; if that was the agent, "+
-			"the pull request lacks its changes to %s", some(paths))
+			"the pull request lacks its changes to %s", abbreviate(paths))
 	}
 	if before.head == "" || now.head == before.head {
 		return nil
@@ -50,7 +50,7 @@ func reportStrays(r *itemRun, before checkoutLook) error {
 	}
 	r.ws.out.warn("your checkout got %s while the agent worked; if that was the agent, the pull request lacks it\n"+
 		"hint: git -C %s cherry-pick %s", count(len(commits), "commit"), quote(relative(r.tree)), quote(commits...))
-	text := "committed in the main checkout while the agent worked, and not on this branch: " + some(commits)
+	text := "committed in the main checkout while the agent worked, and not on this branch: " + abbreviate(commits)
 	j := r.ws.job
 	stray := note(kindStrayCommit, "", text)
 	stray.Iteration = j.Iterations

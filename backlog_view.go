@@ -102,14 +102,14 @@ func itemTable(rows []itemRow) string {
 
 func (row itemRow) remarks() (remarks []string) {
 	if row.Quiet != nil {
-		doing := clip(oneLine(join(": ", row.Task, row.Doing)), 100)
+		doing := clip(oneLine(joinNonEmpty(": ", row.Task, row.Doing)), 100)
 		remarks = append(remarks, fmt.Sprintf("%s (quiet for %s)", doing, span(*row.Quiet)))
 	}
 	if row.URL != "" {
 		remarks = append(remarks, oneLine(string(row.URL)))
 	}
 	if len(row.Doubts) > 0 {
-		remarks = append(remarks, count(len(row.Doubts), "doubt")+" in "+clip(some(row.Doubts.paths()), 60))
+		remarks = append(remarks, count(len(row.Doubts), "doubt")+" in "+clip(abbreviate(row.Doubts.paths()), 60))
 	}
 	if row.LastError != "" {
 		remarks = append(remarks, clip(oneLine(row.LastError), 140))
@@ -124,7 +124,7 @@ func (row itemRow) details(width int) string {
 		"stories", row.Stories.bar(),
 		"pull", string(row.URL),
 		"worktree", row.Worktree,
-		"spent", join(", ", dollars(row.Cost), row.Tokens.String()),
+		"spent", joinNonEmpty(", ", dollars(row.Cost), row.Tokens.String()),
 		"doubts", row.Doubts.lines(shownFindings, ""),
 		"error", strings.TrimSpace(row.LastError))
 }

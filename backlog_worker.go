@@ -164,13 +164,13 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 				"ralph drop %[1]s and add the idea again", it.id, it.URL)
 		case !it.State.before(inPR):
 			if named {
-				w.out.say("%s is %s already", it.id, join(" ", string(it.State), it.URL))
+				w.out.say("%s is %s already", it.id, joinNonEmpty(" ", string(it.State), it.URL))
 			}
 		case len(waits) > 0 && !named:
-			w.out.say("%s waits for %s to be merged", it.id, some(waits))
+			w.out.say("%s waits for %s to be merged", it.id, abbreviate(waits))
 		case len(waits) > 0 && !w.opts.force:
 			return nil, fmt.Errorf("%s waits for %s to be merged\nhint: -force starts it all the same",
-				it.id, some(waits))
+				it.id, abbreviate(waits))
 		default:
 			ready = append(ready, it)
 		}
@@ -260,7 +260,7 @@ func (w *worker) workOnAll(items []*item) (status int) {
 	}
 	if len(claimed) > 0 {
 		w.out.say("skipped as claimed by other clones: %s\nhint: ralph doctor -fix releases a claim that is a day old",
-			some(claimed))
+			abbreviate(claimed))
 	}
 	if len(w.taken) > 0 {
 		w.out.say("the items now stand so:\n%s", itemTable(w.taken))

@@ -170,7 +170,7 @@ func placeWorktree(r *itemRun) (dir string, err error) {
 }
 
 func copyAll(ctx context.Context, from, to string) error {
-	_, err := job{argv: []string{"cp", "-a", from, to}}.output(ctx, execute)
+	_, err := cmd{argv: []string{"cp", "-a", from, to}}.output(ctx, execute)
 	return err
 }
 
@@ -214,7 +214,7 @@ func openWorktree(ctx context.Context, dir string) (*repo, error) {
 // itemFolder is the folder of every item's job, which is the same wherever in the checkout ralph is started.
 const itemFolder = "(item)"
 
-func openItemJob(tree *repo, dir, branch string, accept bool) (*theJob, error) {
+func openItemJob(tree *repo, dir, branch string, accept bool) (*job, error) {
 	j, err := openJob(tree, dir, jobKey{branch, itemFolder}, accept)
 	if err != nil {
 		return nil, err
@@ -225,7 +225,7 @@ func openItemJob(tree *repo, dir, branch string, accept bool) (*theJob, error) {
 }
 
 // lookAtWorktree is for one that no loop is using.
-func lookAtWorktree(ctx context.Context, dir string) (*theJob, error) {
+func lookAtWorktree(ctx context.Context, dir string) (*job, error) {
 	tree, err := openWorktree(ctx, dir)
 	if err != nil {
 		return nil, err
@@ -251,7 +251,7 @@ func retireWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 		if err := j.repo.commit(ctx, j.now, paths, "ralph: keep what was uncommitted"); err != nil {
 			return fmt.Errorf("kept %s: %w", relative(dir), err)
 		}
-		out.say("committed %s to the branch %s", some(paths), j.now.branch)
+		out.say("committed %s to the branch %s", abbreviate(paths), j.now.branch)
 	}
 	return removeWorktree(ctx, r, dir, out)
 }

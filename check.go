@@ -36,7 +36,7 @@ type checker struct {
 }
 
 // commands gives what to run, and whether that is a guess.
-func (c *checker) commands(j *theJob) (commands []string, isGuess bool) {
+func (c *checker) commands(j *job) (commands []string, isGuess bool) {
 	if !c.guesses {
 		return slices.DeleteFunc(slices.Compact([]string{c.check, c.until}), blank), false
 	}
@@ -51,7 +51,7 @@ func (c *checker) commands(j *theJob) (commands []string, isGuess bool) {
 }
 
 // describe is for the first line of a run.
-func (c *checker) describe(j *theJob) string {
+func (c *checker) describe(j *job) string {
 	commands, isGuess := c.commands(j)
 	switch {
 	case len(commands) == 0:
@@ -62,7 +62,7 @@ func (c *checker) describe(j *theJob) string {
 	return "check " + strings.Join(commands, " and ")
 }
 
-func (c *checker) gate(ctx context.Context, j *theJob, e evidence) (findings, error) {
+func (c *checker) gate(ctx context.Context, j *job, e evidence) (findings, error) {
 	commands, isGuess := c.commands(j)
 	if len(commands) == 0 {
 		return unansweredFailure(j, e), nil
@@ -99,7 +99,7 @@ func (c *checker) gate(ctx context.Context, j *theJob, e evidence) (findings, er
 }
 
 // runAll stops at the first command that fails.
-func (c *checker) runAll(ctx context.Context, j *theJob, commands []string) (result scriptResult, err error) {
+func (c *checker) runAll(ctx context.Context, j *job, commands []string) (result scriptResult, err error) {
 	_, err = j.lend(ctx, byCheck, func() (err error) {
 		for _, command := range commands {
 			if result, err = c.run(ctx, command); err != nil || result.failure != "" {
@@ -113,7 +113,7 @@ func (c *checker) runAll(ctx context.Context, j *theJob, commands []string) (res
 
 // takesUp makes a guess the job's check, unless its first run shows that it cannot be one.
 // One that is missing or finds no tests is tried again, since the agent may add them.
-func (c *checker) takesUp(j *theJob, guess string, result scriptResult, e evidence) bool {
+func (c *checker) takesUp(j *job, guess string, result scriptResult, e evidence) bool {
 	isPython := strings.Contains(guess, "pytest") || strings.Contains(guess, "unittest")
 	var why string
 	switch {
@@ -144,7 +144,7 @@ func (c *checker) passes() findings {
 }
 
 // fails also ends the run if the check cannot work. isUnproven is for a guess that has never passed.
-func (c *checker) fails(j *theJob, e evidence, result scriptResult, isUnproven bool) (findings, error) {
+func (c *checker) fails(j *job, e evidence, result scriptResult, isUnproven bool) (findings, error) {
 	if c.passedOn != "" {
 		c.brokeIn = j.Iterations + 1
 	}
@@ -213,7 +213,7 @@ func (c *checker) since() string {
 }
 
 // unansweredFailure passes on a failure of the check that ended the last run, until an agent has heard of it.
-func unansweredFailure(j *theJob, e evidence) findings {
+func unansweredFailure(j *job, e evidence) findings {
 	if e.turn.ran && e.turn.ending == succeeded {
 		j.Check.Failure = ""
 	}

@@ -51,10 +51,10 @@ func (d *deliverer) prepare(r *repo) error {
 }
 
 // privateGate names the user's own files before the first turn, and objects to work that cannot be committed.
-func (d *deliverer) privateGate(_ context.Context, j *theJob, e evidence) (all findings, err error) {
+func (d *deliverer) privateGate(_ context.Context, j *job, e evidence) (all findings, err error) {
 	if edited := j.privateEdits(); len(edited) > 0 && d.commit {
 		text := fmt.Sprintf("%s is the user's and not in git, so the change to it cannot be committed; "+
-			"undo it, or the user must: %s", some(edited), quote("git", "add", relative(pathFrom(j.repo.top, edited[0]))))
+			"undo it, or the user must: %s", abbreviate(edited), quote("git", "add", relative(pathFrom(j.repo.top, edited[0]))))
 		all = findings{{Level: levelOpen, Kind: kindCommit, Text: text, lasting: "changes to files that git does not have"}}
 	}
 	if !d.push && !d.publishes {
@@ -65,7 +65,7 @@ func (d *deliverer) privateGate(_ context.Context, j *theJob, e evidence) (all f
 		return all, nil
 	}
 	if !e.turn.ran {
-		d.out.warnOnce("these files are not in git, and nothing is pushed if the agent commits one: " + some(names))
+		d.out.warnOnce("these files are not in git, and nothing is pushed if the agent commits one: " + abbreviate(names))
 	}
 	return append(all, advise(kindCommit, "These files are not in git, and may be secret. Keep them out of your commits, "+
 		"so add your files by name: "+strings.Join(names[:min(len(names), 50)], ", "))...), nil
@@ -78,7 +78,7 @@ func isDeliverable(e evidence) bool {
 
 // commitWork does -commit. If git refuses, that is a fault for the agent to mend.
 // It reports whether a hook has changed what was checked.
-func (d *deliverer) commitWork(ctx context.Context, j *theJob, e *evidence) (isChanged bool, err error) {
+func (d *deliverer) commitWork(ctx context.Context, j *job, e *evidence) (isChanged bool, err error) {
 	isWhole := e.turn.ending == succeeded || e.findings.anyAt(levelProof)
 	if !d.commit || !isDeliverable(*e) || !isWhole {
 		return false, nil
@@ -94,7 +94,7 @@ func (d *deliverer) commitWork(ctx context.Context, j *theJob, e *evidence) (isC
 		return false, fmt.Errorf("cannot commit: %w\nhint: a hook or the signing key may be waiting for you", refusal)
 	}
 	if left := keepIf(paths, j.now.isDirty); refusal == nil && err == nil && len(left) > 0 {
-		refusal = fmt.Errorf("a hook kept %s out of the commit, or put another version in", some(left))
+		refusal = fmt.Errorf("a hook kept %s out of the commit, or put another version in", abbreviate(left))
 	}
 	if refusal != nil {
 		text := "ralph could not commit the work: " + refusal.Error()
@@ -120,7 +120,7 @@ func subject(e evidence, iteration int) string {
 
 // pushWork does -push. A failure is told, and tried again after the next
 // iteration. If the work is otherwise done, a failure is what ends the run.
-func (d *deliverer) pushWork(ctx context.Context, j *theJob, e evidence, isDone bool) findings {
+func (d *deliverer) pushWork(ctx context.Context, j *job, e evidence, isDone bool) findings {
 	if !d.push || !isDeliverable(e) {
 		return nil
 	}
@@ -152,9 +152,9 @@ func (d *deliverer) pushWork(ctx context.Context, j *theJob, e evidence, isDone 
 
 // holdFor keeps the push back until the agent has committed some files.
 func (d *deliverer) holdFor(paths []string, why string) findings {
-	why = cmp.Or(why, "some of the work is uncommitted") + ": " + some(paths)
+	why = cmp.Or(why, "some of the work is uncommitted") + ": " + abbreviate(paths)
 	d.hold(why)
-	advice := "Nothing is pushed while these are uncommitted. Commit or remove them: " + some(paths)
+	advice := "Nothing is pushed while these are uncommitted. Commit or remove them: " + abbreviate(paths)
 	return findings{{Level: levelOpen, Kind: kindCommit, Text: "not pushed: " + why, advice: advice}}
 }
 
@@ -167,7 +167,7 @@ func (d *deliverer) hold(why string) {
 }
 
 // objection says what stands against the commits, though no gate finds fault with the work tree.
-func (d *deliverer) objection(ctx context.Context, j *theJob, e evidence) error {
+func (d *deliverer) objection(ctx context.Context, j *job, e evidence) error {
 	switch {
 	case j.rejection() != nil:
 		return errors.New("the review has rejected the work")
@@ -189,7 +189,7 @@ func (d *deliverer) objection(ctx context.Context, j *theJob, e evidence) error 
 	protected, err := j.protectedIn(ctx, j.Base, treeID(j.Head))
 	isProtected := byPath(protected)
 	if paths := keepIf(undone, func(path string) bool { return isProtected[path].path != "" }); len(paths) > 0 {
-		return fmt.Errorf("%s is protected, and is restored only in the work tree", some(paths))
+		return fmt.Errorf("%s is protected, and is restored only in the work tree", abbreviate(paths))
 	}
 	return err
 }

@@ -30,7 +30,7 @@ type doubter struct {
 }
 
 // gate brings the job's doubts up to date, and puts the new ones to the agent.
-func (d *doubter) gate(ctx context.Context, j *theJob, e evidence) (findings, error) {
+func (d *doubter) gate(ctx context.Context, j *job, e evidence) (findings, error) {
 	if err := d.assess(ctx, j); err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (d *doubter) gate(ctx context.Context, j *theJob, e evidence) (findings, er
 }
 
 // lastGate gives the doubts that no review has settled one more iteration to be mended.
-func (d *doubter) lastGate(_ context.Context, j *theJob, e evidence) (findings, error) {
+func (d *doubter) lastGate(_ context.Context, j *job, e evidence) (findings, error) {
 	if !d.strict || len(j.Doubts) == 0 {
 		return nil, nil
 	}
@@ -58,7 +58,7 @@ func (d *doubter) lastGate(_ context.Context, j *theJob, e evidence) (findings, 
 }
 
 func doubted(doubts findings) findings {
-	return ends(reasonDoubted, kindDoubts, some(doubts.paths())+" is in doubt\n"+
+	return ends(reasonDoubted, kindDoubts, abbreviate(doubts.paths())+" is in doubt\n"+
 		"hint: -review AGENT has a fresh agent judge that; or look yourself, and -accept takes things as they stand")
 }
 
@@ -72,7 +72,7 @@ func putToAgent(doubts findings) findings {
 }
 
 // assess sets the job's doubts and notes. An approval of this very work has made them all notes.
-func (d *doubter) assess(ctx context.Context, j *theJob) error {
+func (d *doubter) assess(ctx context.Context, j *job) error {
 	const most = 200
 	all, err := d.inCode(ctx, j)
 	if err != nil {
@@ -100,7 +100,7 @@ func (d *doubter) assess(ctx context.Context, j *theJob) error {
 }
 
 // inCode audits the agent's work, and looks at what the tests that the job began with have lost.
-func (d *doubter) inCode(ctx context.Context, j *theJob) (findings, error) {
+func (d *doubter) inCode(ctx context.Context, j *job) (findings, error) {
 	revisions, err := d.revisions(ctx, j)
 	if err != nil {
 		return nil, err
@@ -142,7 +142,7 @@ func (d *doubter) inCode(ctx context.Context, j *theJob) (findings, error) {
 }
 
 // revisions gives the marks of each file in the work, and of each test that the agent has written and then removed.
-func (d *doubter) revisions(ctx context.Context, j *theJob) ([]*revision, error) {
+func (d *doubter) revisions(ctx context.Context, j *job) ([]*revision, error) {
 	undone := slices.DeleteFunc(slices.Sorted(maps.Keys(j.Fullest)), j.isAgents)
 	var names []string
 	for _, path := range undone {
@@ -197,7 +197,7 @@ func (d *doubter) revisions(ctx context.Context, j *theJob) ([]*revision, error)
 }
 
 // findRemoved finds the lines that the job has removed or changed in the tests and check files that it began with.
-func (d *doubter) findRemoved(ctx context.Context, j *theJob) error {
+func (d *doubter) findRemoved(ctx context.Context, j *job) error {
 	commands, _ := d.check.commands(j)
 	edits := keepIf(j.work, func(e diffEntry) bool { return j.isCode(e.path) && isPartOfCheck(commands, e.path) })
 	if !slices.ContainsFunc(edits, func(e diffEntry) bool { return !e.isAddition() }) {
@@ -232,7 +232,7 @@ func (d *doubter) findRemoved(ctx context.Context, j *theJob) error {
 }
 
 // noteTurnToGreen puts on record which tests the agent has changed since the check last failed.
-func noteTurnToGreen(ctx context.Context, j *theJob, commands []string) {
+func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 	const mostPinned = 5
 	edits, _ := j.store.edits(ctx, j.Check.Red, j.Seen)
 	edits = keepIf(edits, func(e diffEntry) bool {
@@ -265,7 +265,7 @@ func hasCheckerName(path string) bool {
 }
 
 // inJob gives what shows in the job as a whole.
-func (d *doubter) inJob(j *theJob) (all findings) {
+func (d *doubter) inJob(j *job) (all findings) {
 	list := j.pathOf(d.list.path)
 	hasWorked := slices.ContainsFunc(j.work, func(e diffEntry) bool {
 		return j.isCode(e.path) && e.path != list && e.path != d.prompt

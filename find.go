@@ -177,7 +177,7 @@ func (in *inputs) choosePrompt(c *cli, asked mode, given prompt) {
 		in.prompt = fixedPrompt("", "")
 		in.why.Prompt = "more than one fits"
 		in.why.List = "that depends on the prompt"
-		in.refuse("more than one prompt fits: "+some(fitting), flagsFor("-prompt", fitting))
+		in.refuse("more than one prompt fits: "+abbreviate(fitting), flagsFor("-prompt", fitting))
 	}
 
 	others := slices.Concat(own, agentPrompts())
@@ -411,7 +411,7 @@ func (in *inputs) chooseSignal(opts *options, text string) {
 		in.why.Signal = "you set it"
 	case in.signals.isUnclear():
 		in.addWarning("the prompt asks for %s, which may not mean that all is finished; "+
-			"-signal TEXT sets the one that does", some(in.signals.passedOver))
+			"-signal TEXT sets the one that does", abbreviate(in.signals.passedOver))
 	case in.signals.foreign:
 		in.why.Signal = "the prompt asks for it"
 	case in.signals.asked:

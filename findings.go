@@ -81,7 +81,9 @@ func (f finding) isAboutTheCheck() bool {
 	return f.Kind == kindCheckPasses || f.Kind == kindCheckFails || f.Kind == kindUntil
 }
 
-func (f finding) String() string { return oneLine(join(" ", string(f.Kind), f.Path) + ": " + f.Text) }
+func (f finding) String() string {
+	return oneLine(joinNonEmpty(" ", string(f.Kind), f.Path) + ": " + f.Text)
+}
 
 type findings []finding
 

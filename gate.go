@@ -11,7 +11,7 @@ import (
 
 // A gate looks at the job after a turn, or before the first. It also sees what
 // the gates before it have found. An error ends the run.
-type gate func(ctx context.Context, j *theJob, e evidence) (findings, error)
+type gate func(ctx context.Context, j *job, e evidence) (findings, error)
 
 // evidence is all that is known after a turn. Before the first, the turn is empty.
 type evidence struct {
@@ -28,7 +28,7 @@ func (e evidence) claimsDone() bool {
 }
 
 // pass adds the findings of some gates.
-func (e *evidence) pass(ctx context.Context, j *theJob, gates ...gate) error {
+func (e *evidence) pass(ctx context.Context, j *job, gates ...gate) error {
 	for _, gate := range gates {
 		found, err := gate(ctx, j, *e)
 		e.findings = append(e.findings, found...)
@@ -40,7 +40,7 @@ func (e *evidence) pass(ctx context.Context, j *theJob, gates ...gate) error {
 }
 
 // turnGate tells the agent what went wrong with its last turn.
-func turnGate(_ context.Context, _ *theJob, e evidence) (findings, error) {
+func turnGate(_ context.Context, _ *job, e evidence) (findings, error) {
 	if e.turn.passedOver {
 		return advise(kindTurn, "The last iteration's signal was passed over. "+
 			"It counts only alone on a line of the final message, and not quoted or in a code fence."), nil
@@ -57,30 +57,30 @@ func turnGate(_ context.Context, _ *theJob, e evidence) (findings, error) {
 }
 
 // leftoverGate tells the first agent of a run what the last run left uncommitted.
-func leftoverGate(_ context.Context, j *theJob, e evidence) (findings, error) {
+func leftoverGate(_ context.Context, j *job, e evidence) (findings, error) {
 	if e.turn.ran || !slices.ContainsFunc(j.leftovers(), j.isAgents) {
 		return nil, nil
 	}
 	return advise(kindCommit, "An earlier run ended with uncommitted work, which may be half done. "+
-		"Look at it before you go on: "+some(j.leftovers())), nil
+		"Look at it before you go on: "+abbreviate(j.leftovers())), nil
 }
 
 // protectGate holds the -protect paths to how the job found them.
-func protectGate(ctx context.Context, j *theJob, _ evidence) (findings, error) {
+func protectGate(ctx context.Context, j *job, _ evidence) (findings, error) {
 	altered, err := j.protectedIn(ctx, j.Base, j.Seen)
 	if len(altered) == 0 {
 		return nil, err
 	}
 	var all findings
 	if changed := slices.DeleteFunc(slices.Clone(altered), diffEntry.isAddition); len(changed) > 0 {
-		text := "protected paths have changed and must be restored: " + some(pathsOf(changed))
+		text := "protected paths have changed and must be restored: " + abbreviate(pathsOf(changed))
 		all = found(levelFault, kindProtected, text)
 	}
 	if added := keepIf(altered, diffEntry.isAddition); len(added) > 0 {
-		text := "protected paths have changed: these files are new, and must be removed: " + some(pathsOf(added))
+		text := "protected paths have changed: these files are new, and must be removed: " + abbreviate(pathsOf(added))
 		all = append(all, found(levelFault, kindProtected, text)...)
 	}
-	all[0].lasting = "changed protected paths (" + some(pathsOf(altered)) + ")"
+	all[0].lasting = "changed protected paths (" + abbreviate(pathsOf(altered)) + ")"
 	return all, nil
 }
 
@@ -88,7 +88,7 @@ func protectGate(ctx context.Context, j *theJob, _ evidence) (findings, error) {
 // branch is where the work belongs, if that matters.
 func gitGate(branch string) gate {
 	var began string
-	return func(_ context.Context, j *theJob, _ evidence) (all findings, err error) {
+	return func(_ context.Context, j *job, _ evidence) (all findings, err error) {
 		now := j.now
 		if began == "" {
 			began = now.branch
@@ -122,7 +122,7 @@ func noCodeGate(isUntouched bool) gate {
 	if isUntouched {
 		before = map[string]diffEntry{}
 	}
-	return func(_ context.Context, j *theJob, _ evidence) (findings, error) {
+	return func(_ context.Context, j *job, _ evidence) (findings, error) {
 		if before == nil {
 			before = j.agents
 		}
@@ -138,7 +138,7 @@ func noCodeGate(isUntouched bool) gate {
 		if len(touched) == 0 {
 			return nil, nil
 		}
-		text := "this step may not change code, so undo the changes to " + some(touched.sorted())
+		text := "this step may not change code, so undo the changes to " + abbreviate(touched.sorted())
 		return found(levelFault, kindResult, text), nil
 	}
 }
@@ -146,7 +146,7 @@ func noCodeGate(isUntouched bool) gate {
 // resultGate makes the gate for a step that ends when it has a result. missing
 // says what is still lacking, if anything, and made names the result.
 func resultGate(made string, missing func(*turn) string) gate {
-	return func(_ context.Context, _ *theJob, e evidence) (findings, error) {
+	return func(_ context.Context, _ *job, e evidence) (findings, error) {
 		lacking := missing(e.turn)
 		if lacking == "" {
 			return found(levelProof, kindResult, made), nil

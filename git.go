@@ -63,9 +63,9 @@ func findRepo(dir string) (*repo, error) {
 func (r *repo) isGit() bool { return r.gitDir != "" }
 
 // command is the job for a git command.
-func (r *repo) command(stdin string, args ...string) job {
+func (r *repo) command(stdin string, args ...string) cmd {
 	const shortestLimit = 3 * time.Second // A -timeout that is meant for a quick agent must not stop git status.
-	j := job{
+	j := cmd{
 		argv:     append([]string{"git", "-c", "core.fsmonitor=false"}, args...),
 		stdin:    stdin,
 		dir:      r.top,
@@ -87,7 +87,7 @@ var noHooks = gitSettings + "=" +
 
 // hostCommand is command for the host, where git must run nothing, and read no
 // config, that a sandboxed agent wrote.
-func (r *repo) hostCommand(stdin string, args ...string) job {
+func (r *repo) hostCommand(stdin string, args ...string) cmd {
 	j := r.command(stdin, args...)
 	if r.guarded && r.isGit() {
 		j.env = append(j.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
@@ -137,7 +137,7 @@ func (r *repo) resolve(name string) string {
 }
 
 // lookUp gives the id that each name has, or nothing. git is a command in some repository, with no arguments yet.
-func lookUp(ctx context.Context, git job, names []string) ([]string, error) {
+func lookUp(ctx context.Context, git cmd, names []string) ([]string, error) {
 	ids := make([]string, len(names))
 	if len(names) == 0 {
 		return ids, nil

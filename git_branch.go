@@ -103,7 +103,7 @@ func (r *repo) startingPoint(branch string) ([]string, error) {
 		return []string{"--track", ref(pushedTo)}, nil
 	case len(holders) > 1:
 		return nil, fmt.Errorf("the branch %s is on several remotes: %s\n"+
-			"hint: choose one with git switch --track REMOTE/%[1]s", branch, some(holders))
+			"hint: choose one with git switch --track REMOTE/%[1]s", branch, abbreviate(holders))
 	case pushedTo == "":
 		return []string{"--track", ref(holders[0])}, nil
 	}
@@ -197,7 +197,7 @@ func (r *repo) send(ctx context.Context, verify, remote, refspec string) error {
 func (r *repo) runPush(ctx context.Context, args ...string) error {
 	said := &tail{max: 4000}
 	j := r.hostCommand("", append([]string{"push", "-q", "--no-follow-tags"}, args...)...)
-	_, err := j.output(ctx, func(ctx context.Context, j job) (int, error) {
+	_, err := j.output(ctx, func(ctx context.Context, j cmd) (int, error) {
 		j.stderr = said // The reason may come before the few lines that output would quote.
 		return execute(ctx, j)
 	})

@@ -65,7 +65,7 @@ func (r *repo) commit(ctx context.Context, s *look, paths []string, message stri
 	if len(nested) > 0 {
 		return fmt.Errorf("a nested repository holds work that cannot be committed from here: %s\n"+
 			"hint: commit it inside its submodule, or remove the nested .git, or have git ignore the folder",
-			some(nested))
+			abbreviate(nested))
 	}
 	return nil
 }

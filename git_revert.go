@@ -146,7 +146,7 @@ func (v *reversal) merge(base, other string) (string, error) {
 		if unmerged == "" {
 			return "", err
 		}
-		return "", fmt.Errorf("%w with %.7s in %s", errConflict, base, some(splitZ(unmerged)))
+		return "", fmt.Errorf("%w with %.7s in %s", errConflict, base, abbreviate(splitZ(unmerged)))
 	}
 	return v.git.git("write-tree")
 }

@@ -46,7 +46,7 @@ type change struct {
 	edits []diffEntry // without the diaries, and without what the check writes
 }
 
-type theJob struct {
+type job struct {
 	*jobRecord
 	store *store
 	repo  *repo
@@ -70,7 +70,7 @@ type theJob struct {
 
 // openJob takes up the record for a branch and a folder, and looks at nothing yet.
 // With accept, a damaged record counts as none.
-func openJob(r *repo, dir string, key jobKey, accept bool) (*theJob, error) {
+func openJob(r *repo, dir string, key jobKey, accept bool) (*job, error) {
 	s, err := findStore(r)
 	if err != nil {
 		return nil, err
@@ -79,14 +79,14 @@ func openJob(r *repo, dir string, key jobKey, accept bool) (*theJob, error) {
 	if err != nil && !accept {
 		return nil, err
 	}
-	j := &theJob{jobRecord: record, store: s, repo: r, lens: newLens(s), dir: dir}
+	j := &job{jobRecord: record, store: s, repo: r, lens: newLens(s), dir: dir}
 	j.stashed = map[string][]diffEntry{}
 	return j, nil
 }
 
 // resume takes a loop's first look, and starts a job unless one is open. It gives what has changed
 // since the last run, which after a kill is the agent's doing. watch has absolute paths.
-func (j *theJob) resume(ctx context.Context, watch []string, accept bool) (change, error) {
+func (j *job) resume(ctx context.Context, watch []string, accept bool) (change, error) {
 	if err := j.store.create(); err != nil {
 		return change{}, err
 	}
@@ -125,7 +125,7 @@ func (j *theJob) resume(ctx context.Context, watch []string, accept bool) (chang
 
 // takeUp makes the record that of the open job whose work is here, if there is one, on
 // whichever branch that began. Otherwise it gives the last job that this one may follow on.
-func (j *theJob) takeUp(ctx context.Context, watch []string, accept bool) (previous *jobRecord, err error) {
+func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous *jobRecord, err error) {
 	if j.now != nil && j.Open {
 		return nil, nil
 	}
@@ -162,7 +162,7 @@ func (j *theJob) takeUp(ctx context.Context, watch []string, accept bool) (previ
 }
 
 // checkTrees fails if an open job's trees are gone. With accept, that ends the job.
-func (j *theJob) checkTrees(ctx context.Context, accept bool) error {
+func (j *job) checkTrees(ctx context.Context, accept bool) error {
 	if j.store.holds(ctx, j.Base, j.Seen) {
 		return nil
 	}
@@ -174,7 +174,7 @@ func (j *theJob) checkTrees(ctx context.Context, accept bool) error {
 }
 
 // hasWorkOf reports whether HEAD has another branch's commits, or the work tree a file as that job's agent left it.
-func (j *theJob) hasWorkOf(ctx context.Context, other *jobRecord, watch []string) (bool, error) {
+func (j *job) hasWorkOf(ctx context.Context, other *jobRecord, watch []string) (bool, error) {
 	if tip := other.lastCommit(j.repo); tip != other.Start && j.repo.isAncestor(tip, "HEAD") {
 		return true, nil
 	}
@@ -195,7 +195,7 @@ func (j *theJob) hasWorkOf(ctx context.Context, other *jobRecord, watch []string
 
 // carryOn makes another branch's job this branch's too. If that one was killed, the agent's
 // last commits there are its work, and all else that has happened since is the user's.
-func (j *theJob) carryOn(ctx context.Context, other *jobRecord) (err error) {
+func (j *job) carryOn(ctx context.Context, other *jobRecord) (err error) {
 	tip := other.lastCommit(j.repo)
 	if unseen, _ := j.repo.diff(other.Head, tip); len(unseen) > 0 {
 		other.Head = tip
@@ -213,7 +213,7 @@ func (j *theJob) carryOn(ctx context.Context, other *jobRecord) (err error) {
 }
 
 // begin starts a job on the tree as it is. What the previous one left uncommitted is still for -commit to take.
-func (j *theJob) begin(ctx context.Context, watch []string, previous *jobRecord) error {
+func (j *job) begin(ctx context.Context, watch []string, previous *jobRecord) error {
 	last := *previous
 	*j.jobRecord = jobRecord{
 		ID:         newJobID(),
@@ -260,7 +260,7 @@ func (j *theJob) begin(ctx context.Context, watch []string, previous *jobRecord)
 func newJobID() string { return fmt.Sprintf("%08x", rand.Uint32()) }
 
 // setWatch adds to the files that count even if git ignores them. It follows links, since a look does not.
-func (j *theJob) setWatch(paths []string) {
+func (j *job) setWatch(paths []string) {
 	j.fillIn()
 	for _, path := range paths {
 		j.Watch.add(j.pathOf(path))
@@ -269,13 +269,13 @@ func (j *theJob) setWatch(paths []string) {
 }
 
 // pathOf gives the path by which a look knows the file that an absolute path leads to.
-func (j *theJob) pathOf(path string) string {
+func (j *job) pathOf(path string) string {
 	rel, _ := within(j.repo.top, realPath(path))
 	return rel
 }
 
 // look puts what has changed since the last look down to who. After an error the job is as it was.
-func (j *theJob) look(ctx context.Context, who actor) (change, error) {
+func (j *job) look(ctx context.Context, who actor) (change, error) {
 	ctx, release := withGrace(ctx, lookGrace)
 	defer release()
 	j.isSeen = false
@@ -332,22 +332,22 @@ func (j *theJob) look(ctx context.Context, who actor) (change, error) {
 }
 
 // unreadable explains a failure to compare trees.
-func (j *theJob) unreadable(ctx context.Context, err error) error {
+func (j *job) unreadable(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return err
 	}
 	return damaged(j.store.jobFile(j.jobKey), "its trees cannot be read: "+firstLine(err))
 }
 
-func (j *theJob) setWork(work []diffEntry) {
+func (j *job) setWork(work []diffEntry) {
 	j.work = work
 	j.agents = byPath(work)
 }
 
-func (j *theJob) isAgents(path string) bool { return j.agents[path].path != "" }
+func (j *job) isAgents(path string) bool { return j.agents[path].path != "" }
 
 // nextBase copies into base the changes that are not the agent's. A path that the agent has changed stays its own.
-func (j *theJob) nextBase(ctx context.Context, who actor, names []diffEntry, now *look, moved movement) (treeID, error) {
+func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *look, moved movement) (treeID, error) {
 	// A check runs what the agent wrote, so it is no way round -protect.
 	var guarded []string
 	if (who == byCheck || who == bySetup) && len(j.work) > 0 && len(names) > 0 {
@@ -378,7 +378,7 @@ func (j *theJob) nextBase(ctx context.Context, who actor, names []diffEntry, now
 }
 
 // isMade reports whether a change is to a report or a cache, which anyone who runs the tests writes again.
-func (j *theJob) isMade(e diffEntry, now *look) bool {
+func (j *job) isMade(e diffEntry, now *look) bool {
 	isReport := j.Made[e.path] || j.Private.Files[e.path] && isLitter(e.path)
 	return isReport && (now.isUntracked(e.path) || e.isRemoval())
 }
@@ -390,7 +390,7 @@ func isLitter(path string) bool {
 }
 
 // noteWhoseIsDirty keeps up the two things about a dirty file that the trees cannot tell.
-func (j *theJob) noteWhoseIsDirty(who actor, edits, committed []diffEntry) {
+func (j *job) noteWhoseIsDirty(who actor, edits, committed []diffEntry) {
 	for _, e := range edits {
 		switch {
 		case j.isAgents(e.path):
@@ -428,7 +428,7 @@ type movement struct {
 }
 
 // moveTo tells the agent's new commits from those that it has pulled, checked out or rebased.
-func (j *theJob) moveTo(head string, who actor) (m movement, err error) {
+func (j *job) moveTo(head string, who actor) (m movement, err error) {
 	if head == j.Head || who == byUser || who == byMerge {
 		return m, nil
 	}
@@ -479,7 +479,7 @@ func negated(commits ...string) (revisions []string) {
 }
 
 // noteLastCommits is for when there is no time to look at the files.
-func (j *theJob) noteLastCommits(who actor) {
+func (j *job) noteLastCommits(who actor) {
 	if j.repo.isGit() {
 		m, _ := j.moveTo(j.repo.resolve("HEAD"), who)
 		j.newCommits = append(j.newCommits, m.own...)
@@ -487,7 +487,7 @@ func (j *theJob) noteLastCommits(who actor) {
 }
 
 // followBranch moves the job to the branch that HEAD is now on. The old branch keeps it too, as it last stood.
-func (j *theJob) followBranch(now *look, who actor) error {
+func (j *job) followBranch(now *look, who actor) error {
 	if now.branch == j.Branch || now.branch == detachedHead || !j.repo.isGit() || j.Disposable {
 		return nil
 	}
@@ -510,7 +510,7 @@ func (j *theJob) followBranch(now *look, who actor) error {
 }
 
 // noteHistory follows the commits and the stashes.
-func (j *theJob) noteHistory(who actor, moved *movement) {
+func (j *job) noteHistory(who actor, moved *movement) {
 	const keptCommits = 1000
 	j.Looked = time.Now()
 	if moved != nil {
@@ -548,7 +548,7 @@ func (j *theJob) noteHistory(who actor, moved *movement) {
 }
 
 // moveStart keeps Start below HEAD, after the user has pulled, rebased or reset.
-func (j *theJob) moveStart() {
+func (j *job) moveStart() {
 	if len(j.work) == 0 || j.Start == j.Head {
 		j.Start = j.Head
 	} else if j.Start != "" {
@@ -558,7 +558,7 @@ func (j *theJob) moveStart() {
 }
 
 // takeTheirs is for a merge that ralph has made: in these files, the agent's work is what differs from theirs.
-func (j *theJob) takeTheirs(ctx context.Context, theirs string, paths []string) error {
+func (j *job) takeTheirs(ctx context.Context, theirs string, paths []string) error {
 	names, err := j.store.diff(ctx, j.Base, treeID(theirs), j.repo.top)
 	if err != nil {
 		return err
@@ -567,7 +567,7 @@ func (j *theJob) takeTheirs(ctx context.Context, theirs string, paths []string) 
 }
 
 // moveBase lays entries over base.
-func (j *theJob) moveBase(ctx context.Context, entries []diffEntry) error {
+func (j *job) moveBase(ctx context.Context, entries []diffEntry) error {
 	base, err := j.store.overlay(ctx, j.Base, entries)
 	if err != nil {
 		return err
@@ -582,13 +582,13 @@ func (j *theJob) moveBase(ctx context.Context, entries []diffEntry) error {
 }
 
 // approve settles the doubts about the work as it is, which stay on record as notes.
-func (j *theJob) approve() {
+func (j *job) approve() {
 	j.Approved, j.Rejected = j.sum(), ""
 	j.Doubts, j.Notes = nil, slices.Concat(j.Doubts, j.Notes)
 }
 
 // accept takes things as they stand.
-func (j *theJob) accept() {
+func (j *job) accept() {
 	j.Left.add(j.uncommitted()...)
 	j.Private.release()
 	j.Base, j.Start, j.Tip = j.Seen, j.Head, j.Head
@@ -601,7 +601,7 @@ func (j *theJob) accept() {
 }
 
 // handTo notes on disk who may change the tree from now on, in case ralph is killed.
-func (j *theJob) handTo(who actor) error {
+func (j *job) handTo(who actor) error {
 	j.Turn = who
 	j.ID = cmp.Or(j.ID, newJobID())
 	if j.now != nil {
@@ -612,7 +612,7 @@ func (j *theJob) handTo(who actor) error {
 
 // lend gives the tree to someone else while do runs. Their changes are not the
 // agent's, even if they fail or are interrupted.
-func (j *theJob) lend(ctx context.Context, who actor, do func() error) (change, error) {
+func (j *job) lend(ctx context.Context, who actor, do func() error) (change, error) {
 	if err := j.handTo(who); err != nil {
 		return change{}, err
 	}
@@ -626,7 +626,7 @@ func (j *theJob) lend(ctx context.Context, who actor, do func() error) (change, 
 
 // leave hands the tree back to the user. If ralph could not look at it after
 // the last turn, it leaves the job as a kill would.
-func (j *theJob) leave(ctx context.Context, isOver bool) error {
+func (j *job) leave(ctx context.Context, isOver bool) error {
 	const keptIDs = 50
 	if !j.isSeen {
 		return nil
@@ -642,7 +642,7 @@ func (j *theJob) leave(ctx context.Context, isOver bool) error {
 }
 
 // uncommitted lists the files that -commit would take.
-func (j *theJob) uncommitted() []string {
+func (j *job) uncommitted() []string {
 	if j.now == nil {
 		return nil
 	}
@@ -652,24 +652,24 @@ func (j *theJob) uncommitted() []string {
 }
 
 // unshipped is uncommitted without the list, the diaries and litter, which a push can do without.
-func (j *theJob) unshipped() []string {
+func (j *job) unshipped() []string {
 	return keepIf(j.uncommitted(), func(path string) bool { return j.isCode(path) && !isLitter(path) })
 }
 
 // leftovers lists the uncommitted files that could be why a check passes.
-func (j *theJob) leftovers() []string {
+func (j *job) leftovers() []string {
 	return keepIf(j.unshipped(), func(path string) bool { return filepath.Ext(path) != ".md" })
 }
 
-func (j *theJob) isDiary(path string) bool { return j.diaries.has(pathFrom(j.repo.top, path)) }
+func (j *job) isDiary(path string) bool { return j.diaries.has(pathFrom(j.repo.top, path)) }
 
 // isCode reports whether a path is in the project, and is neither the list nor a diary.
-func (j *theJob) isCode(path string) bool {
+func (j *job) isCode(path string) bool {
 	return !filepath.IsAbs(path) && path != j.List.Path && !j.isDiary(path)
 }
 
 // sum stands for the agent's work in the project, so that an approval or a rejection can be known again.
-func (j *theJob) sum() string {
+func (j *job) sum() string {
 	return sumOf(keepIf(j.work, func(e diffEntry) bool { return !filepath.IsAbs(e.path) }), j.isDiary)
 }
 
@@ -686,7 +686,7 @@ func sumOf(edits []diffEntry, isPassedOver func(path string) bool) string {
 
 // protect sets the pathspecs that the agent must leave alone. What it has already changed
 // stays protected, whatever the flags now say.
-func (j *theJob) protect(ctx context.Context, specs, files []string) error {
+func (j *job) protect(ctx context.Context, specs, files []string) error {
 	altered, err := j.protectedIn(ctx, j.Base, j.Seen)
 	j.Protect = slices.Clone(specs)
 	for _, path := range files {
@@ -700,11 +700,11 @@ func (j *theJob) protect(ctx context.Context, specs, files []string) error {
 	return err
 }
 
-func (j *theJob) literalSpec(path string) string { return ":(top,literal)" + j.store.name(path) }
+func (j *job) literalSpec(path string) string { return ":(top,literal)" + j.store.name(path) }
 
 // protectedFiles gives the absolute paths of what pathspecs would miss: a file that
 // one names and that git may ignore, and what a link that one matches leads to.
-func (j *theJob) protectedFiles(specs []string) (paths []string) {
+func (j *job) protectedFiles(specs []string) (paths []string) {
 	for _, spec := range specs {
 		if info, err := os.Stat(pathFrom(j.dir, spec)); err == nil && !info.IsDir() {
 			paths = append(paths, pathFrom(j.dir, spec))
@@ -719,7 +719,7 @@ func (j *theJob) protectedFiles(specs []string) (paths []string) {
 }
 
 // protectedIn gives the protected files that differ between two trees.
-func (j *theJob) protectedIn(ctx context.Context, old, new treeID) ([]diffEntry, error) {
+func (j *job) protectedIn(ctx context.Context, old, new treeID) ([]diffEntry, error) {
 	if len(j.Protect) == 0 {
 		return nil, nil
 	}

@@ -38,12 +38,12 @@ func (p privateFiles) release() {
 }
 
 // isPrivate reports whether a dirty file must stay out of ralph's commits.
-func (j *theJob) isPrivate(path string) bool {
+func (j *job) isPrivate(path string) bool {
 	return j.Private.has(path) && !j.Private.Leaked[path] && !j.isPaper(path)
 }
 
 // isPaper reports whether a file belongs to the loop itself, and so may be published though nobody has added it.
-func (j *theJob) isPaper(path string) bool {
+func (j *job) isPaper(path string) bool {
 	const (
 		specification = `^(specs|tasks)/.*\.md$`
 		archived      = `(^|/)(archive/\d{4}-\d\d-\d\d-[^/]*/(prd\.json|progress\.txt)|\.last-branch)$`
@@ -55,7 +55,7 @@ func (j *theJob) isPaper(path string) bool {
 }
 
 // notePrivate brings the private files up to date after a turn that made these edits.
-func (j *theJob) notePrivate(who actor, edits []diffEntry) {
+func (j *job) notePrivate(who actor, edits []diffEntry) {
 	p := j.Private
 	switch {
 	case !j.repo.isGit():
@@ -72,7 +72,7 @@ func (j *theJob) notePrivate(who actor, edits []diffEntry) {
 }
 
 // findPrivate takes stock after the user's turn or -setup's. A file that the user has added to git is private no more.
-func (j *theJob) findPrivate(who actor, edits []diffEntry) {
+func (j *job) findPrivate(who actor, edits []diffEntry) {
 	p := j.Private
 	now := j.now
 	edited := byPath(edits)
@@ -134,7 +134,7 @@ func isWrittenSince(path string, since time.Time) (isWritten bool) {
 }
 
 // copiesIn lists the files to which the agent has brought private content, from another file or from a stash.
-func (j *theJob) copiesIn(edits []diffEntry) (paths []string) {
+func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 	if len(edits) == 0 {
 		return nil
 	}
@@ -163,7 +163,7 @@ func (j *theJob) copiesIn(edits []diffEntry) (paths []string) {
 }
 
 // noteLeaks adds to p the private files among what the agent has committed.
-func (j *theJob) noteLeaks(p privateFiles, committed []diffEntry) {
+func (j *job) noteLeaks(p privateFiles, committed []diffEntry) {
 	for _, e := range committed {
 		if p.has(e.path) && !e.isRemoval() {
 			p.Leaked.add(e.path)
@@ -172,14 +172,14 @@ func (j *theJob) noteLeaks(p privateFiles, committed []diffEntry) {
 }
 
 // unpushed picks the paths that are in a commit which no remote has.
-func (j *theJob) unpushed(paths pathSet) []string {
+func (j *job) unpushed(paths pathSet) []string {
 	committed, err := j.repo.logChanges("HEAD", "--not", "--remotes")
 	inCommits := byPath(committed)
 	return keepIf(paths.sorted(), func(path string) bool { return err != nil || inCommits[path].path != "" })
 }
 
 // leak fails if a push would publish a private file.
-func (j *theJob) leak() error {
+func (j *job) leak() error {
 	if len(j.Private.Leaked) == 0 {
 		return nil
 	}
@@ -188,18 +188,18 @@ func (j *theJob) leak() error {
 		return nil
 	}
 	return fmt.Errorf("the agent has committed %s, which you had not put in git\n"+
-		"hint: take that out of the commits; or -accept, if it may be published", some(paths))
+		"hint: take that out of the commits; or -accept, if it may be published", abbreviate(paths))
 }
 
 // privateEdits lists the agent's changes that -commit cannot take, other than to what git ignored.
-func (j *theJob) privateEdits() []string {
+func (j *job) privateEdits() []string {
 	return keepIf(pathsOf(j.work), func(path string) bool {
 		return j.now.isDirty(path) && j.isPrivate(path) && !j.Private.wasIgnored(path)
 	})
 }
 
 // privateNames lists the private files, first those that git add -A would take. It leaves out ignored folders.
-func (j *theJob) privateNames() []string {
+func (j *job) privateNames() []string {
 	ignored := keepIf(j.Private.Ignored.sorted(), func(path string) bool {
 		info, err := os.Lstat(filepath.Join(j.repo.top, path))
 		return err == nil && !info.IsDir() && !isLitter(path) && !j.Private.Files[path]

@@ -238,7 +238,7 @@ func (t *tracker) readNamed(paths []string) {
 
 // resume takes up what the job knows of its list, after c has changed the tree since the last run.
 // The job goes on with the same file, unless the user has made another the list and nothing is owed to this one.
-func (t *tracker) resume(ctx context.Context, j *theJob, c change, strict bool) error {
+func (t *tracker) resume(ctx context.Context, j *job, c change, strict bool) error {
 	t.record = &j.List
 	t.postponed = slices.Clone(j.SetAside)
 	path := pathFrom(t.top, j.List.Path)
@@ -270,7 +270,7 @@ func (t *tracker) resume(ctx context.Context, j *theJob, c change, strict bool) 
 }
 
 // listBefore reads the old side of an edit to a list. It is nil if that was no list.
-func listBefore(ctx context.Context, j *theJob, path string, e diffEntry) *taskList {
+func listBefore(ctx context.Context, j *job, path string, e diffEntry) *taskList {
 	texts, _ := j.store.texts(ctx, e.oldID)
 	list, _ := parseTasks(path, decodeText([]byte(texts[0])))
 	return list
@@ -303,7 +303,7 @@ func (t *tracker) update(who actor) findings {
 	}
 
 	if len(list.warnings) > 0 {
-		t.out.warnOnce(relative(t.path) + ": " + some(list.warnings))
+		t.out.warnOnce(relative(t.path) + ": " + abbreviate(list.warnings))
 	}
 	if t.place.onChange != nil && (t.current.State == "" || t.list.text != list.text) {
 		t.place.onChange(list.text)
@@ -350,7 +350,7 @@ func nextTaskOf(list *taskList, aside pathSet, postponed []string) task {
 }
 
 // gate holds the work to its task list.
-func (t *tracker) gate(ctx context.Context, j *theJob, e evidence) (findings, error) {
+func (t *tracker) gate(ctx context.Context, j *job, e evidence) (findings, error) {
 	if unreadable := t.update(byAgent); len(unreadable) > 0 {
 		return unreadable, nil
 	}
@@ -363,14 +363,14 @@ func (t *tracker) gate(ctx context.Context, j *theJob, e evidence) (findings, er
 }
 
 // watch keeps the list's progress current, and finds nothing.
-func (t *tracker) watch(context.Context, *theJob, evidence) (findings, error) {
+func (t *tracker) watch(context.Context, *job, evidence) (findings, error) {
 	t.update(byUser)
 	return nil, nil
 }
 
 // takeUpNamed makes a file in which some edits have finished a task the list, if
 // there is none or the last such file is finished.
-func (t *tracker) takeUpNamed(ctx context.Context, j *theJob, edits []diffEntry) {
+func (t *tracker) takeUpNamed(ctx context.Context, j *job, edits []diffEntry) {
 	for _, e := range edits {
 		path := pathFrom(t.top, e.path)
 		list := t.named[path]
@@ -537,7 +537,7 @@ func (t *tracker) stuck() findings {
 
 // attemptsGate counts an iteration that finished no task. A task that the agent cannot finish costs
 // its attempts once: it is set aside for the rest of the run, and the job's later runs take it last.
-func (t *tracker) attemptsGate(_ context.Context, j *theJob, e evidence) (findings, error) {
+func (t *tracker) attemptsGate(_ context.Context, j *job, e evidence) (findings, error) {
 	if t.hasAdvanced {
 		clear(t.tries)
 	}
@@ -615,13 +615,13 @@ func (t *tracker) remaining() string {
 		if x.State == taskOpen && t.aside[x.key] {
 			why = "set aside"
 		} else if x.State == taskOpen && len(x.needs) > 0 {
-			why = "needs " + some(x.needs)
+			why = "needs " + abbreviate(x.needs)
 		} else if x.State == taskOpen && x.Optional {
 			why = "optional"
 		}
 		names = append(names, fmt.Sprintf("%s (%s)", clip(x.label(), 60), why))
 	}
-	return some(names)
+	return abbreviate(names)
 }
 
 // note tells the agent where the list is, and what comes next.

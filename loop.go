@@ -211,7 +211,7 @@ func decide(lim limits, t tally, e evidence) outcome {
 		return decideIdle(lim, t, e)
 	}
 	if over := t.overspent; over.isEnd() {
-		return because(over.reason, "%s", join("; ", over.detail, against))
+		return because(over.reason, "%s", joinNonEmpty("; ", over.detail, against))
 	}
 	if lim.areUsedUp(t) {
 		return because(reasonMaxIterations, "%s", cmp.Or(against, e.turn.why, "the agent has not signalled"))
@@ -224,11 +224,11 @@ func decideIdle(lim limits, t tally, e evidence) outcome {
 	idle := count(t.idle, "iteration")
 	switch against := e.findings.against(); {
 	case t.circling:
-		return because(reasonStalled, "%s", join(", and ", "the work keeps going back to how it has been", against))
+		return because(reasonStalled, "%s", joinNonEmpty(", and ", "the work keeps going back to how it has been", against))
 	case against != "":
 		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
 	case lim.idleIsDone, lim.isReviewed && t.changed && !e.turn.asked:
-		return because(reasonIdle, "%s", join(", ", idle+" changed nothing more", grounds(e)))
+		return because(reasonIdle, "%s", joinNonEmpty(", ", idle+" changed nothing more", grounds(e)))
 	case e.turn.asked:
 		return because(reasonStalled, "%s changed nothing, and the agent has not signalled", idle)
 	case t.changed:
@@ -246,7 +246,7 @@ func grounds(e evidence) string {
 	}
 	parts = append(parts, first(e.findings.at(levelProof).texts()))
 	parts = append(parts, e.findings.at(levelSupport).texts()...)
-	return join(", ", parts...)
+	return joinNonEmpty(", ", parts...)
 }
 
 // pause runs between iterations. It returns a halt if the budget is spent or the
@@ -278,7 +278,7 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return join("\n\n", typed, printed), l.ws.keepUsersWork(ctx, c, began)
+	return joinNonEmpty("\n\n", typed, printed), l.ws.keepUsersWork(ctx, c, began)
 }
 
 // note is all that ralph ever adds to a prompt.
@@ -297,7 +297,7 @@ func (l *loop) note(e evidence, fromUser string) string {
 	if fromUser != "" {
 		parts = append(parts, "The user adds: "+fromUser)
 	}
-	note := join("\n\n", parts...)
+	note := joinNonEmpty("\n\n", parts...)
 	if note == "" {
 		return ""
 	}
@@ -429,7 +429,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 }
 
 // inSandbox runs a job where the agent works, with ralph's variables.
-func (l *loop) inSandbox(ctx context.Context, j job) (int, error) {
+func (l *loop) inSandbox(ctx context.Context, j cmd) (int, error) {
 	j.dir = l.ws.dir
 	j.env = append(j.env, l.variables(l.ws.seenAs)...)
 	return l.ws.box.run(ctx, j)
@@ -466,7 +466,7 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 	l.doing("running " + oneLine(command))
 	l.ws.out.detail(command)
 	said := &tail{max: 6 << 10}
-	j := job{argv: shell(command), stay: stay}
+	j := cmd{argv: shell(command), stay: stay}
 	j.stdout = sink(func(p []byte) {
 		said.Write(p)
 		l.ws.journal.heard()
@@ -483,5 +483,5 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 		ending = fmt.Sprintf("(%s: %v)", command, overdue)
 	}
 	output := lastLines(said.String(), 100)
-	return scriptResult{status, hide(join("\n", output, explainRefusal(l.ws.box, output), ending)), overdue != nil}, nil
+	return scriptResult{status, hide(joinNonEmpty("\n", output, explainRefusal(l.ws.box, output), ending)), overdue != nil}, nil
 }

@@ -37,7 +37,7 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 	for wait := time.Second; ; wait = min(2*wait, longestWait) {
 		stdout := &tail{max: 16 << 10}
 		stderr := &tail{max: 2 << 10}
-		j := job{
+		j := cmd{
 			argv:   []string{"sh", "-c", l.opts.before},
 			env:    l.variables(func(path string) string { return path }),
 			stdout: stdout,
@@ -54,11 +54,11 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 		case status == 0:
 			return strings.TrimSpace(printable(stdout.String())), budget.over(l.opts)
 		case status != notYet:
-			return "", halt{because(reasonBlocked, "%s", join(": ", fmt.Sprint("-before exited ", status), said))}
+			return "", halt{because(reasonBlocked, "%s", joinNonEmpty(": ", fmt.Sprint("-before exited ", status), said))}
 		}
 
 		// However long it goes on, this is one wait to whoever is notified.
-		why := join(": ", "-before says not yet", oneLine(said))
+		why := joinNonEmpty(": ", "-before says not yet", oneLine(said))
 		until := wallClock(wait)
 		if wait == time.Second {
 			l.recordWait(until, why)

@@ -189,7 +189,7 @@ func (l *loop) recordStop(end outcome, losses []string) error {
 	if l.delivery.unpushed != "" && !strings.Contains(e.Detail, "not pushed: ") {
 		e.Detail += "; not pushed: " + l.delivery.unpushed
 	}
-	e.Detail = join("\n", append([]string{e.Detail}, losses...)...)
+	e.Detail = joinNonEmpty("\n", append([]string{e.Detail}, losses...)...)
 	e.summary = summary{
 		lostWork:    strings.Join(losses, "\n"),
 		remaining:   l.list.remaining(),

@@ -186,7 +186,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	j.Builds = j.Builds || g.writesCode
 	if paths := keepIf(pathsOf(c.edits), j.isAgents); c.by == byAgent && len(paths) > 0 {
 		ws.out.say("the last run was cut off, so the changes to %s count as the agent's; "+
-			"-accept takes things as they stand", some(paths))
+			"-accept takes things as they stand", abbreviate(paths))
 	}
 
 	if g.writesCode {
@@ -200,7 +200,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	}
 	if specs := l.opts.protect; len(specs) > 0 {
 		if matches, _ := j.store.diff(ctx, j.store.emptyTree(), j.Base, ws.dir, specs...); len(matches) == 0 {
-			ws.out.warnOnce("-protect matches no file: " + some(specs))
+			ws.out.warnOnce("-protect matches no file: " + abbreviate(specs))
 		}
 	}
 	return c, ws.keepUsersWork(ctx, c, time.Time{})
@@ -239,7 +239,7 @@ func (l *loop) setUp(ctx context.Context) error {
 func (l *loop) settings(reviewers []*agent) string {
 	opts := l.opts
 	parts := []string{l.goal.title}
-	parts = append(parts, "prompt "+l.goal.prompt.name, "agent "+join(" ", clip(l.agents[0].name, 80), opts.model))
+	parts = append(parts, "prompt "+l.goal.prompt.name, "agent "+joinNonEmpty(" ", clip(l.agents[0].name, 80), opts.model))
 	if l.list.path != "" {
 		parts = append(parts, "list "+relative(l.list.path))
 	}
@@ -253,7 +253,7 @@ func (l *loop) settings(reviewers []*agent) string {
 		parts = append(parts, "not strict")
 	}
 	if len(reviewers) > 0 {
-		parts = append(parts, "review "+join(" ", clip(reviewers[0].name, 80), opts.reviewer.model))
+		parts = append(parts, "review "+joinNonEmpty(" ", clip(reviewers[0].name, 80), opts.reviewer.model))
 	}
 	if opts.n > 0 {
 		parts = append(parts, "up to "+count(opts.n, "iteration"))
@@ -265,7 +265,7 @@ func (l *loop) settings(reviewers []*agent) string {
 		parts = append(parts, "no pauses (-step adds them)")
 	}
 	parts = append(parts, opts.confinement())
-	return oneLine(join(", ", parts...))
+	return oneLine(joinNonEmpty(", ", parts...))
 }
 
 // dryRun prints the settings, the command and the first prompt.
@@ -290,7 +290,7 @@ func (l *loop) dryRun() error {
 			value = "(set)" // A webhook's address may hold a secret.
 		}
 		if s.name != "dry-run" {
-			text += rows("set", join("  # ", s.name+" = "+value, s.origin))
+			text += rows("set", joinNonEmpty("  # ", s.name+" = "+value, s.origin))
 		}
 	}
 	text += "  command  " + quote(l.agents[0].argv...) + "\n\n"

@@ -23,7 +23,7 @@ type workspace struct {
 	out     *printer
 	budget  *budget
 	journal *journal
-	job     *theJob
+	job     *job
 	safe    *safe
 
 	box         sandbox

@@ -61,7 +61,7 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 }
 
 // parseFlag reads one flag, and returns the arguments that are left after its value.
-func parseFlag(flags []flag, arg string, args []string) (setting, []string, error) {
+func parseFlag(flags []option, arg string, args []string) (setting, []string, error) {
 	const withNumber = `^([nj])(\d+)$` // as in make -j4
 	name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
 	if m := re(withNumber).FindStringSubmatch(name); m != nil {
@@ -87,7 +87,7 @@ func parseFlag(flags []flag, arg string, args []string) (setting, []string, erro
 	return setting{name: f.name(), value: value}, args, nil
 }
 
-func unknownFlag(flags []flag, name string) error {
+func unknownFlag(flags []option, name string) error {
 	var names []string
 	for _, f := range flags {
 		names = append(names, strings.Fields(f.names)...)

@@ -196,7 +196,7 @@ func (f *configFile) unknownKey(key string) error {
 }
 
 // wantedValue says in words what a key takes.
-func wantedValue(option flag, isFlag bool) string {
+func wantedValue(option option, isFlag bool) string {
 	if !isFlag {
 		return "text; a list of texts, or a table of them, only where that tool has one"
 	}

@@ -132,7 +132,7 @@ func examineList(in *inputs, opts *options) diagnosis {
 	path := in.anyList(opts)
 	list, err := readTasks(path)
 	if err == nil && in.list != "" {
-		d.good = join(" ", d.good, list.progress().bar())
+		d.good = joinNonEmpty(" ", d.good, list.progress().bar())
 	} else if err != nil && path != "" && !errors.Is(err, errNoList) {
 		d.problem = err
 	}
@@ -142,7 +142,7 @@ func examineList(in *inputs, opts *options) diagnosis {
 
 // examineCheck looks for the programs that the check starts with, without running it.
 func examineCheck(c *cli) diagnosis {
-	check := join(" && ", c.opts.check, c.opts.until)
+	check := joinNonEmpty(" && ", c.opts.check, c.opts.until)
 	if c.opts.guesses {
 		return diagnosis{topic: "check", good: cmp.Or(detect(cwd()).test, "none") + " (guessed)"}
 	}

@@ -36,10 +36,10 @@ type topic struct {
 
 func topics() (all []topic) {
 	for _, cmd := range commands() {
-		all = append(all, topic{cmd.name, join(" ", cmd.name, cmd.args), cmd.about})
+		all = append(all, topic{cmd.name, joinNonEmpty(" ", cmd.name, cmd.args), cmd.about})
 	}
 	for _, f := range defaults().commandLineFlags() {
-		meaning := join(": ", strings.Join(flagCommands[f.name()], ", "), f.help)
+		meaning := joinNonEmpty(": ", strings.Join(flagCommands[f.name()], ", "), f.help)
 		all = append(all, topic{"-" + f.name(), f.synopsis(), meaning})
 	}
 	for _, f := range defaults().configKeys() {

@@ -230,7 +230,7 @@ func starterValues(c *cli) map[string]string {
 		"agent":       "",
 		"sandbox":     "",
 	}
-	if check := cmp.Or(c.opts.flagged("check"), join(" && ", values["build"], values["lint"], test)); check != "" {
+	if check := cmp.Or(c.opts.flagged("check"), joinNonEmpty(" && ", values["build"], values["lint"], test)); check != "" {
 		values["check"] = jsonString(check)
 	}
 	if agent := c.opts.flagged("agent"); agent != "" {

@@ -203,7 +203,7 @@ func remarksOn(it *pastIteration, undone []string) (remarks []string) {
 		case e.Event == eventReview:
 			add("review: %s", cmp.Or(e.Verdict, e.Error, "no verdict"))
 		case e.Event == eventStop && (e.Item == "" || e.Reason != reasonDone):
-			add("stopped: %s", join(" ", string(e.Phase), string(e.Reason)))
+			add("stopped: %s", joinNonEmpty(" ", string(e.Phase), string(e.Reason)))
 		}
 	}
 	return remarks
@@ -225,7 +225,7 @@ func iterationText(r *repo, dir string, it *pastIteration) string {
 		"phase", string(e.Phase),
 		"task", taskLabel(e.Task, e.Title),
 		"ended", ended.Local().Format(time.DateTime),
-		"took", join(", ", span(e.Seconds), dollars(e.Cost), e.Tokens.String()),
+		"took", joinNonEmpty(", ", span(e.Seconds), dollars(e.Cost), e.Tokens.String()),
 		"check", string(e.Check),
 		"commits", r.subjects(it.commits),
 		"doubts", e.Doubts.lines(len(e.Doubts), ""),

@@ -201,7 +201,7 @@ func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 		if err != nil && !ws.accept {
 			return err
 		}
-		ws.job = &theJob{jobRecord: record, repo: r, dir: ws.dir}
+		ws.job = &job{jobRecord: record, repo: r, dir: ws.dir}
 		return newLoop(ws, c.opts, g).dryRun()
 	}
 

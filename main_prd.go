@@ -242,7 +242,7 @@ func prdProblems(path string) string {
 			problems = append(problems, t.name()+" has no title")
 		}
 		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
-			problems = append(problems, t.name()+" depends on "+some(unknown)+", which is not in the list")
+			problems = append(problems, t.name()+" depends on "+abbreviate(unknown)+", which is not in the list")
 		}
 	}
 	if len(list.tasks) == 0 {
@@ -256,5 +256,5 @@ func prdProblems(path string) string {
 	if len(problems) == 0 {
 		return ""
 	}
-	return relative(path) + ": " + some(problems)
+	return relative(path) + ": " + abbreviate(problems)
 }

@@ -59,7 +59,7 @@ func revertCommand(c *cli) error {
 		return u.diaries.has(full) || full == u.list
 	}
 	if dirty := slices.DeleteFunc(status.modified(), spares); len(dirty) > 0 {
-		return fmt.Errorf("the work tree has uncommitted changes: %s\nhint: commit or stash them first", some(dirty))
+		return fmt.Errorf("the work tree has uncommitted changes: %s\nhint: commit or stash them first", abbreviate(dirty))
 	}
 	if _, _, err := reopened(u.list, u.finished); err != nil {
 		return err
@@ -76,7 +76,7 @@ func revertCommand(c *cli) error {
 		}
 		c.out.say("reverted %s\n%s", u.what, r.subjects(v.undone))
 		if diaries := keepIf(distinct(v.spared), func(path string) bool { return pathFrom(r.top, path) != u.list }); len(diaries) > 0 {
-			c.out.say("left as it is: %s", some(diaries))
+			c.out.say("left as it is: %s", abbreviate(diaries))
 		}
 		return u.reopenTasks(c, status)
 	})

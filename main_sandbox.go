@@ -37,7 +37,7 @@ func imageCommand(c *cli) error {
 	}
 
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
-	status, err := execute(c.ctx, job{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
+	status, err := execute(c.ctx, cmd{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func tasksCommand(c *cli) (err error) {
 		return err
 	}
 	if len(list.warnings) > 0 {
-		c.out.warn("%s: %s", relative(path), some(list.warnings))
+		c.out.warn("%s: %s", relative(path), abbreviate(list.warnings))
 	}
 	if p := list.progress(); c.opts.json {
 		return printData(string(encode(object{

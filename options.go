@@ -121,117 +121,117 @@ func defaults() *options {
 	}
 }
 
-// A flag is also a key in ralph.toml.
-type flag struct {
+// An option is a flag, and also a key in ralph.toml.
+type option struct {
 	names string // separated by spaces; the first is the one shown
 	arg   string // empty for a switch
 	set   func(string) error
 	help  string
 }
 
-func (f flag) name() string {
+func (f option) name() string {
 	name, _, _ := strings.Cut(f.names, " ")
 	return name
 }
 
-func (f flag) synopsis() string {
+func (f option) synopsis() string {
 	return strings.TrimSpace("-" + strings.ReplaceAll(f.names, " ", ", -") + " " + f.arg)
 }
 
 // flags are all the settings that a config file may hold.
-func (o *options) flags() []flag { return append(o.commandLineFlags(), o.configKeys()...) }
+func (o *options) flags() []option { return append(o.commandLineFlags(), o.configKeys()...) }
 
-func (o *options) commandLineFlags() []flag {
-	return []flag{
-		{"n max-iterations", "N", number(&o.n, 0), "iterations, for each item in a backlog; 0 for no limit (20)"},
-		{"unlimited", "", implies(&o.n, 0), "the same as -n 0"},
-		{"agent tool provider", "A", text(&o.agent),
+func (o *options) commandLineFlags() []option {
+	return []option{
+		{"n max-iterations", "N", setNumber(&o.n, 0), "iterations, for each item in a backlog; 0 for no limit (20)"},
+		{"unlimited", "", setTo(&o.n, 0), "the same as -n 0"},
+		{"agent tool provider", "A", setText(&o.agent),
 			"a preset's name, a path to one, or a shell command (the first preset installed)"},
-		{"model", "M", text(&o.model), "the agent's model"},
-		{"fallback", "A", text(&o.fallback), "the agent to use while the first is at its usage limit"},
-		{"prompt", "FILE", text(&o.prompt), "the prompt; - for stdin"},
-		{"check", "CMD", text(&o.check),
+		{"model", "M", setText(&o.model), "the agent's model"},
+		{"fallback", "A", setText(&o.fallback), "the agent to use while the first is at its usage limit"},
+		{"prompt", "FILE", setText(&o.prompt), "the prompt; - for stdin"},
+		{"check", "CMD", setText(&o.check),
 			"must pass before anything is done, committed or pushed; or none (the project's tests)"},
-		{"until", "CMD", text(&o.until), "a check whose passing also ends the run"},
-		{"tasks", "FILE", text(&o.tasks), "the task list, or none (the one that the prompt mentions)"},
-		{"signal", "TEXT", text(&o.signal), "what the agent says when it is done"},
-		{"protect", "PATHSPEC", each(&o.protect),
+		{"until", "CMD", setText(&o.until), "a check whose passing also ends the run"},
+		{"tasks", "FILE", setText(&o.tasks), "the task list, or none (the one that the prompt mentions)"},
+		{"signal", "TEXT", setText(&o.signal), "what the agent says when it is done"},
+		{"protect", "PATHSPEC", setEach(&o.protect),
 			"not done while these paths differ from how the job found them; repeatable"},
-		{"strict", "", truth(&o.strict), "with =false, a doubt holds nothing back (true)"},
-		{"review", "A", text(&o.review), "the agent that must approve the work, or none (a preset reviews its own)"},
-		{"accept", "", truth(&o.accept), "take things as they stand, and forget what earlier runs held against them"},
-		{"idle", "N", number(&o.idle, 0), "stop after this many iterations in a row change nothing; 0 for never (2)"},
-		{"failures", "N", number(&o.failures, 0),
+		{"strict", "", setBool(&o.strict), "with =false, a doubt holds nothing back (true)"},
+		{"review", "A", setText(&o.review), "the agent that must approve the work, or none (a preset reviews its own)"},
+		{"accept", "", setBool(&o.accept), "take things as they stand, and forget what earlier runs held against them"},
+		{"idle", "N", setNumber(&o.idle, 0), "stop after this many iterations in a row change nothing; 0 for never (2)"},
+		{"failures", "N", setNumber(&o.failures, 0),
 			"stop after this many failures in a row without progress; 0 for never (3)"},
-		{"attempts", "N", number(&o.attempts, 0),
+		{"attempts", "N", setNumber(&o.attempts, 0),
 			"set the next task aside after this many iterations finish none; 0 for never (5)"},
-		{"timeout", "D", duration(&o.timeout), "for one run of the agent, a check or git; 0 for none (1h)"},
-		{"silence", "D", duration(&o.silence), "end an agent that prints nothing for this long"},
-		{"max-time", "D", duration(&o.maxTime), "for the whole run; it interrupts the agent"},
-		{"max-cost", "USD", amount(&o.maxCost), "for the whole run; counted after each iteration"},
-		{"max-tokens", "N", number(&o.maxTokens, 0),
+		{"timeout", "D", setDuration(&o.timeout), "for one run of the agent, a check or git; 0 for none (1h)"},
+		{"silence", "D", setDuration(&o.silence), "end an agent that prints nothing for this long"},
+		{"max-time", "D", setDuration(&o.maxTime), "for the whole run; it interrupts the agent"},
+		{"max-cost", "USD", setAmount(&o.maxCost), "for the whole run; counted after each iteration"},
+		{"max-tokens", "N", setNumber(&o.maxTokens, 0),
 			"input and output, for the whole run; counted after each iteration"},
-		{"step", "", truth(&o.step), "pause after each iteration"},
-		{"branch", "B", text(&o.branch), "work on B, made from HEAD if new (the PRD's branchName)"},
-		{"commit", "", truth(&o.commit), "commit what the agent left uncommitted"},
-		{"push", "", truth(&o.push), "push new commits; never by force, never a protected branch"},
-		{"setup", "CMD", text(&o.setup), "runs once, where the agent will; what it starts lives until the run ends"},
-		{"before", "CMD", text(&o.before),
+		{"step", "", setBool(&o.step), "pause after each iteration"},
+		{"branch", "B", setText(&o.branch), "work on B, made from HEAD if new (the PRD's branchName)"},
+		{"commit", "", setBool(&o.commit), "commit what the agent left uncommitted"},
+		{"push", "", setBool(&o.push), "push new commits; never by force, never a protected branch"},
+		{"setup", "CMD", setText(&o.setup), "runs once, where the agent will; what it starts lives until the run ends"},
+		{"before", "CMD", setText(&o.before),
 			"runs on the host before each iteration; its stdout joins the prompt, and exit 75 waits"},
-		{"notify", "CMD", text(&o.notify),
+		{"notify", "CMD", setText(&o.notify),
 			"gets the event on stdin when the run stops, waits or cannot start, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.setSandbox,
 			"fence, docker or sprite; alone, the configured kind, sprite in a wreckit project, else docker"},
 		{"no-sandbox", "", o.liftSandbox, "run unconfined: no fence, and no sandbox that the config names"},
-		{"writable", "PATH", each(&o.writable), "let commands in the fence write here too; repeatable"},
-		{"image", "NAME", text(&o.image), "the Docker image (ralph:latest)"},
-		{"network", "HOSTS", hosts(&o.network),
+		{"writable", "PATH", setEach(&o.writable), "let commands in the fence write here too; repeatable"},
+		{"image", "NAME", setText(&o.image), "the Docker image (ralph:latest)"},
+		{"network", "HOSTS", setHosts(&o.network),
 			"all, none, or the hosts that the sandbox may reach, with commas (all)"},
-		{"memory", "SIZE", text(&o.memory), "the container's memory (8g)"},
-		{"cpus", "N", text(&o.cpus), "the container's CPUs, up to the engine's (4)"},
-		{"mount", "SRC:DST[:rw]", each(&o.mounts), "show the container a path, read-only unless rw; repeatable"},
-		{"env", "NAME", each(&o.env), "pass a variable into the sandbox; repeatable"},
-		{"json", "", truth(&o.json), "events on stdout in place of text"},
-		{"q quiet", "", truth(&o.quiet), "errors only"},
-		{"v verbose", "", truth(&o.verbose), "tool calls and commands too"},
-		{"no-tui", "", truth(&o.noTUI), "no live line"},
-		{"dry-run", "", truth(&o.dryRun), "say what would be done, and change nothing"},
-		{"C target-dir", "DIR", text(&o.dir), "work in DIR"},
-		{"version", "", truth(&o.version), "print the version"},
-		{"h help", "", truth(&o.help), "print the short help"},
-		{"j jobs", "N", number(&o.jobs, 1), "items to work on at once (1)"},
-		{"force", "", truth(&o.force), "do it again"},
-		{"file", "FILE", text(&o.file), "read this in place of stdin, or of the built-in Dockerfile"},
-		{"ask", "", truth(&o.ask), "have an agent find the ideas in text that is no list"},
-		{"print", "", truth(&o.print), "print the Dockerfile"},
-		{"watch", "", truth(&o.watch), "keep it live"},
-		{"after", "", truth(&o.after), "let this iteration finish"},
-		{"last", "N", number(&o.last, 1), "commits to undo (1)"},
-		{"all", "", truth(&o.all), "also what init wrote and nobody has edited"},
-		{"fix", "", truth(&o.fix), "mend what is safe to mend"},
-		{"project-name", "TEXT", text(&o.project.name), "the project's name (the folder's)"},
-		{"description", "TEXT", text(&o.project.description), "what it is for"},
-		{"test-command", "CMD", text(&o.project.test), "how it is tested (detected)"},
-		{"build-command", "CMD", text(&o.project.build), "how it is built (detected)"},
-		{"lint-command", "CMD", text(&o.project.lint), "how it is linted (detected)"},
+		{"memory", "SIZE", setText(&o.memory), "the container's memory (8g)"},
+		{"cpus", "N", setText(&o.cpus), "the container's CPUs, up to the engine's (4)"},
+		{"mount", "SRC:DST[:rw]", setEach(&o.mounts), "show the container a path, read-only unless rw; repeatable"},
+		{"env", "NAME", setEach(&o.env), "pass a variable into the sandbox; repeatable"},
+		{"json", "", setBool(&o.json), "events on stdout in place of text"},
+		{"q quiet", "", setBool(&o.quiet), "errors only"},
+		{"v verbose", "", setBool(&o.verbose), "tool calls and commands too"},
+		{"no-tui", "", setBool(&o.noTUI), "no live line"},
+		{"dry-run", "", setBool(&o.dryRun), "say what would be done, and change nothing"},
+		{"C target-dir", "DIR", setText(&o.dir), "work in DIR"},
+		{"version", "", setBool(&o.version), "print the version"},
+		{"h help", "", setBool(&o.help), "print the short help"},
+		{"j jobs", "N", setNumber(&o.jobs, 1), "items to work on at once (1)"},
+		{"force", "", setBool(&o.force), "do it again"},
+		{"file", "FILE", setText(&o.file), "read this in place of stdin, or of the built-in Dockerfile"},
+		{"ask", "", setBool(&o.ask), "have an agent find the ideas in text that is no list"},
+		{"print", "", setBool(&o.print), "print the Dockerfile"},
+		{"watch", "", setBool(&o.watch), "keep it live"},
+		{"after", "", setBool(&o.after), "let this iteration finish"},
+		{"last", "N", setNumber(&o.last, 1), "commits to undo (1)"},
+		{"all", "", setBool(&o.all), "also what init wrote and nobody has edited"},
+		{"fix", "", setBool(&o.fix), "mend what is safe to mend"},
+		{"project-name", "TEXT", setText(&o.project.name), "the project's name (the folder's)"},
+		{"description", "TEXT", setText(&o.project.description), "what it is for"},
+		{"test-command", "CMD", setText(&o.project.test), "how it is tested (detected)"},
+		{"build-command", "CMD", setText(&o.project.build), "how it is built (detected)"},
+		{"lint-command", "CMD", setText(&o.project.lint), "how it is linted (detected)"},
 	}
 }
 
 // configKeys are the settings that have no flag.
-func (o *options) configKeys() []flag {
-	return []flag{
-		{"args", "WORD", each(&o.extra), "words for the agent, as after --"},
-		{"agent-path", "FILE", text(&o.agentPath), "where the preset's program is"},
-		{"skip-permissions", "", truth(&o.permit), "let the agent act without asking (true)"},
-		{"protected-branches", "NAMES", names(&o.protectedBranches), "never pushed (main, master, production)"},
-		{"on-complete", "TARGET", text(&o.onComplete), "told of success: webhook:URL, desktop or sound"},
-		{"on-error", "TARGET", text(&o.onError), "told of any other ending, and of a check that starts to fail"},
-		{"base-branch", "B", text(&o.base), "where backlog items start and are merged (the remote's default)"},
-		{"branch-prefix", "TEXT", text(&o.prefix), "how their branches begin (ralph/)"},
-		{"merge-mode", "MODE", text(&o.merge), "pr; any other is refused"},
-		{"clean-up", "", truth(&o.cleanUp), "remove a merged item's worktree and branch (true)"},
-		{"delete-remote", "", truth(&o.deleteRemote), "and its branch on the remote (true)"},
-		{"max-vms", "N", number(&o.maxVMs, 0), "a cap on -j with Sprites"},
+func (o *options) configKeys() []option {
+	return []option{
+		{"args", "WORD", setEach(&o.extra), "words for the agent, as after --"},
+		{"agent-path", "FILE", setText(&o.agentPath), "where the preset's program is"},
+		{"skip-permissions", "", setBool(&o.permit), "let the agent act without asking (true)"},
+		{"protected-branches", "NAMES", setNames(&o.protectedBranches), "never pushed (main, master, production)"},
+		{"on-complete", "TARGET", setText(&o.onComplete), "told of success: webhook:URL, desktop or sound"},
+		{"on-error", "TARGET", setText(&o.onError), "told of any other ending, and of a check that starts to fail"},
+		{"base-branch", "B", setText(&o.base), "where backlog items start and are merged (the remote's default)"},
+		{"branch-prefix", "TEXT", setText(&o.prefix), "how their branches begin (ralph/)"},
+		{"merge-mode", "MODE", setText(&o.merge), "pr; any other is refused"},
+		{"clean-up", "", setBool(&o.cleanUp), "remove a merged item's worktree and branch (true)"},
+		{"delete-remote", "", setBool(&o.deleteRemote), "and its branch on the remote (true)"},
+		{"max-vms", "N", setNumber(&o.maxVMs, 0), "a cap on -j with Sprites"},
 	}
 }
 
@@ -250,13 +250,13 @@ func (o *options) isSet(name string) bool {
 	return slices.ContainsFunc(o.given, func(s setting) bool { return s.name == name })
 }
 
-func findFlag(flags []flag, name string) (flag, bool) {
+func findFlag(flags []option, name string) (option, bool) {
 	for _, f := range flags {
 		if slices.Contains(strings.Fields(f.names), name) {
 			return f, true
 		}
 	}
-	return flag{}, false
+	return option{}, false
 }
 
 // A setting gives a flag a value.
@@ -337,7 +337,7 @@ func (o *options) setSandbox(value string) error {
 
 func (o *options) liftSandbox(value string) error {
 	var on bool
-	if err := truth(&on)(value); err != nil || !on {
+	if err := setBool(&on)(value); err != nil || !on {
 		return err
 	}
 	return o.setSandbox("none")
@@ -345,28 +345,28 @@ func (o *options) liftSandbox(value string) error {
 
 // The functions below make setters. A setter's error says what it would have accepted.
 
-func text(p *string) func(string) error {
+func setText(p *string) func(string) error {
 	return func(v string) error {
 		*p = v
 		return nil
 	}
 }
 
-func each(p *[]string) func(string) error {
+func setEach(p *[]string) func(string) error {
 	return func(v string) error {
 		*p = append(*p, v)
 		return nil
 	}
 }
 
-func names(p *[]string) func(string) error {
+func setNames(p *[]string) func(string) error {
 	return func(v string) error {
 		*p = commas(v)
 		return nil
 	}
 }
 
-func hosts(p *string) func(string) error {
+func setHosts(p *string) func(string) error {
 	const hostList = `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`
 	return func(v string) error {
 		if !re(hostList).MatchString(v) {
@@ -377,7 +377,7 @@ func hosts(p *string) func(string) error {
 	}
 }
 
-func truth(p *bool) func(string) error {
+func setBool(p *bool) func(string) error {
 	return func(v string) error {
 		on, err := strconv.ParseBool(v)
 		if err != nil {
@@ -388,11 +388,11 @@ func truth(p *bool) func(string) error {
 	}
 }
 
-// implies makes a switch that stands for another flag's value. Off, it does nothing.
-func implies[T any](p *T, value T) func(string) error {
+// setTo makes a switch that stands for another flag's value. Off, it does nothing.
+func setTo[T any](p *T, value T) func(string) error {
 	return func(v string) error {
 		var on bool
-		err := truth(&on)(v)
+		err := setBool(&on)(v)
 		if on {
 			*p = value
 		}
@@ -400,7 +400,7 @@ func implies[T any](p *T, value T) func(string) error {
 	}
 }
 
-func number(p *int, least int) func(string) error {
+func setNumber(p *int, least int) func(string) error {
 	return func(v string) error {
 		n, err := strconv.Atoi(v)
 		if err != nil || n < least {
@@ -411,7 +411,7 @@ func number(p *int, least int) func(string) error {
 	}
 }
 
-func duration(p *time.Duration) func(string) error {
+func setDuration(p *time.Duration) func(string) error {
 	return func(v string) error {
 		d, err := time.ParseDuration(v)
 		if err != nil || d < 0 {
@@ -422,7 +422,7 @@ func duration(p *time.Duration) func(string) error {
 	}
 }
 
-func amount(p *float64) func(string) error {
+func setAmount(p *float64) func(string) error {
 	return func(v string) error {
 		n, err := strconv.ParseFloat(strings.TrimPrefix(v, "$"), 64)
 		if err != nil || n < 0 || math.IsNaN(n) || math.IsInf(n, 0) {

@@ -17,8 +17,8 @@ import (
 	"time"
 )
 
-// A job is one command to run.
-type job struct {
+// A cmd is one command to run.
+type cmd struct {
 	argv           []string
 	env            []string // added to the environment
 	secrets        []string // the same, but never put in an argv
@@ -34,10 +34,10 @@ type job struct {
 }
 
 // A runner runs jobs, on the host or in a sandbox. It gives the status as a shell would.
-type runner func(context.Context, job) (int, error)
+type runner func(context.Context, cmd) (int, error)
 
 // execute is the host's runner.
-func execute(ctx context.Context, j job) (int, error) {
+func execute(ctx context.Context, j cmd) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
@@ -55,7 +55,7 @@ func execute(ctx context.Context, j job) (int, error) {
 }
 
 // supervise runs one of the user's commands until it ends or times out, and masks its output.
-func supervise(ctx context.Context, run runner, j job, timeout time.Duration) (status int, overdue, err error) {
+func supervise(ctx context.Context, run runner, j cmd, timeout time.Duration) (status int, overdue, err error) {
 	stdout, stderr := newMasker(j.stdout), newMasker(j.stderr)
 	defer stdout.flush()
 	defer stderr.flush()
@@ -72,7 +72,7 @@ func supervise(ctx context.Context, run runner, j job, timeout time.Duration) (s
 }
 
 // runUntil runs j until it ends, or until test says why it is overdue.
-func runUntil(ctx context.Context, run runner, j job, test func() error) (status int, overdue, err error) {
+func runUntil(ctx context.Context, run runner, j cmd, test func() error) (status int, overdue, err error) {
 	limited, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() {
@@ -95,7 +95,7 @@ var errNoAnswer = errors.New("no answer")
 type exitError struct{ error }
 
 // output returns j's stdout, which is data and is not masked. If j fails, the error quotes what it said.
-func (j job) output(ctx context.Context, run runner) (string, error) {
+func (j cmd) output(ctx context.Context, run runner) (string, error) {
 	if j.limit > 0 {
 		limited, cancel := context.WithTimeoutCause(ctx, j.limit, fmt.Errorf("%w in %v", errNoAnswer, j.limit))
 		defer cancel()
@@ -120,7 +120,7 @@ func (j job) output(ctx context.Context, run runner) (string, error) {
 
 // capture runs a command on the host and returns its stdout.
 func capture(ctx context.Context, argv ...string) (string, error) {
-	return job{argv: argv}.output(ctx, execute)
+	return cmd{argv: argv}.output(ctx, execute)
 }
 
 // gitSettings is the variable in which git hands its -c options down.
@@ -131,7 +131,7 @@ const gitSettings = "GIT_CONFIG_PARAMETERS"
 const noUpkeep = "'gc.auto=0' 'maintenance.auto=false'"
 
 // environment is all of the variables that j gets in dir.
-func (j job) environment(dir string) []string {
+func (j cmd) environment(dir string) []string {
 	env := slices.Concat(os.Environ(), []string{"PWD=" + dir}, j.env, j.secrets)
 	settings := ""
 	for _, pair := range env {

@@ -24,7 +24,7 @@ func keep() int {
 	// inherit that signal as ignored, even if ralph did.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
 	adopts := adoptOrphans()
-	var current *keptJob
+	var current *keptCmd
 	for {
 		sig, request, rights, err := receive()
 		switch {
@@ -60,7 +60,7 @@ func receive() (sig syscall.Signal, body string, rights []byte, err error) {
 func answerRalph(number int) { binary.Write(os.Stdin, binary.BigEndian, int32(number)) }
 
 // A keptJob is a job as its keeper sees it.
-type keptJob struct {
+type keptCmd struct {
 	pid            int
 	stay, delicate bool
 	tree           processTree
@@ -70,8 +70,8 @@ type keptJob struct {
 }
 
 // startKept starts the job in a request. A negative pid in the reply is an errno.
-func startKept(request string, rights []byte, adopts bool) *keptJob {
-	j := &keptJob{ended: make(chan struct{})}
+func startKept(request string, rights []byte, adopts bool) *keptCmd {
+	j := &keptCmd{ended: make(chan struct{})}
 	j.tree.list = j.processes
 	var argc int
 	fields := strings.Split(request, "\x00")
@@ -111,7 +111,7 @@ func startKept(request string, rights []byte, adopts bool) *keptJob {
 }
 
 // processes lists the job and all that it has started.
-func (j *keptJob) processes() []process {
+func (j *keptCmd) processes() []process {
 	if j.follower != nil {
 		return j.follower.list()
 	}
@@ -122,7 +122,7 @@ func isOurChild(p process) bool { return p.parent == os.Getpid() }
 
 // signal passes on a signal. It returns from SIGINT only when git's hooks have
 // had their time, so that no later signal can cut that short.
-func (j *keptJob) signal(sig syscall.Signal) {
+func (j *keptCmd) signal(sig syscall.Signal) {
 	if sig != syscall.SIGINT {
 		signalAll(j.processes(), sig)
 		return
@@ -132,7 +132,7 @@ func (j *keptJob) signal(sig syscall.Signal) {
 }
 
 // wait reports the job's status, once what it left behind is gone.
-func (j *keptJob) wait() {
+func (j *keptCmd) wait() {
 	var status syscall.WaitStatus
 	for {
 		pid, err := syscall.Wait4(-1, &status, 0, nil) // An orphan may end first.
@@ -157,7 +157,7 @@ func (j *keptJob) wait() {
 }
 
 // abandon ends everything, once ralph has gone or has no more use for the keeper.
-func (j *keptJob) abandon() {
+func (j *keptCmd) abandon() {
 	if isClosed(j.ended) {
 		if j.stay {
 			j.sweep(whenLeft)
@@ -176,7 +176,7 @@ func (j *keptJob) abandon() {
 
 // sweep ends and reaps the job's processes. It looks more than once, because a
 // list of processes can miss one that forks and exits meanwhile.
-func (j *keptJob) sweep(after escalation) {
+func (j *keptCmd) sweep(after escalation) {
 	if j.follower != nil {
 		j.tree.end(after)
 	}

@@ -137,7 +137,7 @@ func (k *keeper) answer() (int, error) {
 }
 
 // run runs j to its end, and stops it if ctx ends first.
-func (k *keeper) run(ctx context.Context, j job) (int, error) {
+func (k *keeper) run(ctx context.Context, j cmd) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
@@ -206,7 +206,7 @@ func closeFiles(files []*os.File) {
 }
 
 // start has the keeper start j with these standard files, which it closes here.
-func (k *keeper) start(j job, files []*os.File) (pid int, err error) {
+func (k *keeper) start(j cmd, files []*os.File) (pid int, err error) {
 	defer closeFiles(files)
 	path, err := exec.LookPath(j.argv[0])
 	if err != nil {
@@ -232,7 +232,7 @@ func (k *keeper) start(j job, files []*os.File) (pid int, err error) {
 
 // stop ends a job, ever less politely. SIGINT comes first because only then does
 // claude report its cost, and a pre-commit hook put the user's edits back.
-func (k *keeper) stop(j job, ended chan struct{}) {
+func (k *keeper) stop(j cmd, ended chan struct{}) {
 	endsWithin := func(d time.Duration) bool {
 		select {
 		case <-ended:

@@ -8,7 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	stdflag "flag"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -56,7 +56,7 @@ func TestMain(m *testing.M) {
 		printJSONKeys()
 		return
 	}
-	stdflag.Parse()
+	flag.Parse()
 	raiseParallelism()
 	if !testingAll() && os.Getenv("RALPH_TEST_LONG") == "" && !isGiven("bench") {
 		os.Setenv("RALPH_TEST_QUICK", "1")
@@ -104,7 +104,7 @@ func TestMain(m *testing.M) {
 
 // isGiven reports whether go test was given a flag.
 func isGiven(name string) (given bool) {
-	stdflag.Visit(func(f *stdflag.Flag) { given = given || f.Name == "test."+name })
+	flag.Visit(func(f *flag.Flag) { given = given || f.Name == "test."+name })
 	return given
 }
 
@@ -112,7 +112,7 @@ func isGiven(name string) (given bool) {
 // wait. Fuzzing computes, so it keeps the usual number.
 func raiseParallelism() {
 	if !isGiven("parallel") && !isGiven("fuzz") {
-		stdflag.Set("test.parallel", fmt.Sprint(4*runtime.GOMAXPROCS(0)))
+		flag.Set("test.parallel", fmt.Sprint(4*runtime.GOMAXPROCS(0)))
 	}
 }
 

@@ -26,7 +26,7 @@ const (
 	rejected reviewStatus = "rejected"
 )
 
-func (v review) String() string { return join("\n\n", v.Reason, v.Critique) }
+func (v review) String() string { return joinNonEmpty("\n\n", v.Reason, v.Critique) }
 
 // A reviewer judges the work of one loop.
 type reviewer struct {
@@ -39,7 +39,7 @@ type reviewer struct {
 }
 
 // gate has a fresh agent judge work that is otherwise done.
-func (r *reviewer) gate(ctx context.Context, j *theJob, e evidence) (findings, error) {
+func (r *reviewer) gate(ctx context.Context, j *job, e evidence) (findings, error) {
 	sum := j.sum()
 	switch v := j.rejection(); {
 	case v != nil && !e.turn.ran && j.Rejected == sum: // Asking again would only be another throw of the dice.
@@ -87,7 +87,7 @@ func rejectionAdvice(v *review) string {
 }
 
 // rejectionGate reminds the agent of a rejection until the next review.
-func rejectionGate(_ context.Context, j *theJob, _ evidence) (findings, error) {
+func rejectionGate(_ context.Context, j *job, _ evidence) (findings, error) {
 	if v := j.rejection(); v != nil {
 		return advise(kindReview, rejectionAdvice(v)), nil
 	}
@@ -95,7 +95,7 @@ func rejectionGate(_ context.Context, j *theJob, _ evidence) (findings, error) {
 }
 
 // brief is the reviewer's prompt.
-func (r *reviewer) brief(j *theJob, lastMessage string) string {
+func (r *reviewer) brief(j *job, lastMessage string) string {
 	values := reviewValues(j, r.doubts.removed, lastMessage)
 	values["job"] = fenced(strings.TrimSpace(*r.prompt))
 	values["change"] = "all the files here."
@@ -113,7 +113,7 @@ func (r *reviewer) brief(j *theJob, lastMessage string) string {
 }
 
 // reviewValues fill in assets/verdict.txt, with which every reviewer's prompt ends.
-func reviewValues(j *theJob, removed []removedLine, lastMessage string) map[string]string {
+func reviewValues(j *job, removed []removedLine, lastMessage string) map[string]string {
 	const (
 		mostLines   = 200
 		longestText = 8 << 10
@@ -145,13 +145,13 @@ func reviewValues(j *theJob, removed []removedLine, lastMessage string) map[stri
 
 // verdictGate makes the gate of a loop that ends when the agent gives a verdict, which it stores.
 func verdictGate(verdict *review) gate {
-	return func(_ context.Context, _ *theJob, e evidence) (findings, error) {
+	return func(_ context.Context, _ *job, e evidence) (findings, error) {
 		*verdict = review{}
 		if e.turn.worked() {
 			*verdict = lastVerdict(e.turn.message)
 		}
 		if verdict.Status != "" {
-			return found(levelProof, kindVerdict, join(": ", string(verdict.Status), verdict.Reason)), nil
+			return found(levelProof, kindVerdict, joinNonEmpty(": ", string(verdict.Status), verdict.Reason)), nil
 		}
 		if !e.turn.ran {
 			return nil, nil

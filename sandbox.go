@@ -15,7 +15,7 @@ import (
 
 // A sandbox runs jobs. An error from run is the sandbox's, never the job's.
 type sandbox interface {
-	run(context.Context, job) (int, error)
+	run(context.Context, cmd) (int, error)
 	path(onHost string) string // as the agent sees it
 	zone() *time.Location      // the time zone that its jobs see
 	close() error
@@ -121,7 +121,7 @@ type host struct {
 	staying  *keeper
 }
 
-func (h *host) run(ctx context.Context, j job) (status int, err error) {
+func (h *host) run(ctx context.Context, j cmd) (status int, err error) {
 	// Each job gets new rules, because a rule does not follow a file that has been replaced.
 	if h.writable != nil {
 		if j.ruleset, err = newRuleset(append(hiddenFolders(), h.writable...)); err != nil {

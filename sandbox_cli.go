@@ -54,11 +54,11 @@ func (c *sandboxCLI) watch(limit time.Duration) (done func()) {
 // interrupt it, because nobody could then tell whether the errand was done.
 func (c *sandboxCLI) call(args ...string) (string, error) {
 	defer c.watch(c.patience)()
-	return job{argv: append([]string{c.program}, args...)}.output(context.Background(), c.execute)
+	return cmd{argv: append([]string{c.program}, args...)}.output(context.Background(), c.execute)
 }
 
 // runJob runs the program for as long as a job in the sandbox takes. j.signal must reach that job.
-func (c *sandboxCLI) runJob(ctx context.Context, j job) error {
+func (c *sandboxCLI) runJob(ctx context.Context, j cmd) error {
 	done := c.watch(0)
 	defer done()
 	// A job that is being stopped has its own grace, and the calls that signal it are watched.
@@ -68,7 +68,7 @@ func (c *sandboxCLI) runJob(ctx context.Context, j job) error {
 }
 
 // execute kills the program with no grace once it is frozen, since it would not use any.
-func (c *sandboxCLI) execute(ctx context.Context, j job) (int, error) {
+func (c *sandboxCLI) execute(ctx context.Context, j cmd) (int, error) {
 	if err := context.Cause(c.frozen); err != nil {
 		return 0, err
 	}

@@ -31,7 +31,7 @@ type docker struct {
 	limits   []string
 	user     string   // uid:gid
 	gitlinks []string // the nested repositories that were there at the start
-	setup    *job     // to run again in a new container
+	setup    *cmd     // to run again in a new container
 
 	// These are made anew with each container.
 	name      string
@@ -153,7 +153,7 @@ date +%z`
 	defer os.Remove(marker)
 
 	argv := []string{"sh", "-c", script, d.path(marker), fmt.Sprint(d.policy.repo.isGit())}
-	offset, err := job{argv: argv, dir: d.policy.dir}.output(ctx, d.run)
+	offset, err := cmd{argv: argv, dir: d.policy.dir}.output(ctx, d.run)
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ date +%z`
 func (d *docker) copyFiles(ctx context.Context) error {
 	const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
 	for _, file := range d.access.files {
-		write := job{argv: []string{"sh", "-c", script, file.path}, dir: d.policy.dir, stdin: string(file.data)}
+		write := cmd{argv: []string{"sh", "-c", script, file.path}, dir: d.policy.dir, stdin: string(file.data)}
 		if _, err := write.output(ctx, d.run); err != nil {
 			return err
 		}
@@ -191,7 +191,7 @@ func (d *docker) startRelay(ctx context.Context) error {
 }
 
 // jobEnv is what a job needs to know of the container. None of it is secret.
-func (d *docker) jobEnv(j job) []string {
+func (d *docker) jobEnv(j cmd) []string {
 	env := append(slices.Clone(j.env), "HOME="+containerHome, "PWD="+d.path(j.dir))
 	if d.user == containerRoot {
 		env = append(env, "IS_SANDBOX=1") // Without it, claude refuses to run as root.
@@ -210,7 +210,7 @@ func (d *docker) jobEnv(j job) []string {
 	return append(env, "NO_PROXY="+direct, "no_proxy="+direct)
 }
 
-func (d *docker) run(ctx context.Context, j job) (int, error) {
+func (d *docker) run(ctx context.Context, j cmd) (int, error) {
 	if err := d.restartIfUnguarded(ctx); err != nil {
 		return 0, err
 	}
@@ -229,7 +229,7 @@ func (d *docker) run(ctx context.Context, j job) (int, error) {
 }
 
 // exec runs a job under the wrapper. Secrets travel by name, in the client's environment.
-func (d *docker) exec(ctx context.Context, j job) (int, error) {
+func (d *docker) exec(ctx context.Context, j cmd) (int, error) {
 	mode := wrapRun
 	if j.stay {
 		mode = wrapStay
@@ -250,7 +250,7 @@ func (d *docker) exec(ctx context.Context, j job) (int, error) {
 
 	w := newWrapper(d.name)
 	stderr := w.readStatus(j.stderr)
-	err := d.command.runJob(ctx, job{
+	err := d.command.runJob(ctx, cmd{
 		argv:    slices.Concat(argv, []string{d.name}, w.argv(mode, j.argv...)),
 		secrets: secrets,
 		stdin:   j.stdin,

@@ -125,7 +125,7 @@ func (g *fileGuard) check() error {
 		return nil
 	}
 	return fmt.Errorf("%s changed while the sandbox ran, and can make the host run commands\n"+
-		"hint: read it, then run ralph again", some(names))
+		"hint: read it, then run ralph again", abbreviate(names))
 }
 
 // replaced names a file that the host has replaced, if any. That drops its read-only mount.

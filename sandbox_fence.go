@@ -127,7 +127,7 @@ func signWithoutLocks(r *repo) []string {
 		return nil
 	}
 	setting := "'gpg.program=" + strings.ReplaceAll(wrapper, "'", `'\''`) + "'"
-	return []string{"RALPH_GPG=" + program, gitSettings + "=" + join(" ", os.Getenv(gitSettings), setting)}
+	return []string{"RALPH_GPG=" + program, gitSettings + "=" + joinNonEmpty(" ", os.Getenv(gitSettings), setting)}
 }
 
 // movedByVariables lists the folders that the usual variables name, there or in Go's own file of them.

@@ -180,7 +180,7 @@ func (s *sprite) read(name string) (string, error) {
 	return string(data), err
 }
 
-func (s *sprite) run(ctx context.Context, j job) (int, error) {
+func (s *sprite) run(ctx context.Context, j cmd) (int, error) {
 	if s.kept != nil {
 		return 0, s.kept
 	}
@@ -210,7 +210,7 @@ func (s *sprite) run(ctx context.Context, j job) (int, error) {
 
 // sendJob sends the work, the job's stdin, and a script that runs it. The script
 // holds the secrets, which must be in no argv, and deletes itself.
-func (s *sprite) sendJob(ctx context.Context, j job, w *wrapper) error {
+func (s *sprite) sendJob(ctx context.Context, j cmd, w *wrapper) error {
 	const form = `rm "$0"
 export %[1]s
 mkdir -p %[2]s
@@ -233,7 +233,7 @@ cd %[2]s && exec %[3]s <%[4]s/in >%[4]s/out 2>%[4]s/err
 }
 
 // follow runs the job that was sent, and returns how many bytes of its output came live.
-func (s *sprite) follow(ctx context.Context, j job, w *wrapper) (shown int) {
+func (s *sprite) follow(ctx context.Context, j cmd, w *wrapper) (shown int) {
 	// The job runs in the foreground, because sh makes a background one ignore SIGINT.
 	const script = `cd "$0" || exit; rm -f ended; : >out; : >err; exec 4<out
 { while [ ! -e ended ] && kill -0 $$ 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4; } &
@@ -242,7 +242,7 @@ touch ended; wait`
 	counter := sink(func(p []byte) { shown += len(p) })
 
 	// A failure shows in what is collected, since the job's report then has no status.
-	s.vm.command.runJob(ctx, job{
+	s.vm.command.runJob(ctx, cmd{
 		argv:   append([]string{"sprite"}, s.vm.execArgs(script)...),
 		stdout: io.MultiWriter(counter, j.stdout),
 		signal: func(sig syscall.Signal) { s.vm.inWorkTree(`"$@"`, w.argv(signalModes[sig])...) },
@@ -252,7 +252,7 @@ touch ended; wait`
 
 // collect ends what a job left. It brings back the job's status, its work and, if
 // fewer bytes were shown than it wrote, its output.
-func (s *sprite) collect(j job, w *wrapper, shown int) error {
+func (s *sprite) collect(j cmd, w *wrapper, shown int) error {
 	const script = `last=$1; shift; "$@"
 {
 	echo $(wc -c <"$0/out") $(git hash-object --stdin <"$0/out") && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"
@@ -283,7 +283,7 @@ func (s *sprite) collect(j job, w *wrapper, shown int) error {
 }
 
 // replayOutput writes a job's stdout again from its start.
-func (s *sprite) replayOutput(j job, hash string) error {
+func (s *sprite) replayOutput(j cmd, hash string) error {
 	if j.rewind != nil {
 		j.rewind()
 	}

@@ -60,7 +60,7 @@ func (s *spriteSync) scriptForVM(gitEnv []string) string {
 
 func (s *spriteSync) onHost(ctx context.Context, args ...string) (string, error) {
 	argv := append([]string{"sh", "-c", s.script("host", s.bundle, s.itemDir), "sync", s.last}, args...)
-	return job{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}}.output(ctx, execute)
+	return cmd{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}}.output(ctx, execute)
 }
 
 // send brings the VM up to date. Only the packing, which changes neither side, can be interrupted.

@@ -215,7 +215,7 @@ func (sf *safe) writeFiles(ctx context.Context, dir string, files []savedFile) e
 		}
 	}
 	if len(unsaved) > 0 {
-		sf.out.warn("cannot keep a copy of these uncommitted files: %s", some(unsaved))
+		sf.out.warn("cannot keep a copy of these uncommitted files: %s", abbreviate(unsaved))
 	}
 	return nil
 }
@@ -295,7 +295,7 @@ func (sf *safe) losses(ctx context.Context, now *look, isMeantToChange func(stri
 			return isMeantToChange(path) && exists(filepath.Join(sf.repo.top, path))
 		})
 		if len(paths) > 0 {
-			others = slices.Insert(others, 0, "your uncommitted work in "+some(paths))
+			others = slices.Insert(others, 0, "your uncommitted work in "+abbreviate(paths))
 		}
 		if len(others) > 0 {
 			restore := quote("sh", relative(dir+"/restore.sh"), relative(sf.repo.top))

@@ -78,7 +78,7 @@ type result struct {
 }
 
 func (r result) String() string {
-	return join(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost), r.Tokens.String())
+	return joinNonEmpty(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost), r.Tokens.String())
 }
 
 // verdict is the reason, and how far a success can be believed.

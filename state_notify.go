@@ -23,7 +23,7 @@ func newsOf(e event, opts *options) (news, bool) {
 	case *iterationEvent:
 		return news{opts.onError, "the check fails", e.soFar}, e.checkBroke
 	case *stopEvent:
-		n := news{opts.onError, join(": ", string(e.Reason), e.end.detail), e.result}
+		n := news{opts.onError, joinNonEmpty(": ", string(e.Reason), e.end.detail), e.result}
 		if e.end.isSuccess() {
 			n.target = opts.onComplete
 		}
@@ -36,7 +36,7 @@ func newsOf(e event, opts *options) (news, bool) {
 // Neither can fail the run, or hold it for long.
 func notify(out *printer, command string, line []byte, n news) {
 	send := func(stdin string, argv ...string) {
-		j := job{argv: argv, stdin: stdin, limit: 10 * time.Second}
+		j := cmd{argv: argv, stdin: stdin, limit: 10 * time.Second}
 		if _, err := j.output(context.Background(), execute); err != nil {
 			out.warn("a notification failed: %s", firstLine(err))
 		}

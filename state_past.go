@@ -208,5 +208,5 @@ func (job *pastJob) totals(ofLastRun spending) jobTotals {
 }
 
 func (t jobTotals) String() string {
-	return join(", ", count(t.Iterations, "iteration")+" in "+count(t.Runs, "run"), dollars(t.Cost), t.Tokens.String())
+	return joinNonEmpty(", ", count(t.Iterations, "iteration")+" in "+count(t.Runs, "run"), dollars(t.Cost), t.Tokens.String())
 }

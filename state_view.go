@@ -26,7 +26,7 @@ func showEvent(out *printer, e event) {
 	case *iterationEvent:
 		if e.Event == eventReview {
 			verdict := cmp.Or(e.Verdict, e.Error, "no verdict")
-			out.say("review: %s", join(", ", span(e.Seconds), dollars(e.Cost), verdict))
+			out.say("review: %s", joinNonEmpty(", ", span(e.Seconds), dollars(e.Cost), verdict))
 			return
 		}
 		out.say("iteration %d: %s", e.Number, iterationLine(e))
@@ -52,7 +52,7 @@ func taskLabel(task, title string) string {
 	if task == title {
 		return task
 	}
-	return join(" ", task, title)
+	return joinNonEmpty(" ", task, title)
 }
 
 func iterationLine(e *iterationEvent) string {
@@ -73,7 +73,7 @@ func iterationLine(e *iterationEvent) string {
 		parts = append(parts, "check: "+string(e.Check))
 	}
 	if len(e.Doubts) > 0 {
-		parts = append(parts, count(len(e.Doubts), "doubt")+" in "+some(e.Doubts.paths()))
+		parts = append(parts, count(len(e.Doubts), "doubt")+" in "+abbreviate(e.Doubts.paths()))
 	}
 	if len(e.Notes) > 0 {
 		parts = append(parts, count(len(e.Notes), "note"))
@@ -81,7 +81,7 @@ func iterationLine(e *iterationEvent) string {
 	if why, _, _ := strings.Cut(e.Error, "\n"); why != "" {
 		parts = append(parts, "failed: "+clip(why, 300))
 	}
-	return join(", ", parts...)
+	return joinNonEmpty(", ", parts...)
 }
 
 // showStop ends with the verdict, where it is seen first in the morning.
@@ -95,7 +95,7 @@ func showStop(out *printer, e *stopEvent) {
 	}
 	text := e.end.detail
 	if e.Reason != reasonError {
-		text = join(" ", string(e.Phase), e.verdict()) + ": " + text
+		text = joinNonEmpty(" ", string(e.Phase), e.verdict()) + ": " + text
 	}
 	if failed {
 		out.print(true, red, "ralph: "+text)
@@ -140,13 +140,13 @@ func summaryRows(e *stopEvent, width int) string {
 		check = s.checkSince + "\n" + lastLines(e.CheckError, 5)
 	}
 	if e.Iterations > 0 {
-		log = join(" ", "ralph log", e.Item) + "; "
+		log = joinNonEmpty(" ", "ralph log", e.Item) + "; "
 	}
 	// The commands are not wrapped, so that they can be copied.
 	return rowsWithin(width,
 		"ran", e.result.String(),
 		"trouble", trouble(e.Failures, e.Waits, len(e.Doubts)),
-		"tasks", join(", ", e.Tasks.bar(), s.remaining),
+		"tasks", joinNonEmpty(", ", e.Tasks.bar(), s.remaining),
 		"check", check,
 		"doubts", e.Doubts.lines(shownFindings, ""),
 		"notes", e.Notes.lines(shownFindings, ""),
@@ -181,7 +181,7 @@ func liveLine(s state) string {
 	if quiet := time.Since(a.Heard); quiet >= longSilence && !strings.HasPrefix(doing, "waiting") {
 		doing = "quiet for " + span(quiet.Seconds()) + ": " + doing
 	}
-	return join("  ", a.position(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
+	return joinNonEmpty("  ", a.position(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
 }
 
 // rows lays out pairs of label and value, leaving out the empty ones.

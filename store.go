@@ -98,7 +98,7 @@ func (s *store) unwritable(err error) error {
 }
 
 // command is a git command in the store. Pathspecs are as seen from dir.
-func (s *store) command(dir, stdin string, args ...string) job {
+func (s *store) command(dir, stdin string, args ...string) cmd {
 	c := s.project.command(stdin, args...)
 	c.dir = dir
 	c.env = append(c.env, "GIT_DIR="+s.dir, "GIT_COMMON_DIR="+s.dir, "GIT_WORK_TREE="+s.project.top)
@@ -278,7 +278,7 @@ func (s *store) texts(ctx context.Context, names ...string) ([]string, error) {
 }
 
 // streamBlobs gives names to catFile, which is git cat-file --batch.
-func streamBlobs(ctx context.Context, catFile job, names []string, each func(i int, content io.Reader) error) error {
+func streamBlobs(ctx context.Context, catFile cmd, names []string, each func(i int, content io.Reader) error) error {
 	if len(names) == 0 {
 		return nil
 	}
@@ -291,7 +291,7 @@ func streamBlobs(ctx context.Context, catFile job, names []string, each func(i i
 	}()
 
 	catFile.stdin = strings.Join(names, "\n") + "\n"
-	_, err := catFile.output(ctx, func(ctx context.Context, c job) (int, error) {
+	_, err := catFile.output(ctx, func(ctx context.Context, c cmd) (int, error) {
 		c.stdout = writer
 		return execute(ctx, c)
 	})

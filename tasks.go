@@ -42,7 +42,7 @@ type task struct {
 func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
 func (t task) unfinished() bool { return t.State != taskDone }
 func (t task) isLeftOut() bool  { return t.State == taskCancelled || t.State == taskDeferred }
-func (t task) label() string    { return clip(join(" ", t.ID, t.Title), 300) }
+func (t task) label() string    { return clip(joinNonEmpty(" ", t.ID, t.Title), 300) }
 
 // comesBefore reports whether t is to be done before a task that stands earlier in the file.
 func (t task) comesBefore(earlier task) bool {
@@ -221,7 +221,7 @@ func labels(tasks []task) string {
 	for _, t := range tasks {
 		names = append(names, t.label())
 	}
-	return some(names)
+	return abbreviate(names)
 }
 
 type progress struct {

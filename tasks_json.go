@@ -396,7 +396,7 @@ func (l *taskList) addTagged(root any) (found bool, err error) {
 		delete(members, tag)
 	}
 	if len(others) > 0 {
-		l.warn("only the tag " + oneLine(chosen) + " is read, and there are open tasks under " + some(others))
+		l.warn("only the tag " + oneLine(chosen) + " is read, and there are open tasks under " + abbreviate(others))
 	}
 	return l.addList(members[chosen], 0)
 }

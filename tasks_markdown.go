@@ -162,7 +162,7 @@ func (r *markdownReader) taskOn(line string, number int) (t task, isTask bool) {
 func (r *markdownReader) takeText(line string) {
 	isIndented := strings.TrimLeft(line, " \t") != line
 	if r.blocked != nil && isIndented {
-		r.blocked.Reason = join(" ", r.blocked.Reason, oneLine(line))
+		r.blocked.Reason = joinNonEmpty(" ", r.blocked.Reason, oneLine(line))
 	} else if line != "" {
 		r.blocked = nil
 	}

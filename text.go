@@ -83,11 +83,11 @@ func lineAt(text string, offset int) int {
 	return 1 + strings.Count(text[:min(max(offset, 0), len(text))], "\n")
 }
 
-// some names the first few of a list.
-func some(names []string) string {
+// abbreviate names the first few of a list.
+func abbreviate(names []string) string {
 	const most = 8
 	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", some(names[:most]), len(names)-most)
+		return fmt.Sprintf("%s and %d more", abbreviate(names[:most]), len(names)-most)
 	}
 	return oneLine(strings.Join(names, ", "))
 }
@@ -104,8 +104,8 @@ func quote(argv ...string) string {
 	return strings.Join(words, " ")
 }
 
-// join joins the parts that are not empty.
-func join(separator string, parts ...string) string {
+// joinNonEmpty joins the parts that are not empty.
+func joinNonEmpty(separator string, parts ...string) string {
 	return strings.Join(keepIf(parts, func(s string) bool { return s != "" }), separator)
 }
 

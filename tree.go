@@ -58,7 +58,7 @@ func (l *look) problem(branch string) string {
 	case l.inOperation:
 		return halfDone
 	case len(l.unmerged) > 0:
-		return "git has conflicts that must be resolved in " + some(l.unmerged)
+		return "git has conflicts that must be resolved in " + abbreviate(l.unmerged)
 	case branch != "" && l.branch != branch:
 		return fmt.Sprintf("the work belongs on the branch %s, but HEAD is on %s", branch, l.branch)
 	}

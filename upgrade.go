@@ -182,7 +182,7 @@ func (b *oldBaseline) tasks() (tasks []writtenTask) {
 }
 
 // upgrade stores the job that an earlier release left, with trees in which the same things stand against it.
-func (j *theJob) upgrade(ctx context.Context, watch []string, accept bool) error {
+func (j *job) upgrade(ctx context.Context, watch []string, accept bool) error {
 	b := j.old
 	if b == nil {
 		return nil
@@ -200,7 +200,7 @@ func (j *theJob) upgrade(ctx context.Context, watch []string, accept bool) error
 	}
 
 	if stored, _ := j.store.readJob(jobKey{branch, j.Folder}); !stored.Open {
-		other := &theJob{jobRecord: b.record(j.repo), store: j.store, repo: j.repo, lens: j.lens, diaries: j.diaries}
+		other := &job{jobRecord: b.record(j.repo), store: j.store, repo: j.repo, lens: j.lens, diaries: j.diaries}
 		other.Branch, other.Folder, other.Disposable = branch, j.Folder, j.Disposable
 		other.Merge.Base = cmp.Or(stored.Merge.Base, other.Merge.Base)
 		other.setWatch(watch)
@@ -219,7 +219,7 @@ func (j *theJob) upgrade(ctx context.Context, watch []string, accept bool) error
 }
 
 // plantTrees makes seen of the dirty files that are still as they were, and base by taking the agent's work out of it.
-func (b *oldBaseline) plantTrees(ctx context.Context, j *theJob) error {
+func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 	now, err := j.lens.look(ctx)
 	if err != nil {
 		return err
@@ -277,7 +277,7 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *theJob) error {
 
 // isAgents decides about a file that has changed since the job began. The old record does not say who made
 // each commit, so a test or a protected file is the agent's only if something stood against it.
-func (b *oldBaseline) isAgents(j *theJob, now *look, undoing diffEntry) bool {
+func (b *oldBaseline) isAgents(j *job, now *look, undoing diffEntry) bool {
 	path := pathOf(undoing.path)
 	want, seen := b.Job.Protected.Want[path], b.Job.Protected.Seen[path]
 	switch {
@@ -321,11 +321,11 @@ func matchesDigest(data []byte, stored string) bool {
 func refuseOldConfig(c *cli) error {
 	now := map[string]string{}
 	for _, s := range c.config.settings {
-		key := join(".", s.scope, s.name)
+		key := joinNonEmpty(".", s.scope, s.name)
 		if !slices.Contains([]string{"protect", "mount", "env"}, s.name) {
 			delete(now, key)
 		}
-		now[key] = join(", ", now[key], jsonString(s.value))
+		now[key] = joinNonEmpty(", ", now[key], jsonString(s.value))
 	}
 
 	for _, dir := range []string{cwd(), c.repo.top} {
