@@ -30,9 +30,9 @@ type agent struct {
 	resumes  time.Time // Its usage limit ends then.
 }
 
-// agents returns the first choice and then the fallback, which gets none of the first's settings.
-func (o *options) agents() ([]*agent, error) {
-	first, err := newAgent(o.agent, o)
+// newAgents returns the first choice and then the fallback, which gets none of the first's settings.
+func newAgents(o agentOptions, caps budgetOptions, isSandboxed bool) ([]*agent, error) {
+	first, err := newAgent(o, caps, isSandboxed)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +41,7 @@ func (o *options) agents() ([]*agent, error) {
 	if o.fallback == "" {
 		return []*agent{first}, nil
 	}
-	shared := &options{permit: o.permit, maxCost: o.maxCost, maxTokens: o.maxTokens, sandbox: o.sandbox}
-	second, err := newAgent(o.fallback, shared)
+	second, err := newAgent(agentOptions{agent: o.fallback, permit: o.permit}, caps, isSandboxed)
 	if err != nil {
 		return nil, err
 	}
@@ -51,18 +50,19 @@ func (o *options) agents() ([]*agent, error) {
 	return []*agent{first, second}, nil
 }
 
-// newAgent makes the agent that spec names: a preset, the path of one, or a shell command.
-func newAgent(spec string, o *options) (*agent, error) {
+// newAgent makes the agent that the options name: a preset, the path of one, or a shell command.
+func newAgent(o agentOptions, caps budgetOptions, isSandboxed bool) (*agent, error) {
+	spec := o.agent
 	p, known := presetFor(spec)
 	switch {
 	case spec == "":
 		names := strings.Join(presetNames(), ", ")
 		return nil, fmt.Errorf("no agent is installed\nhint: install one of %s, or pass -agent COMMAND", names)
-	case o.maxCost > 0 && !p.reportsCost && p.reportsTokens:
+	case caps.maxCost > 0 && !p.reportsCost && p.reportsTokens:
 		return nil, usagef("-max-cost cannot work: %s reports no cost\nhint: use -max-tokens, -n or -max-time", spec)
-	case o.maxCost > 0 && !p.reportsCost:
+	case caps.maxCost > 0 && !p.reportsCost:
 		return nil, usagef("-max-cost cannot work: %s reports no cost\nhint: use -n or -max-time", spec)
-	case o.maxTokens > 0 && !p.reportsTokens:
+	case caps.maxTokens > 0 && !p.reportsTokens:
 		return nil, usagef("-max-tokens cannot work: %s reports no tokens\nhint: use -n or -max-time", spec)
 	case o.model != "" && p.model == "":
 		const hint = "hint: drop -model and pass the agent's own flag after --"
@@ -71,21 +71,22 @@ func newAgent(spec string, o *options) (*agent, error) {
 
 	var a *agent
 	if known {
-		a = presetAgent(p, spec, o)
+		a = presetAgent(p, o, isSandboxed)
 	} else {
 		a = plainAgent(spec, o.extra)
 	}
-	a.sandboxed = o.sandbox != noSandbox
-	a.capsCost = o.maxCost > 0
-	a.capsTokens = o.maxTokens > 0
+	a.sandboxed = isSandboxed
+	a.capsCost = caps.maxCost > 0
+	a.capsTokens = caps.maxTokens > 0
 	return a, nil
 }
 
-func presetAgent(p preset, program string, o *options) *agent {
+func presetAgent(p preset, o agentOptions, isSandboxed bool) *agent {
+	program := o.agent
 	if program == p.name {
 		program = cmp.Or(o.agentPath, p.program())
 	}
-	if strings.Contains(program, "/") && exists(program) && o.sandbox == noSandbox {
+	if strings.Contains(program, "/") && exists(program) && !isSandboxed {
 		program = absolute(program)
 	}
 	argv := append([]string{program}, p.args...)
@@ -169,5 +170,13 @@ func (a *agent) secrets() []string {
 	return keepIf(a.ownEnv, func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		return !a.sandboxed || movedFolders[name] == ""
+	})
+}
+
+// skipsPrompts reports whether the agent or its fallback is a preset that acts without asking.
+func (o agentOptions) skipsPrompts() bool {
+	return slices.ContainsFunc([]string{o.agent, o.fallback}, func(name string) bool {
+		p, known := presetFor(name)
+		return known && (o.permit || p.permit == "" || slices.Contains(o.extra, p.permit))
 	})
 }

@@ -227,7 +227,7 @@ func (w *worker) workOnAll(items []*item) (status int) {
 		if w.order.firstOnly && i > 0 && !results[i-1].skipped {
 			break
 		}
-		if stopped = w.budget.over(w.opts); stopped != nil {
+		if stopped = w.budget.over(w.opts.budgetOptions); stopped != nil {
 			break
 		}
 		if !w.canGoOn() {
@@ -274,7 +274,7 @@ func (w *worker) workOnAll(items []*item) (status int) {
 
 func (w *worker) newRun(shared *item) *itemRun {
 	it := *shared // Others read the shared one meanwhile.
-	out := newPrinter(w.opts)
+	out := newPrinter(w.opts.reportOptions)
 	out.mark = "[" + it.id + "] "
 	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
 	r.tree = worktreeOf(w.repo, &it)

@@ -14,12 +14,6 @@ const (
 	noTestsStatus  = 5 // of pytest and unittest
 )
 
-type checkOptions struct {
-	check   string
-	until   string
-	guesses bool // Neither is set, not even to none.
-}
-
 // A checker is the check of one loop.
 type checker struct {
 	checkOptions

@@ -11,13 +11,6 @@ import (
 	"strings"
 )
 
-type deliveryOptions struct {
-	commit            bool
-	push              bool
-	autoPush          bool // push is on for another tool's auto_push, which skips a branch that it cannot push.
-	protectedBranches []string
-}
-
 // A deliverer commits and pushes the work of one loop.
 type deliverer struct {
 	deliveryOptions

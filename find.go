@@ -386,7 +386,7 @@ func (in *inputs) passOverLists(c *cli) {
 		others = slices.Concat(others, likelyFiles(listLikePattern), []string{beadsList})
 	}
 	for _, path := range distinctFiles(distinctAbsolute(others)) {
-		if isSameFile(path, in.list) || trusted(c.opts, path, c.repo.top) != nil {
+		if isSameFile(path, in.list) || trusted(c.opts.sandbox, path, c.repo.top) != nil {
 			continue
 		}
 		list, err := readTasks(path)

@@ -86,7 +86,7 @@ func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 	if !t.ran {
 		return e, err
 	}
-	l.tally.add(e, sumOf(j.work, j.isDiary), l.ws.budget.total().exceeds(l.opts))
+	l.tally.add(e, sumOf(j.work, j.isDiary), l.ws.budget.total().exceeds(l.opts.budgetOptions))
 	return e, cmp.Or(err, l.recordIteration(e, before))
 }
 
@@ -253,7 +253,7 @@ func grounds(e evidence) string {
 // run was cancelled. With -step or -before, the user then has the tree for a
 // while. It returns what they have to tell the agent.
 func (l *loop) pause(ctx context.Context) (message string, err error) {
-	if err := l.ws.budget.over(l.opts); err != nil {
+	if err := l.ws.budget.over(l.opts.budgetOptions); err != nil {
 		return "", err
 	}
 	steps := l.opts.step && l.ws.iterations > 0
@@ -358,7 +358,7 @@ func (l *loop) ask(ctx context.Context, note string) (*turn, error) {
 // await waits until some agent is free again, after t has found that a is not.
 func (l *loop) await(a *agent, t *turn) error {
 	budget := l.ws.budget
-	if err := budget.over(l.opts); err != nil {
+	if err := budget.over(l.opts.budgetOptions); err != nil {
 		return err
 	}
 	next := l.nextAgent()
@@ -372,7 +372,7 @@ func (l *loop) await(a *agent, t *turn) error {
 	}
 	l.recordWait(next.resumes, t.why)
 	sleepUntil(budget.resting, next.resumes)
-	return budget.over(l.opts)
+	return budget.over(l.opts.budgetOptions)
 }
 
 // nextAgent is the first choice if it is free, or else the one that will be soonest.

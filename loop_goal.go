@@ -104,7 +104,7 @@ func filePrompt(ctx context.Context, path, top string, opts *options, out *print
 		if strings.Trim(text, " \t\r\n\ufeff") == "" {
 			return "", fmt.Errorf("the prompt %s %w\nhint: write down what the agent is to do", where, errEmpty)
 		}
-		return text, trusted(opts, path, top)
+		return text, trusted(opts.sandbox, path, top)
 	}
 	if isStream(path) {
 		p.read = sync.OnceValues(p.read)

@@ -18,7 +18,7 @@ func askUser(l *loop) (string, error) {
 	line, readErr := console.readLine(l.ws.budget.resting)
 
 	// ralph cancel and -max-time also end the read. Report those, not its EOF.
-	if err := l.ws.budget.over(l.opts); err != nil {
+	if err := l.ws.budget.over(l.opts.budgetOptions); err != nil {
 		return "", err
 	}
 	if readErr != nil || line == "q" {
@@ -52,7 +52,7 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 		case overdue != nil:
 			return "", halt{because(reasonBlocked, "-before %v", overdue)}
 		case status == 0:
-			return strings.TrimSpace(printable(stdout.String())), budget.over(l.opts)
+			return strings.TrimSpace(printable(stdout.String())), budget.over(l.opts.budgetOptions)
 		case status != notYet:
 			return "", halt{because(reasonBlocked, "%s", joinNonEmpty(": ", fmt.Sprint("-before exited ", status), said))}
 		}
@@ -65,7 +65,7 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 		}
 		l.doing("waiting: " + why)
 		sleepUntil(budget.resting, until)
-		if err := budget.over(l.opts); err != nil {
+		if err := budget.over(l.opts.budgetOptions); err != nil {
 			return "", err
 		}
 	}

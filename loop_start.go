@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -26,7 +27,7 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 		attempts: opts.attempts,
 		top:      ws.repo.top,
 		out:      ws.out,
-		trusted:  func(path string) error { return trusted(opts, path, ws.repo.top, ws.sharedDir) },
+		trusted:  func(path string) error { return trusted(opts.sandbox, path, ws.repo.top, ws.sharedDir) },
 		record:   &listRecord{},
 		named:    map[string]*taskList{},
 		tries:    map[string]int{},
@@ -92,6 +93,36 @@ func agentsFor(opts *options) ([]*agent, error) {
 	return opts.agents()
 }
 
+// checkLimits refuses a limit that nothing would enforce, unless the user has typed that there is to be no sandbox.
+func checkLimits(o *options) error {
+	if o.fence == fenceAsked && !hasLandlock() {
+		return errNoLandlock
+	}
+	for _, name := range []string{"memory", "cpus", "mount"} {
+		if o.sandbox == spriteSandbox && o.flagged(name) != "" {
+			return fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", name)
+		}
+	}
+	isWaived := o.fence == fenceLifted && (o.flagged("no-sandbox") != "" || o.flagged("sandbox") != "")
+	if o.sandbox != noSandbox || isWaived {
+		return nil
+	}
+	for _, name := range []string{"network", "memory", "cpus", "mount"} {
+		if o.flagged(name) != "" && (name != "network" || o.network != "all") {
+			return usagef("-%s would do nothing without a sandbox that enforces it\nhint: add -sandbox docker", name)
+		}
+	}
+	if o.network != "all" {
+		return errors.New("the config limits the network, and nothing enforces that on the host\n" +
+			"hint: add -sandbox docker; -no-sandbox runs the agent with the network open")
+	}
+	return nil
+}
+
+func (o *options) agents() ([]*agent, error) {
+	return newAgents(o.agentOptions, o.budgetOptions, o.sandbox != noSandbox)
+}
+
 // readInputs finds the agents, the prompt and the list, and changes nothing. It gives the reviewers.
 func (l *loop) readInputs() (reviewers []*agent, err error) {
 	if l.agents, err = agentsFor(l.opts); err != nil {
@@ -154,7 +185,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	}
 
 	l.delivery.from = ws.job.Head
-	l.tally.overspent = ws.budget.total().exceeds(l.opts)
+	l.tally.overspent = ws.budget.total().exceeds(l.opts.budgetOptions)
 	l.tally.visited.add(sumOf(ws.job.work, ws.job.isDiary))
 	if err := l.judge(ctx, &e); err != nil {
 		return e, err

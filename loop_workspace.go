@@ -111,7 +111,7 @@ func (ws *workspace) record(e event, phase phaseName, opts *options) error {
 		ws.recorded = len(j.newCommits)
 		ws.journal.noteDoubts(j.Doubts)
 	}
-	return ws.journal.record(e, phase, ws.out, opts)
+	return ws.journal.record(e, phase, ws.out, opts.reportOptions)
 }
 
 // announce reports the end of a phase that is no loop, just as a loop would.
@@ -121,7 +121,7 @@ func (ws *workspace) announce(phase phaseName, opts *options, end outcome) {
 
 // openSandbox reports whether it started one. A loop with the same settings as the last keeps its sandbox.
 func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*agent, lists []string) (bool, error) {
-	settings := fmt.Sprintln(opts.setup, opts.isFenced(), opts.writable)
+	settings := fmt.Sprintln(opts.setup, opts.isFenced, opts.writable)
 	if opts.sandbox != noSandbox {
 		settings += fmt.Sprintln(opts.sandbox, opts.image, opts.network, opts.memory, opts.cpus,
 			opts.mounts, opts.env, opts.agent, opts.fallback, opts.review)
@@ -133,13 +133,15 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		return false, err
 	}
 	p := policy{
-		opts:    opts,
-		repo:    ws.repo,
-		dir:     ws.dir,
-		itemDir: ws.sharedDir,
-		scratch: ws.journal.dir,
-		lists:   lists,
-		out:     ws.out,
+		opts:     opts.sandboxOptions,
+		pushes:   opts.push,
+		agentEnv: opts.agentEnv,
+		repo:     ws.repo,
+		dir:      ws.dir,
+		itemDir:  ws.sharedDir,
+		scratch:  ws.journal.dir,
+		lists:    lists,
+		out:      ws.out,
 		refused: func(host string) {
 			if ws.refused.add(host) {
 				ws.out.warn("refused %s, which is not on the -network list", host)

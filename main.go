@@ -136,7 +136,7 @@ func run(args []string) int {
 		end.exit = exitUsage
 	}
 	if cmd.is(looping) {
-		reportFailureToStart(end, c.out, c.opts)
+		reportFailureToStart(end, c.out, c.opts.reportOptions, c.opts.dryRun)
 	}
 	return end.exit
 }
@@ -151,7 +151,7 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		return cmd, err
 	}
 	c.opts = opts
-	c.out = newPrinter(opts)
+	c.out = newPrinter(opts.reportOptions)
 	if opts.version {
 		return command{name: "help", run: printVersion}, nil
 	}
@@ -221,7 +221,7 @@ func (c *cli) dispatch(cmd command) (err error) {
 			c.out.warn("%s", warning)
 		}
 	}
-	console.decorate(c.opts)
+	console.decorate(c.opts.reportOptions)
 	return cmd.run(c)
 }
 
@@ -252,7 +252,9 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 
 	if opts.reviewer, err = c.reviewerFor(opts, append(scopes, string(phaseReview))); opts.reviewer != nil {
 		opts.reviewer.spriteToken = c.config.spriteToken
+		opts.reviewer.isFenced = opts.reviewer.wantsFence(opts.reviewer.skipsPrompts())
 	}
+	opts.isFenced = opts.wantsFence(opts.skipsPrompts() || opts.reviewer != nil && opts.reviewer.skipsPrompts())
 	return opts, err
 }
 
@@ -312,10 +314,14 @@ func (c *cli) settle(scopes ...string) error {
 		return err
 	}
 	c.opts = opts
-	c.out = newPrinter(opts)
+	c.out = newPrinter(opts.reportOptions)
 	c.repo.limit = opts.timeout
 	if opts.sandbox != noSandbox {
 		c.repo.guarded = true
 	}
 	return nil
+}
+
+func (c *cli) newBudget() (*budget, error) {
+	return newBudget(c.ctx, c.stop, c.repo, c.opts.budgetOptions, c.opts.dryRun)
 }

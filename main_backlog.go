@@ -20,7 +20,7 @@ func reviseCommand(c *cli) error {
 	}
 	if len(c.words) > 1 {
 		// The clock starts before stdin is read, since that may never end.
-		budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+		budget, err := c.newBudget()
 		if err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func workBacklog(c *cli, o order) error {
 			return err
 		}
 	}
-	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}

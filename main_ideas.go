@@ -17,7 +17,7 @@ func ideasCommand(c *cli) error {
 	}
 	if c.opts.ask {
 		// The clock starts before stdin is read, since that may never end.
-		budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+		budget, err := c.newBudget()
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func askForIdeas(c *cli, text string) error {
 	if blank(text) {
 		return storeIdeas(c, nil)
 	}
-	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func runLoop(c *cli, asked mode) error {
 		return err
 	}
 	// The clock starts before stdin is read, since that may never end.
-	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func checkJudges(opts *options) error {
 }
 
 func criticCommand(c *cli) error {
-	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func prdCommand(c *cli) error {
-	budget, err := newBudget(c.ctx, c.stop, c.repo, c.opts)
+	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}
@@ -187,7 +187,7 @@ func retirePRD(c *cli, path string) error {
 
 // archive moves the progress in dir to a new folder, beside the PRD that it was about.
 func archive(c *cli, dir, branch, prd string) error {
-	if err := trusted(c.opts, filepath.Join(dir, "archive"), c.repo.top); err != nil {
+	if err := trusted(c.opts.sandbox, filepath.Join(dir, "archive"), c.repo.top); err != nil {
 		return err
 	}
 	name := slug(strings.ReplaceAll(strings.TrimPrefix(branch, "ralph/"), "/", "-"))

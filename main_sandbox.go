@@ -127,7 +127,7 @@ func spriteCommand(c *cli) error {
 
 // examineSandbox is doctor's look at the chosen sandbox, and at Sprites that runs have left.
 func examineSandbox(c *cli) []diagnosis {
-	sprites := newSpriteCLI(c.ctx, c.opts)
+	sprites := newSpriteCLI(c.ctx, c.opts.sandboxOptions)
 	found := leftSprites(c, sprites)
 	switch c.opts.sandbox {
 	case noSandbox:
@@ -136,7 +136,7 @@ func examineSandbox(c *cli) []diagnosis {
 	case dockerSandbox:
 		err := requireSandboxCommand(dockerSandbox)
 		if err == nil {
-			_, err = checkEngine(newDockerCLI(c.ctx), c.opts)
+			_, err = checkEngine(newDockerCLI(c.ctx), c.opts.sandboxOptions)
 		}
 		found = append(found, diagnosis{topic: "sandbox", good: "docker, " + c.opts.image, problem: err})
 	case spriteSandbox:

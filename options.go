@@ -12,75 +12,18 @@ import (
 	"time"
 )
 
-// options are resolved once for a command or a loop, and then only read.
+// options are resolved once for a command or a loop, and then only read. A layer below the loop gets only its group.
 type options struct {
-	// The limits.
-	n         int
-	idle      int
-	failures  int
-	attempts  int
-	timeout   time.Duration
-	silence   time.Duration
-	maxTime   time.Duration
-	maxCost   float64
-	maxTokens int
-
-	// The agent.
-	agent     string
-	agentPath string
-	model     string
-	fallback  string
-	permit    bool
-	extra     []string // words for the agent
-	agentEnv  []string // NAME=value, for the agent alone
-
-	// The job, and what shows that it is done.
-	prompt string
-	tasks  string
-	signal string
+	loopOptions
 	checkOptions
-	protect  []string
-	strict   bool
-	review   string
-	reviewer *options // what the reviewing agent runs with, if there is one
-	accept   bool
-	setup    string
-	before   string
-	step     bool
-
-	// Git.
-	branch string
 	deliveryOptions
+	budgetOptions
+	agentOptions
+	sandboxOptions
+	reportOptions
+	backlogOptions
 
-	// The backlog.
-	jobs         int
-	maxVMs       int
-	base         string
-	prefix       string
-	merge        string
-	cleanUp      bool
-	deleteRemote bool
-
-	// The sandbox.
-	sandbox     sandboxKind
-	fence       fenceChoice
-	writable    []string
-	image       string
-	network     string
-	memory      string
-	cpus        string
-	mounts      []string
-	env         []string
-	spriteToken string
-
-	// Who is told, and how much.
-	json       bool
-	quiet      bool
-	verbose    bool
-	noTUI      bool
-	notify     string
-	onComplete string
-	onError    string
+	reviewer *options // what the reviewing agent runs with, if there is one
 
 	// These are about the invocation, or belong to a few commands.
 	dir     string
@@ -101,22 +44,98 @@ type options struct {
 	given []setting // what was set, in order
 }
 
+type loopOptions struct {
+	n        int
+	idle     int
+	failures int
+	attempts int
+	timeout  time.Duration
+	silence  time.Duration
+
+	prompt  string
+	tasks   string
+	signal  string
+	branch  string
+	protect []string
+	strict  bool
+	review  string
+	accept  bool
+	setup   string
+	before  string
+	step    bool
+}
+
+type checkOptions struct {
+	check   string
+	until   string
+	guesses bool // Neither is set, not even to none.
+}
+
+type deliveryOptions struct {
+	commit            bool
+	push              bool
+	autoPush          bool // push is on for another tool's auto_push, which skips a branch that it cannot push.
+	protectedBranches []string
+}
+
+type budgetOptions struct {
+	maxTime   time.Duration
+	maxCost   float64
+	maxTokens int
+}
+
+type agentOptions struct {
+	agent     string
+	agentPath string
+	model     string
+	fallback  string
+	permit    bool
+	extra     []string // words for the agent
+	agentEnv  []string // NAME=value, for the agent alone
+}
+
+type sandboxOptions struct {
+	sandbox     sandboxKind
+	fence       fenceChoice
+	isFenced    bool // Commands run in the fence. They are on the host then, so sandbox is noSandbox.
+	writable    []string
+	image       string
+	network     string
+	memory      string
+	cpus        string
+	mounts      []string
+	env         []string
+	spriteToken string
+}
+
+// reportOptions say who is told, and how much.
+type reportOptions struct {
+	json       bool
+	quiet      bool
+	verbose    bool
+	noTUI      bool
+	notify     string
+	onComplete string
+	onError    string
+}
+
+type backlogOptions struct {
+	jobs         int
+	maxVMs       int
+	base         string
+	prefix       string
+	merge        string
+	cleanUp      bool
+	deleteRemote bool
+}
+
 func defaults() *options {
 	return &options{
-		n:               20,
-		idle:            2,
-		failures:        3,
-		attempts:        5,
-		timeout:         time.Hour,
-		permit:          true,
-		strict:          true,
+		loopOptions:     loopOptions{n: 20, idle: 2, failures: 3, attempts: 5, timeout: time.Hour, strict: true},
 		deliveryOptions: deliveryOptions{protectedBranches: []string{"main", "master", "production"}},
-		jobs:            1,
-		prefix:          "ralph/",
-		cleanUp:         true,
-		deleteRemote:    true,
-		image:           "ralph:latest",
-		network:         "all",
+		agentOptions:    agentOptions{permit: true},
+		sandboxOptions:  sandboxOptions{image: "ralph:latest", network: "all"},
+		backlogOptions:  backlogOptions{jobs: 1, prefix: "ralph/", cleanUp: true, deleteRemote: true},
 		last:            1,
 	}
 }

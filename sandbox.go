@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -23,13 +22,15 @@ type sandbox interface {
 
 // A policy is all that a sandbox is told: what it may see, know and reach.
 type policy struct {
-	opts    *options
-	repo    *repo
-	dir     string   // where the agent works
-	itemDir string   // a backlog item's folder, if any
-	scratch string   // a folder of ralph's own on the host
-	lists   []string // files that must be writable and come back, ignored or not
-	logins  []login
+	opts     sandboxOptions
+	pushes   bool     // ralph will push the work.
+	agentEnv []string // NAME=value
+	repo     *repo
+	dir      string   // where the agent works
+	itemDir  string   // a backlog item's folder, if any
+	scratch  string   // a folder of ralph's own on the host
+	lists    []string // files that must be writable and come back, ignored or not
+	logins   []login
 
 	out     *printer
 	refused func(host string) // told of each connection that the network list stops
@@ -49,7 +50,7 @@ type loginFile struct{ onHost, belowHome string }
 // openSandbox starts the sandbox that was asked for, and never another. ctx must
 // last as long as the run, because its end tells the sandbox that ralph is stopping.
 func openSandbox(ctx context.Context, p policy) (sandbox, error) {
-	if p.opts.isFenced() {
+	if p.opts.isFenced {
 		return openFence(p)
 	}
 	if p.opts.sandbox == noSandbox {
@@ -59,7 +60,7 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		return nil, err
 	}
 	p.repo.guarded = true
-	if p.opts.push || p.itemDir != "" {
+	if p.pushes || p.itemDir != "" {
 		if err := checkPushNeedsNoHook(p.repo); err != nil {
 			return nil, err
 		}
@@ -68,27 +69,6 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		return openSprite(ctx, p)
 	}
 	return openDocker(ctx, p)
-}
-
-// checkLimits refuses a limit that nothing would enforce, unless the user has typed that there is to be no sandbox.
-func checkLimits(o *options) error {
-	if o.fence == fenceAsked && !hasLandlock() {
-		return errNoLandlock
-	}
-	isWaived := o.fence == fenceLifted && (o.flagged("no-sandbox") != "" || o.flagged("sandbox") != "")
-	if o.sandbox != noSandbox || isWaived {
-		return nil
-	}
-	for _, name := range []string{"network", "memory", "cpus", "mount"} {
-		if o.flagged(name) != "" && (name != "network" || o.network != "all") {
-			return usagef("-%s would do nothing without a sandbox that enforces it\nhint: add -sandbox docker", name)
-		}
-	}
-	if o.network != "all" {
-		return errors.New("the config limits the network, and nothing enforces that on the host\n" +
-			"hint: add -sandbox docker; -no-sandbox runs the agent with the network open")
-	}
-	return nil
 }
 
 func requireSandboxCommand(kind sandboxKind) error {
@@ -151,8 +131,8 @@ func (h *host) close() error {
 }
 
 // trusted refuses a file that a sandboxed agent could have pointed at the host's own.
-func trusted(o *options, path string, writable ...string) error {
-	if o.sandbox == noSandbox {
+func trusted(kind sandboxKind, path string, writable ...string) error {
+	if kind == noSandbox {
 		return nil
 	}
 	real, err := filepath.EvalSymlinks(path)

@@ -28,7 +28,7 @@ type dockerEngine struct {
 }
 
 // checkEngine makes sure that Docker runs, has the image, and can enforce the limits.
-func checkEngine(command *sandboxCLI, o *options) (dockerEngine, error) {
+func checkEngine(command *sandboxCLI, o sandboxOptions) (dockerEngine, error) {
 	const format = "{{.NCPU}} {{.MemoryLimit}} {{.CPUCfsQuota}} {{.SecurityOptions}}"
 	info, err := command.call("info", "--format", format)
 	var cores float64

@@ -60,27 +60,18 @@ const (
 	noWritePattern = `Permission denied \(publickey|spawn .* EACCES`
 )
 
-// isFenced reports whether commands run in the fence. They are on the host then, so o.sandbox is noSandbox.
-func (o *options) isFenced() bool {
+// wantsFence reports whether commands should run in the fence, which by default is for agents that skip their prompts.
+func (o sandboxOptions) wantsFence(skipsPrompts bool) bool {
 	if o.sandbox != noSandbox || o.fence == fenceLifted {
 		return false
 	}
-	skipsPrompts := o.skipsPrompts() || o.reviewer != nil && o.reviewer.skipsPrompts()
 	return o.fence == fenceAsked || skipsPrompts && hasLandlock()
 }
 
-// skipsPrompts reports whether the agent or its fallback is a preset that acts without asking.
-func (o *options) skipsPrompts() bool {
-	return slices.ContainsFunc([]string{o.agent, o.fallback}, func(name string) bool {
-		p, known := presetFor(name)
-		return known && (o.permit || p.permit == "" || slices.Contains(o.extra, p.permit))
-	})
-}
-
 // confinement is the first line's word for where commands run.
-func (o *options) confinement() string {
+func (o sandboxOptions) confinement() string {
 	switch {
-	case o.isFenced():
+	case o.isFenced:
 		return "sandbox fence"
 	case o.sandbox == noSandbox:
 		return "unconfined"
@@ -106,7 +97,7 @@ func openFence(p policy) (sandbox, error) {
 		p.out.warnOnce("your home folder is in the project, so the fence does not guard it")
 	}
 
-	moved := movedByVariables(p.opts.agentEnv)
+	moved := movedByVariables(p.agentEnv)
 	for _, dir := range moved {
 		os.MkdirAll(dir, 0o700) // One that cannot be made could not be used without the fence either.
 	}

@@ -105,7 +105,7 @@ func (g *sandboxGit) addFile(p policy, onHost, inside string) error {
 	if info, err := os.Stat(onHost); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	if err := trusted(p.opts, onHost, p.repo.top, p.repo.common); err != nil {
+	if err := trusted(p.opts.sandbox, onHost, p.repo.top, p.repo.common); err != nil {
 		return err
 	}
 	data, err := readFile(onHost)

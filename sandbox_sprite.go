@@ -70,14 +70,8 @@ func openSprite(ctx context.Context, p policy) (sandbox, error) {
 }
 
 func checkSpriteOptions(p policy) error {
-	for _, setting := range p.opts.given {
-		if !slices.Contains([]string{"memory", "cpus", "mount"}, setting.name) {
-			continue
-		}
-		if setting.origin == "" {
-			return fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", setting.name)
-		}
-		p.out.warn("%s does not apply to a Sprite", setting.origin)
+	if p.opts.memory != "" || p.opts.cpus != "" || len(p.opts.mounts) > 0 {
+		p.out.warn("the config's memory, cpus and mounts do not apply to a Sprite")
 	}
 	if re(portPattern).MatchString(p.opts.network) {
 		return errors.New("a Sprite's network policy cannot name ports\nhint: list hosts only, or use -sandbox docker")

@@ -21,7 +21,7 @@ const (
 )
 
 // newSpriteCLI is patient, since one call may carry the whole project.
-func newSpriteCLI(stopping context.Context, o *options) *sandboxCLI {
+func newSpriteCLI(stopping context.Context, o sandboxOptions) *sandboxCLI {
 	command := newSandboxCLI(stopping, "sprite", 30*time.Minute)
 	if o.spriteToken != "" {
 		command.secrets = []string{"SPRITE_TOKEN=" + o.spriteToken}

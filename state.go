@@ -186,7 +186,7 @@ func (j *journal) close() {
 }
 
 // record appends an event and shows it. It fails if the folder cannot be kept.
-func (j *journal) record(e event, phase phaseName, out *printer, opts *options) error {
+func (j *journal) record(e event, phase phaseName, out *printer, opts reportOptions) error {
 	h := e.head()
 	h.Time = stamp(time.Now())
 	if j.item != "" {

@@ -29,11 +29,11 @@ type budget struct {
 }
 
 // newBudget makes the run visible to status and cancel, and stops it when its time is up.
-func newBudget(ctx context.Context, stop context.CancelCauseFunc, r *repo, opts *options) (b *budget, err error) {
+func newBudget(ctx context.Context, stop context.CancelCauseFunc, r *repo, opts budgetOptions, isDryRun bool) (b *budget, err error) {
 	b = &budget{cancelFile: r.own("cancel"), stop: stop}
 	b.resting, b.wake = context.WithCancelCause(ctx)
 	b.allow(opts.maxTime)
-	if !opts.dryRun {
+	if !isDryRun {
 		if b.presence, err = runSlot.join(r.top); err != nil {
 			return nil, err
 		}
@@ -91,7 +91,7 @@ func (b *budget) total() spending {
 }
 
 // over says why nothing more may start, if anything does.
-func (b *budget) over(opts *options) error {
+func (b *budget) over(opts budgetOptions) error {
 	b.poll()
 	if err := context.Cause(b.resting); err != nil {
 		return err

@@ -16,7 +16,7 @@ type news struct {
 	result  result
 }
 
-func newsOf(e event, opts *options) (news, bool) {
+func newsOf(e event, opts reportOptions) (news, bool) {
 	switch e := e.(type) {
 	case *waitEvent:
 		return news{}, true
@@ -75,13 +75,13 @@ func webhookConfig(url string, n news) string {
 }
 
 // reportFailureToStart gives the stop event of a run that ended before it had a journal.
-func reportFailureToStart(end outcome, out *printer, opts *options) {
+func reportFailureToStart(end outcome, out *printer, opts reportOptions, isDryRun bool) {
 	e := &stopEvent{header: header{Event: eventStop, Time: stamp(time.Now())}, result: result{}.endedBy(end), end: end}
 	line := encode(e, "")
 	if opts.json && end.exit != exitUsage {
 		console.stream(line)
 	}
-	if n, _ := newsOf(e, opts); !opts.dryRun {
+	if n, _ := newsOf(e, opts); !isDryRun {
 		notify(out, opts.notify, line, n)
 	}
 }

@@ -27,7 +27,7 @@ type printer struct {
 	midLine bool
 }
 
-func newPrinter(opts *options) *printer {
+func newPrinter(opts reportOptions) *printer {
 	return &printer{json: opts.json, quiet: opts.quiet, verbose: opts.verbose}
 }
 

@@ -58,7 +58,7 @@ func (s *spending) add(more spending) {
 }
 
 // exceeds is the reason to stop if -max-cost or -max-tokens has been reached.
-func (s spending) exceeds(opts *options) outcome {
+func (s spending) exceeds(opts budgetOptions) outcome {
 	if opts.maxCost > 0 && s.cost != nil && *s.cost >= opts.maxCost {
 		return because(reasonMaxCost, "%s is spent", dollars(s.cost))
 	}

@@ -47,7 +47,7 @@ func (t *terminal) start(ctx context.Context, stop context.CancelCauseFunc) {
 }
 
 // decorate turns colour and the live lines on, where they are wanted.
-func (t *terminal) decorate(opts *options) {
+func (t *terminal) decorate(opts reportOptions) {
 	capable := isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb"
 	t.colour = capable && os.Getenv("NO_COLOR") == ""
 	t.live = capable && !opts.noTUI && !opts.quiet && !opts.json
