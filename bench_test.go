@@ -35,22 +35,33 @@ func (s *scene) timeBoth(b *testing.B, n int, ours, baseline string) {
 	b.ReportMetric(median(ourTimes)/median(baselineTimes), "ratio")
 }
 
+// reportPeak gives the memory of the last run that had $NOTE_PEAK for its -notify.
+func (s *scene) reportPeak(b *testing.B) {
+	kibibytes, err := strconv.ParseFloat(s.sh("use peak; peak"), 64)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.ReportMetric(kibibytes*1024/1e6, "peak-MB")
+}
+
 func BenchmarkIteration(b *testing.B) {
 	const shellLoop = `bash -c 'for ((i = 0; i < %d; i++)); do
-		cat PROMPT.md | instant; git rev-parse HEAD; git status --porcelain; git diff
+		cat PROMPT.md | instant; git rev-parse HEAD; git status --porcelain
 	done' >/dev/null`
 	for _, c := range []struct {
 		name       string
 		files      int
 		iterations int
 		agent      string
-		flags      string
 	}{
-		{"100-files", 100, 300, "echo $$ >changed", ""},
-		{"100-files-no-change", 100, 300, ":", "-idle 0"},
-		{"100000-files", 100_000, 30, "echo $$ >changed", ""},
+		{"100-files-no-change", 100, 300, ":"},
+		{"100-files", 100, 300, "echo $$ >changed.py"},
+		{"10000-files", 10_000, 100, "echo $$ >changed.py"},
+		{"100000-files", 100_000, 30, "echo $$ >changed.py"},
+		{"growing-200-MB", 100, 100, "[ -e large ] || truncate -s 200M large; echo $$ >>large"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
+			skipUnless(b, runtime.GOOS == "linux", "Linux")
 			s := newScene(b)
 			for i := range c.files {
 				s.write(fmt.Sprintf("d%d/f%d", i/100, i), fmt.Sprint(i%100))
@@ -58,8 +69,9 @@ func BenchmarkIteration(b *testing.B) {
 			s.program("instant", c.agent)
 			// git reads files again for as long as they are no older than its index.
 			s.sh("commit; sleep 1; git status")
-			ours := fmt.Sprintf("exits 3 ralph -agent instant -n %d %s", c.iterations, c.flags)
+			ours := fmt.Sprintf(`use peak; exits 3 ralph -agent instant -n %d -idle 0 -notify "$NOTE_PEAK"`, c.iterations)
 			s.timeBoth(b, c.iterations, ours, fmt.Sprintf(shellLoop, c.iterations))
+			s.reportPeak(b)
 		})
 	}
 }
@@ -102,13 +114,9 @@ func BenchmarkOutput(b *testing.B) {
 			}
 			s.write("../stream", c.start+strings.Repeat(c.unit, 200_000_000/len(c.unit))+c.end)
 			s.program(c.agent, `exec cat "$T/stream"`)
-			ours := `use peak; ralph -n 1 -agent ` + c.agent + ` -notify "$NOTE_PEAK" >/dev/null 2>&1`
+			ours := `use peak; ralph -n 1 -review none -agent ` + c.agent + ` -notify "$NOTE_PEAK" >/dev/null 2>&1`
 			s.timeBoth(b, 1, ours, c.agent+" | tee ../log >/dev/null")
-			kibibytes, err := strconv.ParseFloat(s.sh("use peak; peak"), 64)
-			if err != nil {
-				b.Fatal(err)
-			}
-			b.ReportMetric(kibibytes*1024/1e6, "peak-MB")
+			s.reportPeak(b)
 		})
 	}
 }

@@ -512,7 +512,7 @@ func TestStatedReset(t *testing.T) {
 }
 
 func quietListener(p preset) *listener {
-	return newListener(p, request{words: func([]byte) {}, doing: func(string) {}})
+	return newListener(p, request{words: func([]byte) {}, doing: func(string) {}, warn: func(string) {}})
 }
 
 // decodeInPieces feeds a stream to a decoder in pieces of random sizes.
