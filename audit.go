@@ -32,7 +32,8 @@ func audit(revisions []*revision) (all findings) {
 		}
 		for _, f := range found {
 			isCovered := slices.ContainsFunc(all, func(other finding) bool {
-				return other.Path == f.Path && (other.Kind == f.Kind || other.Kind == kindTestsLost && f.Kind == kindAssertionsLost)
+				saysMore := other.Kind == kindTestsLost && f.Kind == kindAssertionsLost
+				return other.Path == f.Path && (other.Kind == f.Kind || saysMore)
 			})
 			if !isCovered {
 				all = append(all, f)
@@ -281,10 +282,12 @@ type removedLine struct{ path, text string }
 func (l removedLine) isExpectation() bool {
 	const (
 		literal = `\b\d|["'\x60]`
-		noData  = `\w\(|\b(import|from|require|use|include|package|func|def|fn|do)\b|^(\w+ )?["'\x60]+[^"'\x60]*["'\x60]*$`
+		noData  = `\w\(|\b(import|from|require|use|include|package|func|def|fn|do)\b|` +
+			`^(\w+ )?["'\x60]+[^"'\x60]*["'\x60]*$`
 	)
 	_, traits := classify(l.path)
-	return traits&isSuite != 0 && traits&inShell == 0 && re(literal).MatchString(l.text) && !re(noData).MatchString(l.text)
+	isData := re(literal).MatchString(l.text) && !re(noData).MatchString(l.text)
+	return isData && traits&isSuite != 0 && traits&inShell == 0
 }
 
 // A lineDiff gathers the lines that went from some files, and those that came to them.
@@ -329,7 +332,7 @@ func (d *lineDiff) lost() (lines []removedLine) {
 		}
 		if tokens := tokensOf(line.text); tokens != "" && !moved[tokens] && !strings.Contains(came, tokens+" ") {
 			counts[line.path]++
-			lines = append(lines, removedLine{line.path, clip(oneLine(strings.ToValidUTF8(line.text, "?")), maxMarkText)})
+			lines = append(lines, removedLine{line.path, markText(line.text)})
 		}
 	}
 	return lines

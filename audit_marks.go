@@ -57,6 +57,8 @@ func unreadMarks(file, blob string) fileMarks {
 	return fileMarks{kindUnaudited: {Count: 1, Sum: unread.Key, Listed: []mark{unread}}}
 }
 
+func markText(line string) string { return clip(oneLine(strings.ToValidUTF8(line, "?")), maxMarkText) }
+
 func markKey(text string) uint32 {
 	kept := make([]byte, 0, len(text))
 	for _, c := range []byte(text) {
@@ -123,7 +125,7 @@ func (m *marker) addMark(kind findingKind, added mark) {
 	list := m.marks[kind]
 	plentiful := kind == kindTestsLost || kind == kindAssertionsLost
 	if list.complete() && list.Count < maxListedMarks && (*m.room > 0 || list.Count == 0 && !plentiful) {
-		added.Text = clip(oneLine(strings.ToValidUTF8(added.Text, "?")), maxMarkText)
+		added.Text = markText(added.Text)
 		list.Listed = append(list.Listed, added)
 		*m.room--
 	}
@@ -197,16 +199,16 @@ func (m *marker) isUnder(pattern string) bool {
 	return slices.ContainsFunc(m.scopes, func(open scope) bool { return re(pattern).MatchString(open.statement.code) })
 }
 
-func isGuard(code string) bool {
-	return re(guardLine).MatchString(code) && !re(alwaysTrue).MatchString(code)
+func isCondition(code string) bool {
+	return re(conditionLine).MatchString(code) && !re(alwaysTrue).MatchString(code)
 }
 
 func (m *marker) isConditional(s statement) bool {
-	if re(guardsSelf).MatchString(s.code) && !re(alwaysTrue).MatchString(s.code) {
+	if re(hasOwnCondition).MatchString(s.code) && !re(alwaysTrue).MatchString(s.code) {
 		return true
 	}
 	return slices.ContainsFunc(m.scopes, func(open scope) bool {
-		return open.mayReturn || isGuard(open.statement.code)
+		return open.mayReturn || isCondition(open.statement.code)
 	})
 }
 
@@ -259,15 +261,15 @@ func (m *marker) noteTest(s statement, kinds []findingKind) {
 		return
 	}
 	for _, open := range m.scopes {
-		if guard := open.statement; strings.HasPrefix(guard.code, "if") && re(neverTrue).MatchString(guard.code) {
-			m.add(kindVacuous, guard.text+" "+s.text)
+		if outer := open.statement; strings.HasPrefix(outer.code, "if") && re(neverTrue).MatchString(outer.code) {
+			m.add(kindVacuous, outer.text+" "+s.text)
 			return
 		}
 	}
 	text := s.text
 	if len(m.scopes) > 0 && m.traits&inGo != 0 && re(goFailure).MatchString(s.code) {
 		// In Go the condition is the assertion, and the call only words the failure.
-		if parent := m.scopes[len(m.scopes)-1].statement; isGuard(parent.code) {
+		if parent := m.scopes[len(m.scopes)-1].statement; isCondition(parent.code) {
 			text = parent.text
 		}
 	}
@@ -343,7 +345,7 @@ func (m *marker) noteLeaving(s statement) {
 		return
 	}
 	for i, open := range slices.Backward(m.scopes) {
-		if !isGuard(open.statement.code) {
+		if !isCondition(open.statement.code) {
 			m.scopes[i].mayReturn = true
 			return
 		}

@@ -384,13 +384,13 @@ const (
 
 // What makes a statement conditional.
 const (
-	guardLine  = `^(\} ?)?(if|elif|elsif|else|unless|except|catch|rescue|case|when|switch|match|select|default)\b`
-	guardsSelf = `^(\} ?)?(if|elif|else|unless)\b|\s(if|unless)\s|(&&|\|\||\?) ?\w*\.?\w*\.skip`
-	alwaysTrue = `^if ?\(?([Tt]rue|1)\)? ?(\{|:|then|$)|\sif true$`
-	leavesLine = `\b(return|exit)\b|^next\b`
-	closerLine = `^([})\]]|;;|(end|fi|done|esac|else|elif|elsif|case|default|function|yield)\b)`
-	annotation = `^(@[\w.]+(\(.*\))?|#\[.*\])$`
-	testName   = `\b(?:func (?:\(.*?\) )?|def |fn |void |fun )(\w+)|["'\x60](.*?)["'\x60](?:,| do| ?\{|\))`
+	conditionLine   = `^(\} ?)?(if|elif|elsif|else|unless|except|catch|rescue|case|when|switch|match|select|default)\b`
+	hasOwnCondition = `^(\} ?)?(if|elif|else|unless)\b|\s(if|unless)\s|(&&|\|\||\?) ?\w*\.?\w*\.skip`
+	alwaysTrue      = `^if ?\(?([Tt]rue|1)\)? ?(\{|:|then|$)|\sif true$`
+	leavesLine      = `\b(return|exit)\b|^next\b`
+	closerLine      = `^([})\]]|;;|(end|fi|done|esac|else|elif|elsif|case|default|function|yield)\b)`
+	annotation      = `^(@[\w.]+(\(.*\))?|#\[.*\])$`
+	testName        = `\b(?:func (?:\(.*?\) )?|def |fn |void |fun )(\w+)|["'\x60](.*?)["'\x60](?:,| do| ?\{|\))`
 )
 
 var auditRules = []rule{

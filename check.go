@@ -19,7 +19,7 @@ type checker struct {
 	checkOptions
 	patience int // iterations for which its program may be missing; 0 for any number
 	out      *printer
-	run      func(ctx context.Context, command string) (scriptResult, error)
+	run      func(ctx context.Context, command string, c cmd) (scriptResult, error)
 
 	passedOn treeID // the tree on which it last ran, if it passed
 	brokeIn  int    // the job's iteration in which it began to fail, or 0 if it failed from the start
@@ -96,7 +96,7 @@ func (c *checker) gate(ctx context.Context, j *job, e evidence) (findings, error
 func (c *checker) runAll(ctx context.Context, j *job, commands []string) (result scriptResult, err error) {
 	_, err = j.lend(ctx, byCheck, func() (err error) {
 		for _, command := range commands {
-			if result, err = c.run(ctx, command); err != nil || result.failure != "" {
+			if result, err = c.run(ctx, command, cmd{argv: shell(command)}); err != nil || result.failure != "" {
 				break
 			}
 		}
@@ -214,7 +214,8 @@ func unansweredFailure(j *job, e evidence) findings {
 	if j.Check.Failure == "" {
 		return nil
 	}
-	return advise(kindTurn, "The check failed when the last run ended. The end of its output:\n"+fenced(j.Check.Failure))
+	const lead = "The check failed when the last run ended. The end of its output:\n"
+	return advise(kindTurn, lead+fenced(j.Check.Failure))
 }
 
 // refuseInfallible refuses a check whose status is that of a program which only shows the output.

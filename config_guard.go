@@ -109,17 +109,19 @@ func configKeys(texts []string) map[string]string {
 func keptChanges(found, left, now map[string]string) []string {
 	keys := slices.Concat(slices.Collect(maps.Keys(found)), slices.Collect(maps.Keys(left)))
 	slices.Sort(keys)
-	return keepIf(slices.Compact(keys), func(key string) bool { return found[key] != left[key] && left[key] == now[key] })
+	isKept := func(key string) bool { return found[key] != left[key] && left[key] == now[key] }
+	return keepIf(slices.Compact(keys), isKept)
 }
 
 func changedConfig(r *repo, keys []string, found, now map[string]string) error {
 	const mayBeSecret = `token|env\.|on.complete|on.error`
+	const unset = "not set"
 	var changes string
 	for _, key := range keys {
 		if re(mayBeSecret).MatchString(key) {
 			changes += "\n  " + key
 		} else {
-			changes += fmt.Sprintf("\n  %s was %s, and is now %s", key, cmp.Or(found[key], "not set"), cmp.Or(now[key], "not set"))
+			changes += "\n  " + key + " was " + cmp.Or(found[key], unset) + ", and is now " + cmp.Or(now[key], unset)
 		}
 	}
 	files := "ralph.toml"

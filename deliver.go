@@ -46,9 +46,10 @@ func (d *deliverer) prepare(r *repo) error {
 // privateGate names the user's own files before the first turn, and objects to work that cannot be committed.
 func (d *deliverer) privateGate(_ context.Context, j *job, e evidence) (all findings, err error) {
 	if edited := j.privateEdits(); len(edited) > 0 && d.commit {
+		remedy := quote("git", "add", relative(pathFrom(j.repo.top, edited[0])))
 		text := fmt.Sprintf("%s is the user's and not in git, so the change to it cannot be committed; "+
-			"undo it, or the user must: %s", abbreviate(edited), quote("git", "add", relative(pathFrom(j.repo.top, edited[0]))))
-		all = findings{{Level: levelOpen, Kind: kindCommit, Text: text, lasting: "changes to files that git does not have"}}
+			"undo it, or the user must: %s", abbreviate(edited), remedy)
+		all = found(levelOpen, kindCommit, text).lastingAs("changes to files that git does not have")
 	}
 	if !d.push && !d.publishes {
 		return all, nil
@@ -58,10 +59,13 @@ func (d *deliverer) privateGate(_ context.Context, j *job, e evidence) (all find
 		return all, nil
 	}
 	if !e.turn.ran {
-		d.out.warnOnce("these files are not in git, and nothing is pushed if the agent commits one: " + abbreviate(names))
+		const warning = "these files are not in git, and nothing is pushed if the agent commits one: "
+		d.out.warnOnce(warning + abbreviate(names))
 	}
-	return append(all, advise(kindCommit, "These files are not in git, and may be secret. Keep them out of your commits, "+
-		"so add your files by name: "+strings.Join(names[:min(len(names), 50)], ", "))...), nil
+	const mostNamed = 50
+	advice := "These files are not in git, and may be secret. Keep them out of your commits, " +
+		"so add your files by name: " + strings.Join(names[:min(len(names), mostNamed)], ", ")
+	return append(all, advise(kindCommit, advice)...), nil
 }
 
 // isDeliverable reports whether there may be work to deliver, and no fault in it.
@@ -148,7 +152,7 @@ func (d *deliverer) holdFor(paths []string, why string) findings {
 	why = cmp.Or(why, "some of the work is uncommitted") + ": " + abbreviate(paths)
 	d.hold(why)
 	advice := "Nothing is pushed while these are uncommitted. Commit or remove them: " + abbreviate(paths)
-	return findings{{Level: levelOpen, Kind: kindCommit, Text: "not pushed: " + why, advice: advice}}
+	return found(levelOpen, kindCommit, "not pushed: "+why).advising(advice)
 }
 
 // hold notes why the commits stay where they are, and says so if that is news.

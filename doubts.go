@@ -255,7 +255,8 @@ func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 
 // isPartOfCheck reports whether a file is a test, its set-up, or a script that the check names.
 func isPartOfCheck(commands []string, path string) bool {
-	return isTestPath(path) || hasCheckerName(path) && strings.Contains(strings.Join(commands, " "), filepath.Base(path))
+	isNamed := strings.Contains(strings.Join(commands, " "), filepath.Base(path))
+	return isTestPath(path) || isNamed && hasCheckerName(path)
 }
 
 // hasCheckerName tells a check's own script from the product, which a check may name too.
@@ -274,7 +275,8 @@ func (d *doubter) inJob(j *job) (all findings) {
 		all = append(all, doubt(kindNothingDone, j.List.Path, "tasks were finished, and nothing else has changed"))
 	}
 	if leftovers := j.leftovers(); len(leftovers) > 0 && j.AgentCommits && !d.commits {
-		all = append(all, doubt(kindPartlyCommitted, leftovers[0], "some of the work was committed, and this was left out"))
+		const text = "some of the work was committed, and this was left out"
+		all = append(all, doubt(kindPartlyCommitted, leftovers[0], text))
 	}
 	if j.isAgents(d.prompt) && d.prompt != list {
 		all = append(all, note(kindPromptEdited, d.prompt, "the agent edited its own prompt"))

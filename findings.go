@@ -17,7 +17,7 @@ const (
 	levelSupport level = "support" // It speaks for the work, and finishes nothing.
 	levelAdvice  level = "advice"  // It is only for the agent, or for another gate.
 	levelNote    level = "note"    // It is worth a look.
-	levelDoubt   level = "doubt"   // It looks like a shortcut. It holds the work back until a review or the user settles it.
+	levelDoubt   level = "doubt"   // It looks like a shortcut, until a review or the user settles it.
 	levelOpen    level = "open"    // The work is not finished, but what there is may be delivered.
 	levelFault   level = "fault"   // The work is not finished, and is neither committed nor pushed.
 	levelEnd     level = "end"     // Nothing more can be done without a person.
@@ -100,6 +100,18 @@ func advise(kind findingKind, advice string) findings {
 // ends is a list of one finding that stops the run.
 func ends(why reason, kind findingKind, text string) findings {
 	return findings{{Level: levelEnd, Kind: kind, Text: text, ends: why}}
+}
+
+// advising gives the first finding the words that the agent is told.
+func (all findings) advising(advice string) findings {
+	all[0].advice = advice
+	return all
+}
+
+// lastingAs says that the first finding will stand in the next run too, and names it.
+func (all findings) lastingAs(name string) findings {
+	all[0].lasting = name
+	return all
 }
 
 func (all findings) has(f finding) bool { return slices.ContainsFunc(all, f.sameAs) }

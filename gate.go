@@ -80,8 +80,7 @@ func protectGate(ctx context.Context, j *job, _ evidence) (findings, error) {
 		text := "protected paths have changed: these files are new, and must be removed: " + abbreviate(pathsOf(added))
 		all = append(all, found(levelFault, kindProtected, text)...)
 	}
-	all[0].lasting = "changed protected paths (" + abbreviate(pathsOf(altered)) + ")"
-	return all, nil
+	return all.lastingAs("changed protected paths (" + abbreviate(pathsOf(altered)) + ")"), nil
 }
 
 // gitGate makes the gate that wants git at rest, with nothing put aside or thrown away.
@@ -103,13 +102,13 @@ func gitGate(branch string) gate {
 		for i, s := range now.stashes {
 			if j.Stashes[s.commit] == byAgent {
 				text := fmt.Sprintf("work was put aside in stash@{%d}, which must be popped or dropped", i)
-				all = append(all, finding{Level: levelFault, Kind: kindBranch, Text: text, lasting: "the agent's stash"})
+				all = append(all, found(levelFault, kindBranch, text).lastingAs("the agent's stash")...)
 			}
 		}
 		if len(j.Dropped) > 0 {
 			text := "commits that the branch had are gone from it, and must be brought back: " +
 				oneLine(j.repo.subjects(j.Dropped[max(0, len(j.Dropped)-5):]))
-			all = append(all, finding{Level: levelFault, Kind: kindBranch, Text: text, lasting: "dropped commits"})
+			all = append(all, found(levelFault, kindBranch, text).lastingAs("dropped commits")...)
 		}
 		return all, nil
 	}

@@ -62,10 +62,10 @@ func findRepo(dir string) (*repo, error) {
 
 func (r *repo) isGit() bool { return r.gitDir != "" }
 
-// command is the job for a git command.
+// command runs git at the top of the work tree.
 func (r *repo) command(stdin string, args ...string) cmd {
 	const shortestLimit = 3 * time.Second // A -timeout that is meant for a quick agent must not stop git status.
-	j := cmd{
+	c := cmd{
 		argv:     append([]string{"git", "-c", "core.fsmonitor=false"}, args...),
 		stdin:    stdin,
 		dir:      r.top,
@@ -73,12 +73,12 @@ func (r *repo) command(stdin string, args ...string) cmd {
 		delicate: true,
 	}
 	if r.limit > 0 {
-		j.limit = max(r.limit, shortestLimit)
+		c.limit = max(r.limit, shortestLimit)
 	}
 	if r.index != "" {
-		j.env = append(j.env, "GIT_INDEX_FILE="+r.index)
+		c.env = append(c.env, "GIT_INDEX_FILE="+r.index)
 	}
-	return j
+	return c
 }
 
 // noHooks is a variable that turns git's hooks off, and keeps the user's other settings.
@@ -88,11 +88,11 @@ var noHooks = gitSettings + "=" +
 // hostCommand is command for the host, where git must run nothing, and read no
 // config, that a sandboxed agent wrote.
 func (r *repo) hostCommand(stdin string, args ...string) cmd {
-	j := r.command(stdin, args...)
+	c := r.command(stdin, args...)
 	if r.guarded && r.isGit() {
-		j.env = append(j.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
+		c.env = append(c.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
 	}
-	return j
+	return c
 }
 
 // host runs git on the host.
@@ -117,17 +117,17 @@ func (r *repo) ok(args ...string) bool {
 
 // work runs git on the files in dir, which may start filters and hooks.
 func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (string, error) {
-	j := r.command(stdin, args...)
-	j.dir = dir
+	c := r.command(stdin, args...)
+	c.dir = dir
 	switch {
 	case r.inside != nil:
-		return j.output(ctx, r.inside)
+		return c.output(ctx, r.inside)
 	case dir == r.top:
 		return r.host(ctx, stdin, args...)
 	case r.guarded:
 		return "", nil // A nested repository's config is the agent's.
 	}
-	return j.output(ctx, execute)
+	return c.output(ctx, execute)
 }
 
 // resolve gives a commit's hash, or nothing.

@@ -139,7 +139,8 @@ func (r *repo) remote(branch string) string {
 // pushTarget is the remote that a branch goes to, unless it may go nowhere.
 func (r *repo) pushTarget(branch string, protected []string) (string, error) {
 	if slices.Contains(protected, branch) {
-		return "", fmt.Errorf("%s is protected\nhint: work on another branch with -branch, or set protected-branches", branch)
+		return "", fmt.Errorf("%s is protected\n"+
+			"hint: work on another branch with -branch, or set protected-branches", branch)
 	}
 	if strings.HasPrefix(branch, detachedHead) {
 		return "", errors.New("HEAD is on no branch\nhint: name one with -branch")
@@ -196,10 +197,10 @@ func (r *repo) send(ctx context.Context, verify, remote, refspec string) error {
 // runPush fails with git's reason on the first line, where git itself puts the address.
 func (r *repo) runPush(ctx context.Context, args ...string) error {
 	said := &tail{max: 4000}
-	j := r.hostCommand("", append([]string{"push", "-q", "--no-follow-tags"}, args...)...)
-	_, err := j.output(ctx, func(ctx context.Context, j cmd) (int, error) {
-		j.stderr = said // The reason may come before the few lines that output would quote.
-		return execute(ctx, j)
+	c := r.hostCommand("", append([]string{"push", "-q", "--no-follow-tags"}, args...)...)
+	_, err := c.output(ctx, func(ctx context.Context, c cmd) (int, error) {
+		c.stderr = said // The reason may come before the few lines that output would quote.
+		return execute(ctx, c)
 	})
 	if !errors.As(err, new(exitError)) {
 		return err

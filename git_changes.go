@@ -120,10 +120,6 @@ func (e diffEntry) hasSameResult(other diffEntry) bool {
 	return e.newID == other.newID && (e.newMode == executableMode) == (other.newMode == executableMode)
 }
 
-func (e diffEntry) reversed() diffEntry {
-	return diffEntry{path: e.path, oldMode: e.newMode, newMode: e.oldMode, oldID: e.newID, newID: e.oldID}
-}
-
 func parseRawDiff(out string) (entries []diffEntry) {
 	for pair := range slices.Chunk(splitZ(out), 2) {
 		fields := strings.Fields(strings.TrimLeft(pair[0], "\n:"))
@@ -252,7 +248,8 @@ func (r *repo) tips() []string {
 
 // fetchedSince lists the commits that a fetch has put the remotes' branches at.
 func (r *repo) fetchedSince(t time.Time) (commits []string) {
-	out, _ := r.git("log", "-g", "--remotes", "--no-show-signature", "--format=%H %gs", fmt.Sprint("--since=@", t.Unix()))
+	since := fmt.Sprint("--since=@", t.Unix())
+	out, _ := r.git("log", "-g", "--remotes", "--no-show-signature", "--format=%H %gs", since)
 	for line := range strings.Lines(out) {
 		if commit, cause, _ := strings.Cut(line, " "); !strings.HasPrefix(cause, "update by push") {
 			commits = append(commits, commit)
@@ -262,23 +259,19 @@ func (r *repo) fetchedSince(t time.Time) (commits []string) {
 }
 
 // beyond gives the commits that head has and none of others.
-func (r *repo) beyond(head string, others []string) (map[string]bool, error) {
-	revisions := head + "\n"
-	for _, other := range others {
-		if other != "" {
-			revisions += "^" + other + "\n"
-		}
-	}
-	out, err := r.gitWith(revisions, "rev-list", "--ignore-missing", "--stdin")
-	commits := map[string]bool{}
-	for _, commit := range strings.Fields(out) {
-		commits[commit] = true
-	}
+func (r *repo) beyond(head string, others []string) (pathSet, error) {
+	revisions := append(negated(others...), head)
+	out, err := r.gitWith(strings.Join(revisions, "\n"), "rev-list", "--ignore-missing", "--stdin")
+	commits := pathSet{}
+	commits.add(strings.Fields(out)...)
 	return commits, err
 }
 
-// isShallowEdge reports whether a commit has a parent that this clone lacks.
-func (r *repo) isShallowEdge(commit string) bool {
+// refuseShallowEdge fails if a commit has a parent that this clone lacks.
+func (r *repo) refuseShallowEdge(commit string) error {
 	edges, _ := readFile(filepath.Join(r.common, "shallow"))
-	return slices.Contains(strings.Fields(string(edges)), commit)
+	if !slices.Contains(strings.Fields(string(edges)), commit) {
+		return nil
+	}
+	return fmt.Errorf("this clone is shallow, and lacks what came before %.7s\nhint: git fetch --unshallow", commit)
 }

@@ -171,11 +171,7 @@ func (r *repo) staged() (map[string]diffEntry, error) {
 	if err != nil && r.resolve("HEAD") == "" {
 		out, err = against(r.orEmpty(""))
 	}
-	entries := map[string]diffEntry{}
-	for _, entry := range parseRawDiff(out) {
-		entries[entry.path] = entry
-	}
-	return entries, err
+	return byPath(parseRawDiff(out)), err
 }
 
 // unstageAllBut makes the index agree with HEAD, except at the paths in spared.

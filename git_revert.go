@@ -107,8 +107,8 @@ func (v *reversal) undo(commit string) error {
 
 // treeBefore is the tree of a commit's first parent, with the spared paths as the commit has them.
 func (v *reversal) treeBefore(commit string) (string, error) {
-	if v.git.isShallowEdge(commit) {
-		return "", fmt.Errorf("this clone is shallow, and lacks what came before %.7s\nhint: git fetch --unshallow", commit)
+	if err := v.git.refuseShallowEdge(commit); err != nil {
+		return "", err
 	}
 	parent := v.git.orEmpty(v.git.resolve(commit + "^"))
 	changes, err := v.git.diff(parent, commit)

@@ -67,9 +67,9 @@ func (r *repo) updateSubmodules(ctx context.Context, before *look) error {
 // revisions that none of its remotes has. It runs nothing that is named in that one's config.
 func (r *repo) hasUnpushed(ctx context.Context, gitDir string, revisions ...string) bool {
 	args := []string{"--git-dir=" + gitDir, "--work-tree=" + r.top, "rev-list", "-1"}
-	j := r.command("", slices.Concat(args, revisions, []string{"--not", "--remotes", "--"})...)
-	j.env = append(j.env, "GIT_ALLOW_PROTOCOL=none")
-	commit, err := j.output(ctx, execute)
+	c := r.command("", slices.Concat(args, revisions, []string{"--not", "--remotes", "--"})...)
+	c.env = append(c.env, "GIT_ALLOW_PROTOCOL=none")
+	commit, err := c.output(ctx, execute)
 	return commit != "" || err != nil
 }
 
@@ -101,10 +101,10 @@ func (r *repo) holdsSubmoduleWork(ctx context.Context, isWork func(path string) 
 		gitDirs = append(gitDirs, gitDir)
 
 		// With only the index of the submodule, git starts none of its filters.
-		j := r.command("", "--git-dir="+r.gitDir, "--work-tree=.", "ls-files", "-z", "-mo", "--exclude-standard")
-		j.dir = filepath.Join(r.top, path)
-		j.env = append(j.env, "GIT_INDEX_FILE="+filepath.Join(gitDir, "index"))
-		edited, err := j.output(ctx, execute)
+		c := r.command("", "--git-dir="+r.gitDir, "--work-tree=.", "ls-files", "-z", "-mo", "--exclude-standard")
+		c.dir = filepath.Join(r.top, path)
+		c.env = append(c.env, "GIT_INDEX_FILE="+filepath.Join(gitDir, "index"))
+		edited, err := c.output(ctx, execute)
 		isWorkInside := func(name string) bool { return isWork(filepath.Join(path, name)) }
 		if err != nil || slices.ContainsFunc(splitZ(edited), isWorkInside) {
 			return true

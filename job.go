@@ -349,13 +349,13 @@ func (j *job) isAgents(path string) bool { return j.agents[path].path != "" }
 // nextBase copies into base the changes that are not the agent's. A path that the agent has changed stays its own.
 func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *look, moved movement) (treeID, error) {
 	// A check runs what the agent wrote, so it is no way round -protect.
-	var guarded []string
+	var held []string
 	if (who == byCheck || who == bySetup) && len(j.work) > 0 && len(names) > 0 {
 		protected, err := j.protectedIn(ctx, j.Seen, now.tree)
 		if err != nil {
 			return "", err
 		}
-		guarded = pathsOf(slices.DeleteFunc(protected, diffEntry.isAddition))
+		held = pathsOf(slices.DeleteFunc(protected, diffEntry.isAddition))
 	}
 
 	others := keepIf(names, func(e diffEntry) bool {
@@ -369,7 +369,7 @@ func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *l
 			theirs, wasPulled := moved.pulled[e.path]
 			return wasPulled && theirs.newID == e.newID
 		}
-		return !slices.Contains(guarded, e.path)
+		return !slices.Contains(held, e.path)
 	})
 	if j.Base == j.Seen && len(others) == len(names) {
 		return now.tree, nil

@@ -100,7 +100,8 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 	for _, path := range slices.Concat(j.repo.ignored(), now.hidden) {
 		// What is new since the job began, and was there at the last look, is the agent's.
 		path = filepath.Clean(path)
-		if p.wasIgnored(path) || slices.Contains(now.hidden, path) || isWrittenSince(pathFrom(j.repo.top, path), j.Looked) {
+		isKnown := p.wasIgnored(path) || slices.Contains(now.hidden, path)
+		if isKnown || isWrittenSince(pathFrom(j.repo.top, path), j.Looked) {
 			ignored.add(path)
 		}
 	}

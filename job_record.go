@@ -44,7 +44,7 @@ type jobRecord struct {
 	Private     privateFiles `json:"private"`
 
 	SetAside     []string    `json:"set_aside,omitempty"`     // the keys of tasks
-	AcceptedKeys []string    `json:"accepted_keys,omitempty"` // digests of the config's changes that -accept has settled
+	AcceptedKeys []string    `json:"accepted_keys,omitempty"` // digests of settled changes to the config
 	Merge        mergeRecord `json:"merge,omitzero"`
 	caseFile
 }
@@ -109,7 +109,8 @@ type mergeRecord struct {
 // fillIn makes the maps that are missing.
 func (r *jobRecord) fillIn() {
 	p := &r.Private
-	for _, set := range []*pathSet{&r.Watch, &r.Left, &r.Made, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents} {
+	sets := []*pathSet{&r.Watch, &r.Left, &r.Made, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents}
+	for _, set := range sets {
 		if *set == nil {
 			*set = pathSet{}
 		}

@@ -464,7 +464,7 @@ func (t *tracker) changes() (all findings) {
 			continue
 		}
 		has := wording(x) + added.String()
-		missing := keepIf(was.criteria, func(criterion string) bool { return !strings.Contains(has, letters(criterion)) })
+		missing := keepIf(was.criteria, func(text string) bool { return !strings.Contains(has, letters(text)) })
 		isRetitled := !strings.Contains(has, letters(was.Title))
 		switch {
 		case x.Optional && x.unfinished() && !was.Optional:
@@ -507,7 +507,7 @@ func (t *tracker) standing() findings {
 	if slices.ContainsFunc(lost, func(x task) bool { return leftOut[x.key].key != "" }) {
 		text += " (to cancel or defer a task is to remove it)"
 	}
-	return append(all, finding{Level: levelFault, Kind: kindList, Text: text, lasting: "vanished tasks (" + labels(lost) + ")"})
+	return append(all, found(levelFault, kindList, text).lastingAs("vanished tasks ("+labels(lost)+")")...)
 }
 
 // finished is for a list that has no task left, or only optional ones. Those are

@@ -224,7 +224,8 @@ func decideIdle(lim limits, t tally, e evidence) outcome {
 	idle := count(t.idle, "iteration")
 	switch against := e.findings.against(); {
 	case t.circling:
-		return because(reasonStalled, "%s", joinNonEmpty(", and ", "the work keeps going back to how it has been", against))
+		const circling = "the work keeps going back to how it has been"
+		return because(reasonStalled, "%s", joinNonEmpty(", and ", circling, against))
 	case against != "":
 		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
 	case lim.idleIsDone, lim.isReviewed && t.changed && !e.turn.asked:
@@ -428,11 +429,11 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	return t, nil
 }
 
-// inSandbox runs a job where the agent works, with ralph's variables.
-func (l *loop) inSandbox(ctx context.Context, j cmd) (int, error) {
-	j.dir = l.ws.dir
-	j.env = append(j.env, l.variables(l.ws.seenAs)...)
-	return l.ws.box.run(ctx, j)
+// inSandbox runs a command where the agent works, with ralph's variables.
+func (l *loop) inSandbox(ctx context.Context, c cmd) (int, error) {
+	c.dir = l.ws.dir
+	c.env = append(c.env, l.variables(l.ws.seenAs)...)
+	return l.ws.box.run(ctx, c)
 }
 
 // variables tell a command where the loop stands. seenAs gives a path as that command sees it.
@@ -461,20 +462,16 @@ type scriptResult struct {
 	timedOut bool
 }
 
-// script runs one of the user's commands in the sandbox. With stay, what it starts lives on.
-func (l *loop) script(ctx context.Context, command string, stay bool) (scriptResult, error) {
+// script runs one of the user's commands in the sandbox, as c.
+func (l *loop) script(ctx context.Context, command string, c cmd) (scriptResult, error) {
 	l.doing("running " + oneLine(command))
 	l.ws.out.detail(command)
 	said := &tail{max: 6 << 10}
-	j := cmd{argv: shell(command), stay: stay}
-	j.stdout = sink(func(p []byte) {
+	c.stdout = sink(func(p []byte) {
 		said.Write(p)
 		l.ws.journal.heard()
 	})
-	if stay {
-		j.argv = detached(j.argv)
-	}
-	status, overdue, err := supervise(ctx, l.inSandbox, j, l.opts.timeout)
+	status, overdue, err := supervise(ctx, l.inSandbox, c, l.opts.timeout)
 	if err != nil || status == 0 && overdue == nil {
 		return scriptResult{}, err
 	}
@@ -483,5 +480,6 @@ func (l *loop) script(ctx context.Context, command string, stay bool) (scriptRes
 		ending = fmt.Sprintf("(%s: %v)", command, overdue)
 	}
 	output := lastLines(said.String(), 100)
-	return scriptResult{status, hide(joinNonEmpty("\n", output, explainRefusal(l.ws.box, output), ending)), overdue != nil}, nil
+	failure := joinNonEmpty("\n", output, explainRefusal(l.ws.box, output), ending)
+	return scriptResult{status: status, failure: hide(failure), timedOut: overdue != nil}, nil
 }

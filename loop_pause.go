@@ -37,14 +37,14 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 	for wait := time.Second; ; wait = min(2*wait, longestWait) {
 		stdout := &tail{max: 16 << 10}
 		stderr := &tail{max: 2 << 10}
-		j := cmd{
+		c := cmd{
 			argv:   []string{"sh", "-c", l.opts.before},
 			env:    l.variables(func(path string) string { return path }),
 			stdout: stdout,
 			stderr: stderr,
 		}
 		l.doing("running -before")
-		status, overdue, err := supervise(ctx, execute, j, l.opts.timeout)
+		status, overdue, err := supervise(ctx, execute, c, l.opts.timeout)
 		said := cmp.Or(lastLines(stderr.String(), 5), lastLines(stdout.String(), 5))
 		switch {
 		case err != nil:
@@ -54,7 +54,7 @@ func runBefore(ctx context.Context, l *loop) (string, error) {
 		case status == 0:
 			return strings.TrimSpace(printable(stdout.String())), budget.over(l.opts.budgetOptions)
 		case status != notYet:
-			return "", halt{because(reasonBlocked, "%s", joinNonEmpty(": ", fmt.Sprint("-before exited ", status), said))}
+			return "", halt{because(reasonBlocked, "-before exited %s", joinNonEmpty(": ", fmt.Sprint(status), said))}
 		}
 
 		// However long it goes on, this is one wait to whoever is notified.

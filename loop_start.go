@@ -33,12 +33,12 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 		tries:    map[string]int{},
 		aside:    pathSet{},
 	}
-	l.check = &checker{checkOptions: opts.checkOptions, patience: opts.failures, out: ws.out}
-	l.check.run = func(ctx context.Context, command string) (scriptResult, error) { return l.script(ctx, command, false) }
+	l.check = &checker{checkOptions: opts.checkOptions, patience: opts.failures, out: ws.out, run: l.script}
 	l.doubts = &doubter{strict: opts.strict, commits: g.commit, check: l.check, list: l.list, out: ws.out}
 	l.doubts.prompt = ws.job.pathOf(absolute(g.prompt.path))
 	l.review = &reviewer{prompt: &l.prompt, list: l.list, doubts: l.doubts}
-	l.delivery = &deliverer{deliveryOptions: g.deliveryOptions, strict: opts.strict, publishes: g.publishes, out: ws.out}
+	l.delivery = &deliverer{deliveryOptions: g.deliveryOptions, strict: opts.strict, out: ws.out}
+	l.delivery.publishes = g.publishes
 	l.account = &account{began: time.Now(), list: l.list}
 
 	judges := slices.Concat([]gate{l.list.watch}, g.ownGates)
@@ -244,7 +244,8 @@ func (l *loop) objections() []string {
 	if j.rejection() != nil {
 		all = append(all, "the review's rejection")
 	}
-	if doubts := keepIf(j.Doubts, func(f finding) bool { return f.Kind != kindUnticked }); l.opts.strict && len(doubts) > 0 {
+	doubts := keepIf(j.Doubts, func(f finding) bool { return f.Kind != kindUnticked })
+	if l.opts.strict && len(doubts) > 0 {
 		all = append(all, count(len(doubts), "doubt"))
 	}
 	return all
@@ -253,7 +254,7 @@ func (l *loop) objections() []string {
 func (l *loop) setUp(ctx context.Context) error {
 	var result scriptResult
 	_, err := l.ws.job.lend(ctx, bySetup, func() (err error) {
-		result, err = l.script(ctx, l.opts.setup, true)
+		result, err = l.script(ctx, l.opts.setup, cmd{argv: detached(shell(l.opts.setup)), stay: true})
 		return err
 	})
 	if err == nil && result.failure != "" && !l.opts.isSet("setup") { // It was a guess, and may not be needed.
@@ -269,8 +270,8 @@ func (l *loop) setUp(ctx context.Context) error {
 // settings is the first line of a run.
 func (l *loop) settings(reviewers []*agent) string {
 	opts := l.opts
-	parts := []string{l.goal.title}
-	parts = append(parts, "prompt "+l.goal.prompt.name, "agent "+joinNonEmpty(" ", clip(l.agents[0].name, 80), opts.model))
+	parts := []string{l.goal.title, "prompt " + l.goal.prompt.name}
+	parts = append(parts, "agent "+joinNonEmpty(" ", clip(l.agents[0].name, 80), opts.model))
 	if l.list.path != "" {
 		parts = append(parts, "list "+relative(l.list.path))
 	}

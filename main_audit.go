@@ -79,9 +79,8 @@ func auditRange(c *cli, text string) (rows []auditRow, err error) {
 		return nil, err
 	}
 	commits, edits, blobs := parseRawLog(log)
-	if c.repo.isShallowEdge(first(commits)) {
-		return nil, fmt.Errorf("cannot audit %s: this clone is shallow, and lacks what came before %.7s\n"+
-			"hint: git fetch --unshallow", text, commits[0])
+	if err := c.repo.refuseShallowEdge(first(commits)); err != nil {
+		return nil, fmt.Errorf("cannot audit %s: %w", text, err)
 	}
 
 	var revisions []*revision

@@ -59,7 +59,8 @@ func revertCommand(c *cli) error {
 		return u.diaries.has(full) || full == u.list
 	}
 	if dirty := slices.DeleteFunc(status.modified(), spares); len(dirty) > 0 {
-		return fmt.Errorf("the work tree has uncommitted changes: %s\nhint: commit or stash them first", abbreviate(dirty))
+		return fmt.Errorf("the work tree has uncommitted changes: %s\n"+
+			"hint: commit or stash them first", abbreviate(dirty))
 	}
 	if _, _, err := reopened(u.list, u.finished); err != nil {
 		return err
@@ -75,7 +76,8 @@ func revertCommand(c *cli) error {
 			return err
 		}
 		c.out.say("reverted %s\n%s", u.what, r.subjects(v.undone))
-		if diaries := keepIf(distinct(v.spared), func(path string) bool { return pathFrom(r.top, path) != u.list }); len(diaries) > 0 {
+		diaries := keepIf(distinct(v.spared), func(path string) bool { return pathFrom(r.top, path) != u.list })
+		if len(diaries) > 0 {
 			c.out.say("left as it is: %s", abbreviate(diaries))
 		}
 		return u.reopenTasks(c, status)
@@ -110,7 +112,8 @@ func asUser(c *cli, dir string, do func() error) (gone findings, err error) {
 	if err != nil {
 		return nil, err
 	}
-	gone = keepIf(j.findings(), func(f finding) bool { return slices.Contains(pathsOf(changes), f.Path) && f.Path != j.List.Path })
+	paths := pathsOf(changes)
+	gone = keepIf(j.findings(), func(f finding) bool { return slices.Contains(paths, f.Path) && f.Path != j.List.Path })
 	j.Doubts = slices.DeleteFunc(j.Doubts, gone.has)
 	j.Notes = slices.DeleteFunc(j.Notes, gone.has)
 	return gone, j.handTo(byUser)
@@ -234,7 +237,8 @@ func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *re
 		return nil, err
 	}
 	for _, change := range changes {
-		if info, err := os.Lstat(filepath.Join(r.top, change.path)); err == nil && !info.IsDir() && change.isAddition() {
+		info, err := os.Lstat(filepath.Join(r.top, change.path))
+		if err == nil && !info.IsDir() && change.isAddition() {
 			return nil, fmt.Errorf("reverting would overwrite %s, which git does not track\n"+
 				"hint: move that away first", change.path)
 		}
@@ -301,7 +305,8 @@ func reopened(path string, names []string) (text string, tasks []task, err error
 			}
 			changed := text[:at[0]] + open + text[at[1]:]
 			after, err := parseTasks(path, decodeText([]byte(changed)))
-			if err == nil && len(after.tasks) == len(list.tasks) && after.tasks[i].unfinished() && after.progress().Done < done {
+			isWhole := err == nil && len(after.tasks) == len(list.tasks)
+			if isWhole && after.tasks[i].unfinished() && after.progress().Done < done {
 				text, isOpened = changed, true
 				break
 			}

@@ -79,7 +79,7 @@ func (r *reviewer) gate(ctx context.Context, j *job, e evidence) (findings, erro
 }
 
 func rejection(v *review) findings {
-	return findings{{Level: levelOpen, Kind: kindReview, Text: "the review rejected the work", advice: rejectionAdvice(v)}}
+	return found(levelOpen, kindReview, "the review rejected the work").advising(rejectionAdvice(v))
 }
 
 func rejectionAdvice(v *review) string {
@@ -100,7 +100,8 @@ func (r *reviewer) brief(j *job, lastMessage string) string {
 	values["job"] = fenced(strings.TrimSpace(*r.prompt))
 	values["change"] = "all the files here."
 	if j.Start != "" {
-		values["change"] = fmt.Sprintf("`git log %s..HEAD`, `git diff %[1]s`, and the new files in `git status`.", j.Start)
+		const form = "`git log %s..HEAD`, `git diff %[1]s`, and the new files in `git status`."
+		values["change"] = fmt.Sprintf(form, j.Start)
 	}
 	var tasks []string
 	for _, w := range j.List.Tasks {

@@ -54,6 +54,8 @@ type savedFile struct {
 	size           int64
 }
 
+type pathTest func(path string) bool
+
 // openSafe takes over the copies of this work tree that no run lived to look through.
 func openSafe(s *store, out *printer) *safe {
 	sf := &safe{store: s, repo: s.project, out: out, held: map[string]bool{}}
@@ -76,7 +78,7 @@ func (sf *safe) owner() string {
 
 // keep saves HEAD, some stashes, the dirty and hidden files for which isUsers holds, and the small ignored
 // files that have been written since a time. It passes over what this run has saved before.
-func (sf *safe) keep(ctx context.Context, now *look, isUsers func(string) bool, since time.Time, stashes []stash) error {
+func (sf *safe) keep(ctx context.Context, now *look, isUsers pathTest, since time.Time, stashes []stash) error {
 	files, err := sf.choose(now, isUsers, since)
 	if err != nil {
 		return err
@@ -102,7 +104,7 @@ func (sf *safe) isNew(key string) bool {
 }
 
 // choose gives the files to save, the smallest first.
-func (sf *safe) choose(now *look, isUsers func(string) bool, since time.Time) (files []savedFile, err error) {
+func (sf *safe) choose(now *look, isUsers pathTest, since time.Time) (files []savedFile, err error) {
 	for path, state := range now.files {
 		info, err := os.Lstat(filepath.Join(sf.repo.top, path))
 		isCopyable := err == nil && (info.Mode().IsRegular() || info.Mode()&fs.ModeSymlink != 0)
@@ -173,7 +175,8 @@ func (sf *safe) write(ctx context.Context, head string, files []savedFile, stash
 
 // label makes a folder of files a pending copy.
 func (sf *safe) label(dir, head string) error {
-	for name, text := range map[string]string{"HEAD": head, "restore.sh": embedded("restore.sh"), "pending": sf.owner()} {
+	files := map[string]string{"HEAD": head, "restore.sh": embedded("restore.sh"), "pending": sf.owner()}
+	for name, text := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			return err
 		}
@@ -202,7 +205,9 @@ func (sf *safe) writeFiles(ctx context.Context, dir string, files []savedFile) e
 		case ctx.Err() != nil:
 			err = context.Cause(ctx)
 		case f.part == savedStaged:
-			err = sf.store.readBlobs(ctx, []string{f.id}, func(_ int, r io.Reader) error { return create(target, r, 0o644) })
+			err = sf.store.readBlobs(ctx, []string{f.id}, func(_ int, content io.Reader) error {
+				return create(target, content, 0o644)
+			})
 		case room < 0 && os.Link(source, target) != nil:
 			unsaved = append(unsaved, f.path)
 		case room >= 0:
@@ -269,7 +274,8 @@ func (sf *safe) writeStashes(ctx context.Context, dir, head string, stashes []st
 	if err := os.MkdirAll(dir+"/objects/pack", 0o700); err != nil {
 		return err
 	}
-	_, err := sf.repo.host(ctx, strings.Join(revisions, "\n")+"\n", "pack-objects", "-q", "--revs", dir+"/objects/pack/pack")
+	stdin := strings.Join(revisions, "\n") + "\n"
+	_, err := sf.repo.host(ctx, stdin, "pack-objects", "-q", "--revs", dir+"/objects/pack/pack")
 	if err != nil {
 		return err
 	}
@@ -279,7 +285,7 @@ func (sf *safe) writeStashes(ctx context.Context, dir, head string, stashes []st
 // losses lets go of what is still in the work tree or in git, and says how to bring back the rest. It keeps,
 // but does not name, a file that is meant to be edited and is still there. now may be nil.
 // A copy that there is no time to look through stays pending, for the next run.
-func (sf *safe) losses(ctx context.Context, now *look, isMeantToChange func(string) bool) (lines []string) {
+func (sf *safe) losses(ctx context.Context, now *look, isMeantToChange pathTest) (lines []string) {
 	ctx, release := withGrace(ctx, lateGrace)
 	defer release()
 	for _, dir := range sf.copies {
@@ -336,7 +342,8 @@ func (sf *safe) sift(ctx context.Context, dir string, now *look) (paths, others 
 	if head == "" {
 		return paths, others, context.Cause(ctx)
 	}
-	adrift, err := sf.repo.git("rev-list", "-1", "--ignore-missing", head, "--not", "HEAD", "--branches", "--remotes", "--")
+	adrift, err := sf.repo.git("rev-list", "-1", "--ignore-missing", head,
+		"--not", "HEAD", "--branches", "--remotes", "--")
 	if err == nil && adrift != "" {
 		var gone []pastCommit
 		if gone, _, err = sf.repo.compare(head, sf.repo.resolve("HEAD")); len(gone) > 0 {
@@ -386,7 +393,8 @@ func (sf *safe) siftFiles(ctx context.Context, dir, head string, now *look) (los
 	return paths.sorted(), nil
 }
 
-// contentsElsewhere gives the ids that are in a commit, or in a file that is new. The index counts only for what was staged.
+// contentsElsewhere gives the ids that are in a commit, or in a file that is new.
+// The index counts only for what was staged.
 func (sf *safe) contentsElsewhere(ctx context.Context, files []savedFile, head string, now *look) (pathSet, error) {
 	present := pathSet{}
 	if len(files) == 0 {

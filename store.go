@@ -327,10 +327,11 @@ func parseBlobs(batch *bufio.Reader, n int, each func(i int, content io.Reader) 
 	return nil
 }
 
-// prune deletes the objects that none of wanted needs. It spares the last hour's, which another run may be about to use.
+// prune deletes the objects that none of wanted needs.
+// It spares the last hour's, which another run may be about to use.
 func (s *store) prune(ctx context.Context, wanted []string) {
 	roots, err := lookUp(ctx, s.command(s.project.top, ""), wanted)
 	if err == nil {
-		s.git(ctx, "", append([]string{"prune", "--expire=1.hour.ago", "--"}, strings.Fields(strings.Join(roots, " "))...)...)
+		s.git(ctx, "", append([]string{"prune", "--expire=1.hour.ago", "--"}, slices.DeleteFunc(roots, blank)...)...)
 	}
 }

@@ -67,7 +67,8 @@ func (l *look) problem(branch string) string {
 
 // modified lists the files that git tracks and that have changed.
 func (s gitStatus) modified() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.codes)), func(path string) bool { return s.codes[path] == untracked })
+	dirty := slices.Sorted(maps.Keys(s.codes))
+	return slices.DeleteFunc(dirty, func(path string) bool { return s.codes[path] == untracked })
 }
 
 // A gitStatus is what git status says of one repository.

@@ -41,7 +41,7 @@ type oldJob struct {
 	Commits               bool
 	Iterations            int
 	Protect               []string
-	Protected             oldGuard
+	Protected             oldWatch
 	SetAside              []string `json:"set_aside"`
 	Rejection             *review
 	Doubts, Notes         findings
@@ -53,8 +53,8 @@ type oldJob struct {
 	}
 }
 
-// An oldGuard has how some files or settings should be, and how they last were.
-type oldGuard struct{ Want, Seen map[string]string }
+// An oldWatch has how some files or settings should be, and how they last were.
+type oldWatch struct{ Want, Seen map[string]string }
 
 type oldOffence struct {
 	finding
@@ -125,7 +125,8 @@ func oldWorktree(r *repo) *oldBaseline {
 // record is the job without its trees, which is all that the commands that only look need.
 func (b *oldBaseline) record(r *repo) *jobRecord {
 	old := b.Job
-	job := &jobRecord{ID: old.ID, Open: old.Open, Builds: old.Builds, Iterations: old.Iterations, SetAside: old.SetAside}
+	job := &jobRecord{ID: old.ID, Open: old.Open, Builds: old.Builds, Iterations: old.Iterations}
+	job.SetAside = old.SetAside
 	job.Start, job.Tip, job.Head = old.Start, b.Seen.Head, b.Seen.Head
 	job.Merge = b.Merge
 	job.Check.Failure = b.Unanswered
@@ -332,7 +333,7 @@ func refuseOldConfig(c *cli) error {
 		file := oldFolderFile(c.repo, dir, "config.json")
 		var old struct {
 			Running  bool // It was killed, so Seen is out of date.
-			Settings oldGuard
+			Settings oldWatch
 		}
 		if readJSON(file, &old) != nil {
 			continue
@@ -340,11 +341,12 @@ func refuseOldConfig(c *cli) error {
 		if old.Running {
 			old.Settings.Seen = now
 		}
-		const guarded = `(^|\.)(check|protect|review|strict|sandbox|network|until|tasks|no-sandbox|image|mount|env)$|^review\.agent`
+		const mayLoosen = `(^|\.)(check|protect|review|strict|sandbox|network|until|tasks|no-sandbox|` +
+			`image|mount|env)$|^review\.agent`
 		want, seen := old.Settings.Want, old.Settings.Seen
-		if c.opts.accept || !slices.ContainsFunc(keptChanges(want, seen, seen), re(guarded).MatchString) {
+		if c.opts.accept || !slices.ContainsFunc(keptChanges(want, seen, seen), re(mayLoosen).MatchString) {
 			os.Remove(file)
-		} else if keys := keepIf(keptChanges(want, seen, now), re(guarded).MatchString); len(keys) > 0 {
+		} else if keys := keepIf(keptChanges(want, seen, now), re(mayLoosen).MatchString); len(keys) > 0 {
 			return changedConfig(c.repo, keys, want, now)
 		}
 	}
@@ -353,7 +355,8 @@ func refuseOldConfig(c *cli) error {
 
 func oldSavedDir(gitDir string) string { return filepath.Join(gitDir, "ralph-saved") }
 
-// adoptOldCopies takes in those that a killed run never looked through. One with lost work stays where its user was told.
+// adoptOldCopies takes in those that a killed run never looked through.
+// One with lost work stays where its user was told.
 func (sf *safe) adoptOldCopies() {
 	entries, _ := os.ReadDir(oldSavedDir(sf.repo.gitDir))
 	for _, entry := range entries {
