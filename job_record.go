@@ -3,15 +3,11 @@ package main
 // A job as the store keeps it: one JSON file for each branch and folder.
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -192,87 +188,6 @@ func (s *pathSet) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func (s *store) jobFile(key jobKey) string {
-	return s.path("jobs/" + digest(strings.NewReader(key.Branch + "\x00" + key.Folder))[:16] + ".json")
-}
-
-func damaged(file, why string) error {
-	return fmt.Errorf("the job's record %s is damaged: %s\n"+
-		"hint: look over what the agent has done; then -accept takes things as they stand", relative(file), why)
-}
-
-// readJob gives a blank record if there is none, and with an error too.
-func (s *store) readJob(key jobKey) (*jobRecord, error) {
-	r, err := readJobFile(s.jobFile(key))
-	if err != nil {
-		r = &jobRecord{}
-		r.fillIn()
-	}
-	r.jobKey = key
-	return r, unlessAbsent(err)
-}
-
-func readJobFile(file string) (*jobRecord, error) {
-	data, err := os.ReadFile(file)
-	if unlessAbsent(err) == nil && err != nil {
-		return nil, err
-	}
-	r := &jobRecord{}
-	if err == nil {
-		err = json.Unmarshal(data, r)
-	}
-	if err != nil {
-		return nil, damaged(file, err.Error())
-	}
-	if r.ID == "" || r.Open && (r.Base == "" || r.Seen == "") {
-		return nil, damaged(file, "it names no job or no trees")
-	}
-	r.fillIn()
-	return r, nil
-}
-
-// readJobs gives the records that can be read, the latest first, and what is wrong with one that cannot.
-func (s *store) readJobs() (all []*jobRecord, damage error) {
-	files, _ := os.ReadDir(s.path("jobs"))
-	for _, file := range files {
-		if filepath.Ext(file.Name()) != ".json" {
-			continue
-		}
-		if r, err := readJobFile(s.path("jobs/" + file.Name())); err == nil {
-			all = append(all, r)
-		} else if unlessAbsent(err) != nil {
-			damage = err
-		}
-	}
-	slices.SortFunc(all, func(a, b *jobRecord) int { return b.Looked.Compare(a.Looked) })
-	return all, damage
-}
-
-func (s *store) writeJob(r *jobRecord) error {
-	if err := s.create(); err != nil {
-		return err
-	}
-	return s.unwritable(writeFile(s.jobFile(r.jobKey), encode(r, ""), 0o600))
-}
-
-func (s *store) forgetJob(key jobKey) { os.Remove(s.jobFile(key)) }
-
-// tidy deletes the trees that no job needs, unless a record is damaged and so may need any.
-func (s *store) tidy(ctx context.Context) {
-	if !s.hasGrown {
-		return
-	}
-	all, damage := s.readJobs()
-	var wanted []string
-	for _, r := range all {
-		wanted = append(wanted, string(r.Base), string(r.Seen), string(r.Check.Red))
-		wanted = slices.AppendSeq(wanted, maps.Values(r.Fullest))
-	}
-	if damage == nil {
-		s.prune(ctx, wanted)
-	}
-}
-
 // lastJobIn is for the commands that only look. It gives the record of a folder's job on
 // a branch or, failing that, of its latest job on any. With no branch it takes the current one.
 func lastJobIn(r *repo, dir, branch string) (*jobRecord, error) {
@@ -307,4 +222,29 @@ func openJobsList(r *repo, dir, branch string) string {
 		return ""
 	}
 	return pathFrom(r.top, job.List.Path)
+}
+
+// privateFiles were untracked, ignored or stashed when the user handed the tree over, or were written by -setup.
+type privateFiles struct {
+	Files    pathSet `json:"files"`    // those that git shows as dirty
+	Ignored  pathSet `json:"ignored"`  // files and folders
+	Contents pathSet `json:"contents"` // their ids, by which a copy is known
+	Staged   pathSet `json:"staged"`   // those that the agent has staged, which is not the user's git add
+	Leaked   pathSet `json:"leaked"`   // those that the agent has committed
+}
+
+func (p privateFiles) wasIgnored(path string) bool {
+	return filepath.IsLocal(path) && anyAbove(path, func(part string) bool { return p.Ignored[part] })
+}
+
+func (p privateFiles) has(path string) bool { return p.Files[path] || p.wasIgnored(path) }
+
+// release lets go of what the agent has put into git.
+func (p privateFiles) release() {
+	for _, path := range slices.Concat(p.Staged.sorted(), p.Leaked.sorted()) {
+		delete(p.Files, path)
+		delete(p.Ignored, path)
+	}
+	clear(p.Staged)
+	clear(p.Leaked)
 }

@@ -9,8 +9,10 @@ import (
 	"context"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -334,4 +336,95 @@ func (s *store) prune(ctx context.Context, wanted []string) {
 	if err == nil {
 		s.git(ctx, "", append([]string{"prune", "--expire=1.hour.ago", "--"}, slices.DeleteFunc(roots, blank)...)...)
 	}
+}
+
+func (s *store) jobFile(key jobKey) string {
+	return s.path("jobs/" + digest(strings.NewReader(key.Branch + "\x00" + key.Folder))[:16] + ".json")
+}
+
+func damaged(file, why string) error {
+	return fmt.Errorf("the job's record %s is damaged: %s\n"+
+		"hint: look over what the agent has done; then -accept takes things as they stand", relative(file), why)
+}
+
+// readJob gives a blank record if there is none, and with an error too.
+func (s *store) readJob(key jobKey) (*jobRecord, error) {
+	r, err := readJobFile(s.jobFile(key))
+	if err != nil {
+		r = &jobRecord{}
+		r.fillIn()
+	}
+	r.jobKey = key
+	return r, unlessAbsent(err)
+}
+
+func readJobFile(file string) (*jobRecord, error) {
+	data, err := os.ReadFile(file)
+	if unlessAbsent(err) == nil && err != nil {
+		return nil, err
+	}
+	r := &jobRecord{}
+	if err == nil {
+		err = json.Unmarshal(data, r)
+	}
+	if err != nil {
+		return nil, damaged(file, err.Error())
+	}
+	if r.ID == "" || r.Open && (r.Base == "" || r.Seen == "") {
+		return nil, damaged(file, "it names no job or no trees")
+	}
+	r.fillIn()
+	return r, nil
+}
+
+// readJobs gives the records that can be read, the latest first, and what is wrong with one that cannot.
+func (s *store) readJobs() (all []*jobRecord, damage error) {
+	files, _ := os.ReadDir(s.path("jobs"))
+	for _, file := range files {
+		if filepath.Ext(file.Name()) != ".json" {
+			continue
+		}
+		if r, err := readJobFile(s.path("jobs/" + file.Name())); err == nil {
+			all = append(all, r)
+		} else if unlessAbsent(err) != nil {
+			damage = err
+		}
+	}
+	slices.SortFunc(all, func(a, b *jobRecord) int { return b.Looked.Compare(a.Looked) })
+	return all, damage
+}
+
+func (s *store) writeJob(r *jobRecord) error {
+	if err := s.create(); err != nil {
+		return err
+	}
+	return s.unwritable(writeFile(s.jobFile(r.jobKey), encode(r, ""), 0o600))
+}
+
+func (s *store) forgetJob(key jobKey) { os.Remove(s.jobFile(key)) }
+
+// tidy deletes the trees that no job needs, unless a record is damaged and so may need any.
+func (s *store) tidy(ctx context.Context) {
+	if !s.hasGrown {
+		return
+	}
+	all, damage := s.readJobs()
+	var wanted []string
+	for _, r := range all {
+		wanted = append(wanted, string(r.Base), string(r.Seen), string(r.Check.Red))
+		wanted = slices.AppendSeq(wanted, maps.Values(r.Fullest))
+	}
+	if damage == nil {
+		s.prune(ctx, wanted)
+	}
+}
+
+// idOf is the id that a look would give to the file at an absolute path, or nothing if there is none.
+func (s *store) idOf(path string) string {
+	info, err := os.Lstat(path)
+	if err != nil || info.IsDir() {
+		return ""
+	}
+	data, _ := readSmall(path, info)
+	return s.objectID("blob", data)
 }

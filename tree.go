@@ -361,16 +361,6 @@ func (l *lens) idOf(path string) string {
 	return l.store.idOf(filepath.Join(l.repo.top, path))
 }
 
-// idOf is the id that a look would give to the file at an absolute path, or nothing if there is none.
-func (s *store) idOf(path string) string {
-	info, err := os.Lstat(path)
-	if err != nil || info.IsDir() {
-		return ""
-	}
-	data, _ := readSmall(path, info)
-	return s.objectID("blob", data)
-}
-
 // openRegular neither blocks nor follows a link, in case the file has just been replaced.
 func openRegular(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)

@@ -157,3 +157,41 @@ func readBytes(ctx context.Context, path string, out *printer) ([]byte, error) {
 		}
 	}
 }
+
+// agentsFor refuses options that no loop can run with, and else gives their agents.
+func agentsFor(opts *options) ([]*agent, error) {
+	if err := checkLimits(opts); err != nil {
+		return nil, err
+	}
+	return opts.agents()
+}
+
+// checkLimits refuses a limit that nothing would enforce, unless the user has typed that there is to be no sandbox.
+func checkLimits(o *options) error {
+	if o.fence == fenceAsked && !hasLandlock() {
+		return errNoLandlock
+	}
+	for _, name := range []string{"memory", "cpus", "mount"} {
+		if o.sandbox == spriteSandbox && o.flagged(name) != "" {
+			return fmt.Errorf("a Sprite cannot enforce -%s\nhint: drop it, or use -sandbox docker", name)
+		}
+	}
+	isWaived := o.fence == fenceLifted && (o.flagged("no-sandbox") != "" || o.flagged("sandbox") != "")
+	if o.sandbox != noSandbox || isWaived {
+		return nil
+	}
+	for _, name := range []string{"network", "memory", "cpus", "mount"} {
+		if o.flagged(name) != "" && (name != "network" || o.network != "all") {
+			return usagef("-%s would do nothing without a sandbox that enforces it\nhint: add -sandbox docker", name)
+		}
+	}
+	if o.network != "all" {
+		return errors.New("the config limits the network, and nothing enforces that on the host\n" +
+			"hint: add -sandbox docker; -no-sandbox runs the agent with the network open")
+	}
+	return nil
+}
+
+func (o *options) agents() ([]*agent, error) {
+	return newAgents(o.agentOptions, o.budgetOptions, o.sandbox != noSandbox)
+}
