@@ -68,17 +68,15 @@ func (l *loop) doing(what string) {
 		Doing:     l.goal.label + what,
 		Heard:     time.Now(),
 	}
-	if !l.account.hasJob {
-		l.ws.journal.update(func(s *state) { s.Activity = now })
-		return
-	}
-	now.Number = l.ws.job.Iterations + 1
 	soFar := l.soFar()
 	l.ws.journal.update(func(s *state) {
-		soFar.Detail = s.Detail
-		s.result = soFar
-		s.Job = l.ws.job.ID
 		s.Activity = now
+		if l.account.hasJob {
+			soFar.Detail = s.Detail
+			s.result = soFar
+			s.Job = l.ws.job.ID
+			s.Activity.Number = l.ws.job.Iterations + 1
+		}
 	})
 }
 
@@ -106,7 +104,7 @@ func (l *loop) recordStart(reviewers []*agent) error {
 }
 
 func (l *loop) recordWait(until time.Time, why string) {
-	e := &waitEvent{Until: stamp(until), Why: why, until: until}
+	e := &waitEvent{Until: until.UTC().Truncate(time.Second), Why: why}
 	l.account.waits++
 	l.doing(e.String())
 	l.record(eventWait, e) // If the folder cannot be kept, the next call fails.
@@ -179,29 +177,57 @@ func (l *loop) recordIteration(e evidence, before position) error {
 }
 
 func (l *loop) recordStop(end outcome, losses []string) error {
-	ws := l.ws
-	j := ws.job
-	e := &stopEvent{result: l.soFar().endedBy(end), end: end}
+	e := &stopEvent{result: l.soFar().endedBy(end), end: end, summary: l.summary(end)}
 	e.Unchecked = end.isSuccess() && l.goal.writesCode && l.check.passedOn == "" && l.review.ask == nil
 	if l.goal.commit && l.tally.iterations == 0 {
-		e.Commits = j.newCommits
+		e.Commits = l.ws.job.newCommits
 	}
 	if l.delivery.unpushed != "" && !strings.Contains(e.Detail, "not pushed: ") {
 		e.Detail += "; not pushed: " + l.delivery.unpushed
 	}
-	e.Detail = joinNonEmpty("\n", append([]string{e.Detail}, losses...)...)
-	e.summary = summary{
-		lostWork:    strings.Join(losses, "\n"),
-		remaining:   l.list.remaining(),
-		checkSince:  l.check.since(),
-		inGit:       ws.repo.isGit(),
-		from:        l.delivery.from,
-		commits:     len(j.newCommits),
-		uncommitted: len(j.uncommitted()) > 0,
-		unpushed:    l.delivery.unpushed,
-		refused:     ws.refused.String(),
-		log:         relative(ws.journal.output.path),
-		readStdin:   l.goal.prompt.name == "stdin",
-	}
+	e.summary.lostWork = strings.Join(losses, "\n")
+	e.Detail = joinNonEmpty("\n", e.Detail, e.summary.lostWork)
 	return l.record(eventStop, e)
+}
+
+// summary is what the last lines of a run tell, beside its result.
+func (l *loop) summary(end outcome) summary {
+	ws := l.ws
+	s := summary{
+		tasks:      joinNonEmpty(", ", l.account.list.progress().bar(), l.list.remaining()),
+		checkSince: l.check.since(),
+		refused:    ws.refused.String(),
+		log:        relative(ws.journal.output.path),
+	}
+	if l.account.iterations > 0 {
+		s.log = joinNonEmpty(" ", "ralph log", ws.journal.item) + "; " + s.log
+	}
+	if !end.isSuccess() {
+		s.again = quote(append([]string{"ralph"}, os.Args[1:]...)...)
+		if l.goal.prompt.name == "stdin" {
+			s.again += " (with the same stdin)"
+		}
+	}
+	if !ws.repo.isGit() {
+		return s
+	}
+
+	s.commits = fmt.Sprint(len(ws.job.newCommits))
+	if len(ws.job.newCommits) > 0 {
+		s.review = "git log -p"
+		if l.delivery.from != "" {
+			s.review += fmt.Sprintf(" %.10s..", l.delivery.from)
+		}
+	}
+	if len(ws.job.uncommitted()) > 0 {
+		s.commits += ", and uncommitted changes"
+		s.review = joinNonEmpty("; ", s.review, "git status")
+	}
+	if l.delivery.unpushed != "" {
+		s.commits += ", not pushed: " + l.delivery.unpushed
+	}
+	if ws.journal.item != "" {
+		s.review = "" // Those commands would look at the user's checkout, not the item's.
+	}
+	return s
 }

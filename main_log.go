@@ -25,9 +25,16 @@ func logCommand(c *cli) error {
 	words := c.words
 	_, notNumber := strconv.Atoi(first(words))
 	if len(words) == 2 || len(words) == 1 && (notNumber != nil || job == nil && findBacklogDir(c) != "") {
-		if dir, job, err = lastJobOfItem(c, words[0]); err != nil {
+		it, err := findItem(c, words[0], "ralph log N takes an iteration's number")
+		if err != nil {
 			return err
 		}
+		dir = itemJournal(c.repo, it)
+		jobs, err := readJobs(dir)
+		if err != nil {
+			return err
+		}
+		job = lastJob(jobs, "")
 		words = words[1:]
 	} else if job == nil && findBacklogDir(c) != "" {
 		return usagef("each item of the backlog has a log of its own\nhint: ralph log ID; ralph status lists the ids")
@@ -41,11 +48,9 @@ func logCommand(c *cli) error {
 		return err
 	}
 	if c.opts.json {
-		return printEvents(keepIf(job.events(), func(e *pastEvent) bool {
-			return e == it.event || slices.Contains(it.others, e)
-		}))
+		return printEvents(it.events)
 	}
-	return printData(iterationText(c.repo, dir, it))
+	return printData(it.details(c.repo, dir))
 }
 
 // lastJobHere prefers this folder's job to that of another folder. It is nil if no job has an iteration.
@@ -61,20 +66,16 @@ func lastJobHere(c *cli) (*pastJob, error) {
 	return lastJob(jobs, record.ID), nil
 }
 
-func lastJobOfItem(c *cli, word string) (dir string, job *pastJob, err error) {
-	if findBacklogDir(c) == "" {
-		return "", nil, usagef("there is no backlog here, so no item is called %q\n"+
-			"hint: ralph log N takes an iteration's number", word)
+// findItem finds the backlog's item that the user has named. The hint is for a folder with no backlog.
+func findItem(c *cli, word, hint string) (*item, error) {
+	dir := findBacklogDir(c)
+	if dir == "" {
+		return nil, usagef("there is no backlog here, so no item is called %q\nhint: %s", word, hint)
 	}
-	it, err := readBacklog(findBacklogDir(c)).find(word)
-	if err != nil {
-		return "", nil, err
-	}
-	dir = itemJournal(c.repo, it)
-	jobs, err := readJobs(dir)
-	return dir, lastJob(jobs, ""), err
+	return readBacklog(dir).find(word)
 }
 
+// findIteration finds the one whose number the user gave. job may be nil.
 func findIteration(job *pastJob, word string) (*pastIteration, error) {
 	number, err := strconv.Atoi(word)
 	if err != nil {
@@ -83,7 +84,15 @@ func findIteration(job *pastJob, word string) (*pastIteration, error) {
 	if job == nil {
 		return nil, fmt.Errorf("no iteration is on record here\nhint: a run keeps them in %s", runDir)
 	}
-	return job.iteration(number)
+
+	all := job.iterations()
+	for _, it := range slices.Backward(all) {
+		if it.event.Number == number {
+			return it, nil
+		}
+	}
+	return nil, usagef("the last job has no iteration %d\nhint: its log has %d to %d",
+		number, all[0].event.Number, all[len(all)-1].event.Number)
 }
 
 func printEvents(events []*pastEvent) error {
@@ -108,115 +117,90 @@ func printJob(c *cli, job *pastJob) error {
 		commits = append(commits, it.commits...)
 	}
 	undone := c.repo.revertedSince(first(commits))
-	if isTerminal(os.Stdout) {
-		totals := job.totals(job.runs[len(job.runs)-1].spending())
-		width := widthOf(os.Stdout)
-		return printData(logTable(iterations, undone, width) + wrap(totals.String(), width) + "\n")
+
+	if !isTerminal(os.Stdout) {
+		var text strings.Builder
+		for _, it := range iterations {
+			row := it.row(undone)
+			fmt.Fprintf(&text, "%s\t%s\n", strings.Join(row.cells, "\t"), strings.Join(row.remarks, "; "))
+		}
+		return printData(text.String())
 	}
 
-	var text strings.Builder
-	for _, it := range iterations {
-		row := logRow(it, undone)
-		row.cells[taskColumn] = cmp.Or(oneLine(it.event.Task), row.cells[taskColumn])
-		text.WriteString(strings.Join(append(row.cells, strings.Join(row.remarks, "; ")), "\t") + "\n")
-	}
-	return printData(text.String())
-}
-
-const (
-	taskColumn    = 1
-	commitsColumn = 5
-)
-
-func logTable(iterations []*pastIteration, undone []string, width int) string {
+	// A terminal gets each task's title too, and only the first commit.
+	const taskColumn, commitsColumn = 1, 5
+	width := widthOf(os.Stdout)
 	table := []tableRow{{cells: []string{"N", "TASK", "TIME", "COST", "CHECK", "COMMITS"}}}
 	for _, it := range iterations {
-		row := logRow(it, undone)
-		row.cells[taskColumn] = clip(row.cells[taskColumn], max(width/3, 12))
+		row := it.row(undone)
+		label := cmp.Or(oneLine(taskLabel(it.event.Task, it.event.Title)), row.cells[taskColumn])
+		row.cells[taskColumn] = clip(label, max(width/3, 12))
 		if len(it.commits) > 1 {
 			row.cells[commitsColumn] = fmt.Sprintf("%.7s +%d", it.commits[0], len(it.commits)-1)
 		}
 		table = append(table, row)
 	}
-	return layOut(table, taskColumn, width)
+	totals := job.totals(job.runs[len(job.runs)-1].spending())
+	return printData(layOut(table, taskColumn, width) + wrap(totals.String(), width) + "\n")
 }
 
-func logRow(it *pastIteration, undone []string) tableRow {
+// row is the iteration's line in the log. undone are the commits that have been reverted.
+func (it *pastIteration) row(undone []string) (row tableRow) {
+	const shownDoubts = 3
 	e := it.event
 	var hashes []string
 	for _, hash := range it.commits {
 		hashes = append(hashes, fmt.Sprintf("%.7s", hash))
 	}
-	row := tableRow{remarks: remarksOn(it, undone)}
-	for _, cell := range []string{
-		fmt.Sprint(e.Number),
-		cmp.Or(taskLabel(e.Task, e.Title), string(e.Phase)),
-		span(e.Seconds),
-		dollars(e.Cost),
-		string(e.Check),
-		strings.Join(hashes, ","),
-	} {
+	task := cmp.Or(e.Task, string(e.Phase))
+	cells := []string{task, span(e.Seconds), dollars(e.Cost), string(e.Check), strings.Join(hashes, ",")}
+	row.cells = []string{fmt.Sprint(e.Number)}
+	for _, cell := range cells {
 		row.cells = append(row.cells, cmp.Or(oneLine(cell), "-"))
 	}
+
+	for _, f := range e.Doubts[:min(len(e.Doubts), shownDoubts)] {
+		row.remarks = append(row.remarks, fmt.Sprintf("doubt: %s %s", f.Kind, f.Path))
+	}
+	if more := len(e.Doubts) - shownDoubts; more > 0 {
+		row.remarks = append(row.remarks, fmt.Sprintf("and %d more", more))
+	}
+	if len(e.Notes) > 0 {
+		row.remarks = append(row.remarks, count(len(e.Notes), "note"))
+	}
+	row.remarks = append(row.remarks, it.remarks(undone)...)
 	for i, remark := range row.remarks {
-		row.remarks[i] = clip(remark, 140)
+		row.remarks[i] = clip(oneLine(remark), 140)
 	}
 	return row
 }
 
-// remarksOn tells what else happened in and around an iteration, in order.
-func remarksOn(it *pastIteration, undone []string) (remarks []string) {
-	add := func(format string, args ...any) { remarks = append(remarks, oneLine(fmt.Sprintf(format, args...))) }
-	if waits := keepIf(it.others, func(e *pastEvent) bool { return e.Event == eventWait }); len(waits) > 0 {
-		add("%s: %s", count(len(waits), "wait"), waits[len(waits)-1].Why)
+// remarks tell what happened before, in and after the iteration.
+func (it *pastIteration) remarks(undone []string) (remarks []string) {
+	if waits := keepIf(it.events, func(e *pastEvent) bool { return e.Event == eventWait }); len(waits) > 0 {
+		remarks = append(remarks, count(len(waits), "wait")+": "+waits[len(waits)-1].Why)
 	}
-	switch e := it.event; {
-	case e.CutShort:
-		add("cut short")
-	case e.Error != "":
-		add("failed: %s", e.Error)
-	case !e.Changed && e.Verdict == "":
-		add("no change")
-	}
-	for _, f := range it.event.Doubts[:min(len(it.event.Doubts), 3)] {
-		add("doubt: %s %s", f.Kind, f.Path)
-	}
-	if more := len(it.event.Doubts) - 3; more > 0 {
-		add("and %d more", more)
-	}
-	if len(it.event.Notes) > 0 {
-		add("%s", count(len(it.event.Notes), "note"))
-	}
-	if it.event.Refusal != "" {
-		add("claim refused: %s", it.event.Refusal)
-	}
-	if it.event.Verdict != "" {
-		add("%s", it.event.Verdict)
-	}
+	remarks = append(remarks, it.event.remarks()...)
 	if slices.ContainsFunc(it.commits, func(hash string) bool { return slices.Contains(undone, hash) }) {
-		add("reverted")
+		remarks = append(remarks, "reverted")
 	}
-	for _, e := range it.others {
+	for _, e := range it.events {
 		switch {
 		case e.Event == eventAside:
-			add("set aside after %s", count(e.Attempts, "attempt"))
+			remarks = append(remarks, "set aside after "+count(e.Attempts, "attempt"))
 		case e.Event == eventReview:
-			add("review: %s", cmp.Or(e.Verdict, e.Error, "no verdict"))
+			remarks = append(remarks, "review: "+e.judgement())
 		case e.Event == eventStop && (e.Item == "" || e.Reason != reasonDone):
-			add("stopped: %s", joinNonEmpty(" ", string(e.Phase), string(e.Reason)))
+			remarks = append(remarks, "stopped: "+joinNonEmpty(" ", string(e.Phase), string(e.Reason)))
 		}
 	}
 	return remarks
 }
 
-// iterationText is all that is kept of one iteration. dir is its journal's folder.
-func iterationText(r *repo, dir string, it *pastIteration) string {
+// details is all that is kept of the iteration. dir is its journal's folder.
+func (it *pastIteration) details(r *repo, dir string) string {
 	e := it.event
 	ended, _ := time.Parse(time.RFC3339, e.Time)
-	brief := *e
-	brief.Doubts = nil // They get rows of their own.
-	brief.Notes = nil
-	remarks := remarksOn(&pastIteration{&brief, it.others, it.commits}, r.revertedSince(first(it.commits)))
 	var raw string
 	if file := callFile(dir, e.Call, "out"); exists(file) {
 		raw = relative(file)
@@ -225,12 +209,12 @@ func iterationText(r *repo, dir string, it *pastIteration) string {
 		"phase", string(e.Phase),
 		"task", taskLabel(e.Task, e.Title),
 		"ended", ended.Local().Format(time.DateTime),
-		"took", joinNonEmpty(", ", span(e.Seconds), dollars(e.Cost), e.Tokens.String()),
+		"took", joinNonEmpty(", ", span(e.Seconds), spending{e.Cost, e.Tokens}.String()),
 		"check", string(e.Check),
 		"commits", r.subjects(it.commits),
 		"doubts", e.Doubts.lines(len(e.Doubts), ""),
 		"notes", e.Notes.lines(len(e.Notes), ""),
-		"also", strings.Join(remarks, "\n"),
+		"also", strings.Join(it.remarks(r.revertedSince(first(it.commits))), "\n"),
 		"raw", raw)
 
 	var cut string

@@ -57,7 +57,7 @@ type pastJobs struct {
 
 // last gives the job of the last run in a journal's folder, or nil.
 func (p *pastJobs) last(dir string, s state) *pastJob {
-	if now := fmt.Sprint(modTime(filepath.Join(dir, "events.jsonl")), s.Job); now != p.read {
+	if now := fmt.Sprint(modTime(filepath.Join(dir, eventsFile)), s.Job); now != p.read {
 		p.read = now
 		p.jobs, _ = readJobs(dir)
 	}
@@ -99,10 +99,7 @@ func nextTask(c *cli, list *taskList, r report) task {
 
 // itemStatus is the status of one item of the backlog, and of its last phase.
 func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
-	if findBacklogDir(c) == "" {
-		return r, "", usagef("there is no backlog here, so no item is called %q\nhint: ralph status", c.words[0])
-	}
-	it, err := readBacklog(findBacklogDir(c)).find(c.words[0])
+	it, err := findItem(c, c.words[0], "ralph status")
 	if err != nil {
 		return r, "", err
 	}
@@ -111,7 +108,7 @@ func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 	row.Worktree = worktreeOf(c.repo, it)
 	r.Items = []itemRow{row}
 	r.Tasks = row.Stories
-	if r.result != nil && len(r.Doubts) > 0 { // They are among the run's rows.
+	if r.result != nil && len(r.Doubts) > 0 { // The run's rows show the doubts.
 		row.Doubts = nil
 	}
 	return r, row.details(widthOf(os.Stdout)) + ofRun, nil
@@ -130,7 +127,7 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 		s.Seconds = seconds(time.Since(s.Started))
 		r.liveStatus = s.Activity.status()
 		text = fmt.Sprintf("running (pid %d): %s\n", pid, s.Activity.position())
-		detail = "" // It could only be of a wait, which the activity has.
+		detail = "" // A live run's detail is its wait, which the activity shows.
 	case err != nil:
 		return r, firstLine(err) + "\n"
 	case s.Version == 0:
@@ -143,7 +140,8 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 	r.result = &s.result
 	r.Tasks = s.Tasks
 
-	var folder, wholeJob, quiet string
+	var folder, quiet string
+	beside := summary{aside: strings.Join(s.SetAside, "\n"), log: relative(filepath.Join(dir, "output.log"))}
 	if job := past.last(dir, s); job != nil {
 		totals := job.totals(spending{s.Cost, s.Tokens})
 		r.Job = &totals
@@ -151,30 +149,21 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 		s.Waits = totals.Waits
 		folder = job.start().Folder
 		if totals.Runs > 1 {
-			wholeJob = totals.String()
+			beside.job = totals.String()
 		}
 	}
 	if r.Quiet != nil {
 		quiet = "for " + span(*r.Quiet)
 	}
-	ran := s.result.String()
-	if s.Iterations == 0 && s.Seconds == 0 { // It was a phase that is no loop.
-		ran = ""
-	}
-	return r, text + rowsWithin(widthOf(os.Stdout),
+
+	width := widthOf(os.Stdout)
+	text += rowsWithin(width,
 		"", detail,
 		"folder", folder,
 		"task", taskLabel(s.Activity.Task, s.Activity.Title),
 		"doing", s.Activity.Doing,
-		"quiet", quiet,
-		"ran", ran,
-		"job", wholeJob,
-		"trouble", trouble(s.Failures, s.Waits, len(s.Doubts)),
-		"aside", strings.Join(s.SetAside, "\n"),
-		"check", lastLines(s.CheckError, 5),
-		"doubts", s.Doubts.lines(shownFindings, ""),
-		"notes", s.Notes.lines(shownFindings, ""),
-		"log", relative(filepath.Join(dir, "output.log")))
+		"quiet", quiet)
+	return r, text + s.rows(beside, width)
 }
 
 func cancelCommand(c *cli) error {
@@ -187,7 +176,8 @@ func cancelCommand(c *cli) error {
 		c.out.say("would stop pid %d", pid)
 		return nil
 	}
-	// It asks again and again, because the agent may delete the request.
+
+	// The request is written again and again, because the agent may delete it.
 	request := encode(cancellation{time.Now(), c.opts.after}, "")
 	for start := time.Now(); holder(c.repo.top) != 0; {
 		if err := privateDir(c.repo.own("")); err != nil {

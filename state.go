@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 const (
 	stateVersion = 1
+	eventsFile   = "events.jsonl"
 	keptCalls    = 50   // agent calls whose prompt and raw output are kept
 	keptCommits  = 1000 // commits that revert can know of
 	saveInterval = 250 * time.Millisecond
@@ -24,7 +26,7 @@ const (
 type state struct {
 	Version int       `json:"version"`
 	Run     string    `json:"run"`
-	Job     string    `json:"job,omitempty"` // the run's, once it is known
+	Job     string    `json:"job,omitempty"` // the run's job, once that is known
 	Started time.Time `json:"started"`
 	result
 	Activity  activity `json:"activity,omitzero"`
@@ -43,7 +45,7 @@ type earlierRuns struct {
 	Tokens tokens   `json:"tokens,omitzero"`
 }
 
-// spentInAll is what all the runs in dir have used. Only the events can tell that for a state that does not.
+// spentInAll is what all the runs in dir have used. A state with no Earlier leaves the sum to the events.
 func (s state) spentInAll(dir string) (spent spending) {
 	if s.Earlier != nil {
 		return spending{plus(s.Earlier.Cost, s.Cost), s.Earlier.Tokens.plus(s.Tokens)}
@@ -106,7 +108,11 @@ func readState(dir string) (s state, err error) {
 	if s.Version > stateVersion {
 		return s, fmt.Errorf("%s/state.json %w\nhint: upgrade ralph", relative(dir), errNewer)
 	}
-	s.upgrade()
+
+	// Older state files have Unchecked as a doubt.
+	isUnchecked := func(f finding) bool { return f.Kind == "unchecked" }
+	s.Unchecked = s.Unchecked || slices.ContainsFunc(s.Doubts, isUnchecked)
+	s.Doubts = slices.DeleteFunc(s.Doubts, isUnchecked)
 	return s, err
 }
 
@@ -148,7 +154,7 @@ type journal struct {
 	mu      sync.Mutex
 	state   state
 	unsaved bool
-	failed  bool // The last save did.
+	failed  bool // The last save failed.
 }
 
 // openJournal also makes output.log the printer's log.
@@ -162,10 +168,10 @@ func openJournal(r *repo, sub string, out *printer) (*journal, error) {
 		out.warn("starting afresh: %s", firstLine(err))
 		s = state{}
 	}
+
 	j.state = s
 	j.state.Version = stateVersion
-	j.events = newLog(j.path("events.jsonl"))
-	j.events.slims = true
+	j.events = newLog(j.path(eventsFile))
 	j.output = newLog(j.path("output.log"))
 	if err := j.restore(); err != nil {
 		return nil, err
@@ -178,9 +184,7 @@ func openJournal(r *repo, sub string, out *printer) (*journal, error) {
 func (j *journal) path(name string) string { return filepath.Join(j.dir, name) }
 
 func (j *journal) close() {
-	close(j.closed)
-	j.saving.Lock()
-	defer j.saving.Unlock()
+	j.closed <- struct{}{} // This waits for a save in the background to end.
 	j.events.close()
 	j.output.close()
 }
@@ -193,26 +197,24 @@ func (j *journal) record(e event, phase phaseName, out *printer, opts reportOpti
 		h.Item, h.Phase = j.item, phase
 	}
 	line := encode(e, "")
+
+	var lastSaveFailed bool
 	j.update(func(s *state) {
-		if e.head().Job == "" { // It is no part of the run whose result it replaces.
+		if h.Job == "" { // An event with no job opens a new run, whose result replaces the last run's.
 			spent := s.spentInAll(j.dir)
 			s.Earlier = &earlierRuns{spent.cost, spent.tokens}
 		}
 		s.apply(e)
+		lastSaveFailed = j.failed
 	})
-	j.events.Write(line)
-	j.events.flush()
-
-	news, isNews := newsOf(e, opts)
-	_, isIteration := e.(*iterationEvent)
-	j.mu.Lock()
-	failed := j.failed
-	j.mu.Unlock()
+	j.restore() // A log in a deleted folder cannot be rotated. If this fails, so does the next save.
+	j.events.addEvent(line)
 
 	// Whoever hears of news may ask for the status at once. And a save in the background
 	// may have failed only because the agent was deleting the folder just then.
 	var err error
-	if !isIteration || isNews || failed {
+	news, isNews := newsOf(e, opts)
+	if _, isIteration := e.(*iterationEvent); !isIteration || isNews || lastSaveFailed {
 		err = j.save()
 	}
 
@@ -244,12 +246,7 @@ func (j *journal) current() state {
 
 // heard notes a sign of life from the agent.
 func (j *journal) heard() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if now := time.Now(); now.Sub(j.state.Activity.Heard) > time.Second/2 {
-		j.state.Activity.Heard = now
-		j.unsaved = true
-	}
+	j.update(func(s *state) { s.Activity.Heard = time.Now() })
 }
 
 // noteDoubts is for the table of items, which has no time to read each item's job.
@@ -260,13 +257,11 @@ func (j *journal) noteDoubts(doubts findings) {
 }
 
 func (j *journal) saveInBackground() {
-	ticks := time.NewTicker(saveInterval)
-	defer ticks.Stop()
 	for {
 		select {
 		case <-j.closed:
 			return
-		case <-ticks.C:
+		case <-time.After(saveInterval):
 		}
 		j.mu.Lock()
 		due := j.unsaved || j.state.Run != "" && !exists(j.path("state.json"))
@@ -281,11 +276,7 @@ func (j *journal) saveInBackground() {
 func (j *journal) save() error {
 	j.saving.Lock()
 	defer j.saving.Unlock()
-	select {
-	case <-j.closed:
-		return nil
-	default:
-	}
+
 	j.mu.Lock()
 	data := encode(j.state, " ")
 	j.unsaved = false

@@ -48,8 +48,6 @@ type header struct {
 	Job    string    `json:"job,omitempty"`
 	Number int       `json:"number,omitempty"` // of the iteration that it is about, counted through the job's runs
 
-	Shortened bool `json:"shortened,omitempty"` // It is old, and its long texts have been cut.
-
 	soFar      result   // how the run stands with this event
 	newCommits []string // the run's commits since its last event
 }
@@ -74,17 +72,15 @@ type result struct {
 	SetAside   []string  `json:"set_aside,omitempty"`
 	Doubts     findings  `json:"doubts,omitempty"`
 	Notes      findings  `json:"notes,omitempty"`
-	Unchecked  bool      `json:"unchecked,omitempty"` // It succeeded with no check and no review.
+	Unchecked  bool      `json:"unchecked,omitempty"` // The run succeeded with no check and no review.
 }
 
-func (r result) String() string {
-	return joinNonEmpty(", ", count(r.Iterations, "iteration")+" in "+span(r.Seconds), dollars(r.Cost), r.Tokens.String())
-}
+func (r result) isSuccess() bool { return r.Exit != nil && *r.Exit == 0 }
 
 // verdict is the reason, and how far a success can be believed.
 func (r result) verdict() string {
 	text := string(r.Reason)
-	if r.Exit == nil || *r.Exit != 0 {
+	if !r.isSuccess() {
 		return text
 	}
 	if r.Unchecked {
@@ -163,14 +159,12 @@ type asideEvent struct {
 
 type waitEvent struct {
 	header
-	Until string `json:"until"`
-	Why   string `json:"why"`
-
-	until time.Time
+	Until time.Time `json:"until"`
+	Why   string    `json:"why"`
 }
 
 func (e *waitEvent) String() string {
-	return fmt.Sprintf("waiting until %s: %s", e.until.Format(time.DateTime), e.Why)
+	return fmt.Sprintf("waiting until %s: %s", e.Until.Local().Format(time.DateTime), e.Why)
 }
 
 type stopEvent struct {
@@ -182,17 +176,17 @@ type stopEvent struct {
 	summary summary
 }
 
-// A summary is what the last lines of a run tell, beside its result.
+// A summary is what is shown beside a result, at the end of a run or by status. Any part may be empty.
 type summary struct {
-	remaining   string // the tasks that are left
-	lostWork    string
-	checkSince  string // since when the check has failed
-	inGit       bool
-	from        string // the commit that the run began on
-	commits     int
-	uncommitted bool
-	unpushed    string // why the last push failed
-	refused     string // the hosts that the sandbox kept the agent from
-	log         string
-	readStdin   bool
+	job        string // the totals of all the job's runs
+	tasks      string
+	aside      string
+	checkSince string // since when the check has failed
+	commits    string
+	refused    string // the hosts that the sandbox kept the agent from
+	lostWork   string
+
+	log    string // where to read more
+	review string // commands that show the work
+	again  string // the command that goes on
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -11,23 +12,23 @@ import (
 )
 
 const (
-	maxLog   = 8 << 20 // A log that reaches this size
-	keptLog  = 1 << 20 // is cut to this.
-	logDelay = 50 * time.Millisecond
+	maxLog    = 8 << 20 // the size that no log passes
+	keptLog   = 1 << 20 // what is left of a text log that has reached maxLog
+	olderLogs = 7       // full files of events that are kept
+	logDelay  = 50 * time.Millisecond
 )
 
-// A logFile is appended to, and cut in place so that tail -f keeps working.
-// It writes a moment late, because what is about to be cut away need not reach the disk.
+// A logFile is appended to, and stays within maxLog. Text, which comes by Write, is cut in place so that
+// tail -f keeps working. It is written a moment late, because what is about to be cut need not reach the disk.
 type logFile struct {
 	path  string
-	slims bool // It holds events, which are slimmed where other lines would be cut.
 	timer *time.Timer
 
 	mu   sync.Mutex
 	file *os.File
 	size int64 // of the file
 	due  int64 // bytes since the last flush
-	held tail  // all of those, unless the log is to be cut
+	held tail  // all of those bytes, unless the log is to be cut
 }
 
 func newLog(path string) *logFile {
@@ -43,14 +44,17 @@ func (l *logFile) open() error {
 	if l.file != nil && exists(l.path) {
 		return nil
 	}
+	return l.reopen()
+}
+
+// reopen goes over to the file that is now at the log's path, with the size bytes of the old file.
+func (l *logFile) reopen() error {
 	f, err := os.OpenFile(l.path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
-	if l.file != nil {
-		io.Copy(f, io.NewSectionReader(l.file, 0, l.size))
-		l.file.Close()
-	}
+	io.Copy(f, io.NewSectionReader(l.file, 0, l.size))
+	l.file.Close()
 	l.file = f
 	l.size, err = f.Seek(0, io.SeekEnd)
 	return err
@@ -81,35 +85,46 @@ func (l *logFile) flushLocked() {
 		return
 	}
 	data := l.held.buf
-	if l.size+l.due > maxLog && l.slims {
-		l.slim()
-	} else if l.size+l.due > maxLog {
+	if l.size+l.due > maxLog {
 		data = l.lastLines(data)
 		l.file.Truncate(0)
 		l.size = 0
 	}
-	if _, err := l.file.Write(data); err != nil {
-		// A full disk must leave no half line. Saving the state reports it.
-		l.file.Truncate(l.size)
-	} else {
-		l.size += int64(len(data))
-	}
+	l.writeWhole(data)
 	l.held.buf = l.held.buf[:0]
 	l.due = 0
 }
 
-// slim writes the log again, with less of its old events.
-func (l *logFile) slim() {
-	kept := slimmed(io.NewSectionReader(l.file, 0, l.size), l.size)
-	l.file.Truncate(0)
-	l.size = 0
-	for _, line := range kept {
-		if _, err := l.file.Write(line); err != nil {
-			l.file.Truncate(l.size)
-			return
-		}
-		l.size += int64(len(line))
+// writeWhole leaves no half line on a full disk. The next save of the state reports that disk.
+func (l *logFile) writeWhole(data []byte) {
+	if _, err := l.file.Write(data); err != nil {
+		l.file.Truncate(l.size)
+		return
 	}
+	l.size += int64(len(data))
+}
+
+// addEvent writes a line at once. A full file of events is not cut, but moved aside, and the oldest such file goes.
+func (l *logFile) addEvent(line []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.size+int64(len(line)) > maxLog {
+		for age := olderLogs; age > 0; age-- {
+			os.Rename(rotated(l.path, age-1), rotated(l.path, age))
+		}
+		l.file.Close()
+		l.size = 0
+		l.reopen()
+	}
+	l.writeWhole(line)
+}
+
+// rotated is the path that a log has after so many rotations.
+func rotated(path string, age int) string {
+	if age == 0 {
+		return path
+	}
+	return fmt.Sprint(path, ".", age)
 }
 
 // lastLines gives the whole lines within the last keptLog bytes of the file and data.

@@ -36,8 +36,8 @@ func newsOf(e event, opts reportOptions) (news, bool) {
 // Neither can fail the run, or hold it for long.
 func notify(out *printer, command string, line []byte, n news) {
 	send := func(stdin string, argv ...string) {
-		j := cmd{argv: argv, stdin: stdin, limit: 10 * time.Second}
-		if _, err := j.output(context.Background(), execute); err != nil {
+		sender := cmd{argv: argv, stdin: stdin, limit: 10 * time.Second}
+		if _, err := sender.output(context.Background(), execute); err != nil {
 			out.warn("a notification failed: %s", firstLine(err))
 		}
 	}
@@ -60,7 +60,7 @@ func notify(out *printer, command string, line []byte, n news) {
 // webhookConfig is a config file for curl, which keeps the address out of its argv.
 func webhookConfig(url string, n news) string {
 	kind := "error"
-	if n.result.Exit != nil && *n.result.Exit == 0 {
+	if n.result.isSuccess() {
 		kind = "complete"
 	}
 	body := encode(object{

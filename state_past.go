@@ -3,7 +3,7 @@ package main
 // events.jsonl, read back as runs, jobs and iterations.
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"io"
@@ -19,10 +19,11 @@ type pastEvent struct {
 	Run      string `json:"run"`
 	Prompt   string `json:"prompt"`
 	Folder   string `json:"folder"`
-	Until    string `json:"until"`
 	Why      string `json:"why"`
 	Attempts int    `json:"attempts"`
 	Reason   reason `json:"reason"`
+
+	Shortened bool `json:"shortened"` // An earlier release has cut the event's long texts.
 
 	line []byte
 }
@@ -39,41 +40,54 @@ type pastJob struct {
 // A pastIteration is an iteration with the waits before it, and what followed from it.
 type pastIteration struct {
 	event   *pastEvent
-	others  []*pastEvent
+	events  []*pastEvent // all of those, in order
 	commits []string
 }
 
-// readRuns reads the events in a journal's folder. It passes over a line that is no event.
-func readRuns(dir string) ([]pastRun, error) {
+// readEvents reads one file of events. It passes over a line that is no event.
+func readEvents(path string) (events []*pastEvent, err error) {
 	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
-	f, err := os.OpenFile(filepath.Join(dir, "events.jsonl"), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, unlessAbsent(err)
 	}
 	defer f.Close()
-	var runs []pastRun
-	hasEnded := true
-	lines := bufio.NewReader(f)
-	for {
-		line, err := lines.ReadBytes('\n')
-		if err == io.EOF { // A line without its end is still being written.
-			return runs, nil
+
+	data, err := io.ReadAll(f)
+	for line := range bytes.Lines(data) {
+		e := &pastEvent{line: line}
+		isWhole := bytes.HasSuffix(line, []byte("\n")) // A line without its end is still being written.
+		if isWhole && json.Unmarshal(line, e) == nil && e.Event != "" {
+			events = append(events, e)
 		}
+	}
+	return events, err
+}
+
+// readRuns reads all the events in a journal's folder, oldest first.
+func readRuns(dir string) (runs []pastRun, err error) {
+	for age := olderLogs; age >= 0; age-- {
+		events, err := readEvents(rotated(filepath.Join(dir, eventsFile), age))
 		if err != nil {
 			return nil, err
 		}
-		e := &pastEvent{line: line}
-		if json.Unmarshal(line, e) != nil || e.Event == "" {
-			continue
+		for _, e := range events {
+			if len(runs) == 0 || runs[len(runs)-1].endsBefore(e) {
+				runs = append(runs, nil)
+			}
+			runs[len(runs)-1] = append(runs[len(runs)-1], e)
 		}
-		// A stop with no job, after a run that had one and was killed, is that of a run that could not start.
-		standsAlone := !hasEnded && e.Event == eventStop && e.Job == "" && runs[len(runs)-1].job() != ""
-		if hasEnded || e.Event == eventStart || standsAlone {
-			runs = append(runs, nil)
-		}
-		runs[len(runs)-1] = append(runs[len(runs)-1], e)
-		hasEnded = e.Event == eventStop
 	}
+	return runs, nil
+}
+
+// endsBefore reports whether the next event belongs to another run. A killed run has no stop
+// of its own: a stop with no job, after a run with one, is that of a run that could not start.
+func (run pastRun) endsBefore(next *pastEvent) bool {
+	if run[len(run)-1].Event == eventStop || next.Event == eventStart {
+		return true
+	}
+	return next.Event == eventStop && next.Job == "" && run.job() != ""
 }
 
 // job is the id of the run's job. A start event has none, since the job is found after it.
@@ -102,7 +116,7 @@ func readJobs(dir string) (jobs []*pastJob, err error) {
 	runs, err := readRuns(dir)
 	s, _ := readState(dir)
 	for _, run := range runs {
-		if run[0].Run == s.Run { // Its start may be its only event so far.
+		if run[0].Run == s.Run { // A live run's start, which names no job, may be its only event so far.
 			run[0].Job = s.Job
 		}
 		// Events from before there were jobs make one of each item, or else of each run.
@@ -141,38 +155,27 @@ func (job *pastJob) events() []*pastEvent { return slices.Concat(job.runs...) }
 func (job *pastJob) start() *pastEvent { return job.runs[len(job.runs)-1][0] }
 
 func (job *pastJob) iterations() (all []*pastIteration) {
-	var waits []*pastEvent
+	var pending []*pastEvent // Waits belong to the iteration or the review that they held up.
 	last := &pastIteration{event: &pastEvent{}}
 	for _, e := range job.events() {
-		switch e.Event {
-		case eventStart:
-		case eventWait:
-			waits = append(waits, e)
-		case eventIteration:
+		if e.Event == eventStart {
+			continue
+		}
+		pending = append(pending, e)
+		if e.Event == eventWait {
+			continue
+		}
+		if e.Event == eventIteration {
 			e.Number = cmp.Or(e.Number, max(e.N, last.event.Number+1))
-			last = &pastIteration{event: e, others: waits, commits: e.Commits}
+			last = &pastIteration{event: e}
 			all = append(all, last)
-			waits = nil
-		default:
-			last.others = slices.Concat(last.others, waits, []*pastEvent{e})
-			last.commits = slices.Concat(last.commits, e.Commits)
-			waits = nil
 		}
+		last.events = append(last.events, pending...)
+		last.commits = append(last.commits, e.Commits...)
+		pending = nil
 	}
-	last.others = append(last.others, waits...)
+	last.events = append(last.events, pending...)
 	return all
-}
-
-// iteration finds one by the number that the user gave.
-func (job *pastJob) iteration(number int) (*pastIteration, error) {
-	all := job.iterations()
-	for _, it := range slices.Backward(all) {
-		if it.event.Number == number {
-			return it, nil
-		}
-	}
-	return nil, usagef("the last job has no iteration %d\nhint: its log has %d to %d",
-		number, all[0].event.Number, all[len(all)-1].event.Number)
 }
 
 // jobTotals add up a job's runs.
@@ -208,5 +211,6 @@ func (job *pastJob) totals(ofLastRun spending) jobTotals {
 }
 
 func (t jobTotals) String() string {
-	return joinNonEmpty(", ", count(t.Iterations, "iteration")+" in "+count(t.Runs, "run"), dollars(t.Cost), t.Tokens.String())
+	took := count(t.Iterations, "iteration") + " in " + count(t.Runs, "run")
+	return joinNonEmpty(", ", took, spending{t.Cost, t.Tokens}.String())
 }

@@ -42,6 +42,9 @@ const (
 	yellow colour = "33"
 )
 
+// width is the room that a line of ralph's has, beside the mark.
+func (p *printer) width() int { return widthOf(os.Stderr) - len(p.mark) }
+
 // words shows what the agent said.
 func (p *printer) words(text []byte) {
 	if len(text) == 0 {

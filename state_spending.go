@@ -57,6 +57,8 @@ func (s *spending) add(more spending) {
 	s.tokens = s.tokens.plus(more.tokens)
 }
 
+func (s spending) String() string { return joinNonEmpty(", ", dollars(s.cost), s.tokens.String()) }
+
 // exceeds is the reason to stop if -max-cost or -max-tokens has been reached.
 func (s spending) exceeds(opts budgetOptions) outcome {
 	if opts.maxCost > 0 && s.cost != nil && *s.cost >= opts.maxCost {

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -24,46 +23,21 @@ func showEvent(out *printer, e event) {
 	case *waitEvent:
 		out.say("%s", e)
 	case *iterationEvent:
-		if e.Event == eventReview {
-			verdict := cmp.Or(e.Verdict, e.Error, "no verdict")
-			out.say("review: %s", joinNonEmpty(", ", span(e.Seconds), dollars(e.Cost), verdict))
-			return
-		}
-		out.say("iteration %d: %s", e.Number, iterationLine(e))
-		if e.CheckError != "" {
-			out.quoted(false, e.CheckError)
-		}
-		if len(e.Doubts)+len(e.Notes) > 0 {
-			news := rowsWithin(widthOf(os.Stderr)-len(out.mark),
-				"doubt", e.Doubts.lines(shownFindings, ""),
-				"note", e.Notes.lines(shownFindings, ""))
-			out.print(!out.quiet, yellow, news)
-		}
-		if e.Refusal != "" {
-			out.say("claim refused: %s", e.Refusal)
-		}
+		showIteration(out, e)
 	case *stopEvent:
 		showStop(out, e)
 	}
 }
 
-// taskLabel joins an event's task and title, which are the same for a task with no id.
-func taskLabel(task, title string) string {
-	if task == title {
-		return task
+func showIteration(out *printer, e *iterationEvent) {
+	if e.Event == eventReview {
+		out.say("review: %s", joinNonEmpty(", ", span(e.Seconds), dollars(e.Cost), e.judgement()))
+		return
 	}
-	return joinNonEmpty(" ", task, title)
-}
 
-func iterationLine(e *iterationEvent) string {
-	parts := []string{span(e.Seconds), dollars(e.Cost)}
-	if !e.Changed {
-		parts = append(parts, "no change")
-	} else if len(e.Commits) == 0 {
+	parts := []string{span(e.Seconds), dollars(e.Cost), counted(len(e.Commits), "commit")}
+	if e.Changed && len(e.Commits) == 0 {
 		parts = append(parts, "changed")
-	}
-	if len(e.Commits) > 0 {
-		parts = append(parts, count(len(e.Commits), "commit"))
 	}
 	parts = append(parts, e.Tasks.bar())
 	if e.Signal != "" {
@@ -75,101 +49,110 @@ func iterationLine(e *iterationEvent) string {
 	if len(e.Doubts) > 0 {
 		parts = append(parts, count(len(e.Doubts), "doubt")+" in "+abbreviate(e.Doubts.paths()))
 	}
-	if len(e.Notes) > 0 {
-		parts = append(parts, count(len(e.Notes), "note"))
+	parts = append(parts, counted(len(e.Notes), "note"))
+	for _, remark := range e.remarks() {
+		line, _, _ := strings.Cut(remark, "\n")
+		parts = append(parts, clip(line, 300))
 	}
-	if why, _, _ := strings.Cut(e.Error, "\n"); why != "" {
-		parts = append(parts, "failed: "+clip(why, 300))
+	out.say("iteration %d: %s", e.Number, joinNonEmpty(", ", parts...))
+
+	if e.CheckError != "" {
+		out.quoted(false, e.CheckError)
 	}
-	return joinNonEmpty(", ", parts...)
+	if len(e.Doubts)+len(e.Notes) > 0 {
+		out.print(!out.quiet, yellow, rowsWithin(out.width(),
+			"doubt", e.Doubts.lines(shownFindings, ""),
+			"note", e.Notes.lines(shownFindings, "")))
+	}
+}
+
+// remarks say how an iteration went, if not plainly well. The terminal and ralph log both show them.
+func (e *iterationEvent) remarks() (remarks []string) {
+	switch {
+	case e.CutShort:
+		remarks = append(remarks, "cut short")
+	case e.Error != "":
+		remarks = append(remarks, "failed: "+e.Error)
+	case !e.Changed && e.Verdict == "":
+		remarks = append(remarks, "no change")
+	}
+	if e.Refusal != "" {
+		remarks = append(remarks, "claim refused: "+e.Refusal)
+	}
+	if e.Verdict != "" {
+		remarks = append(remarks, e.Verdict)
+	}
+	return remarks
+}
+
+// judgement is what came of a review.
+func (e *iterationEvent) judgement() string { return cmp.Or(e.Verdict, e.Error, "no verdict") }
+
+// taskLabel joins an event's task and title, which are the same for a task with no id.
+func taskLabel(task, title string) string {
+	if task == title {
+		return task
+	}
+	return joinNonEmpty(" ", task, title)
 }
 
 // showStop ends with the verdict, where it is seen first in the morning.
 func showStop(out *printer, e *stopEvent) {
-	failed := !e.end.isSuccess()
+	failed := !e.isSuccess()
 	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts) > 0 {
-		out.print(!out.quiet, plain, summaryRows(e, widthOf(os.Stderr)-len(out.mark)))
+		out.print(!out.quiet, plain, e.rows(e.summary, out.width()))
 	}
-	if e.summary.lostWork != "" { // Even -q must not keep this back.
+	if e.summary.lostWork != "" { // Even -q must not keep lost work back.
 		out.print(true, red, rows("lost", e.summary.lostWork))
 	}
+
 	text := e.end.detail
 	if e.Reason != reasonError {
 		text = joinNonEmpty(" ", string(e.Phase), e.verdict()) + ": " + text
 	}
+	shade := green
 	if failed {
-		out.print(true, red, "ralph: "+text)
+		shade = red
 	} else if len(e.Doubts) > 0 || e.Unchecked {
-		out.print(!out.quiet, yellow, "ralph: "+text)
-	} else {
-		out.print(!out.quiet, green, "ralph: "+text)
+		shade = yellow
 	}
+	out.print(failed || !out.quiet, shade, "ralph: "+text)
 }
 
-func summaryRows(e *stopEvent, width int) string {
-	s := e.summary
-	var commits, review []string
-	if s.inGit {
-		commits = append(commits, fmt.Sprint(s.commits))
+// rows lays out a result, for the end of a run and for status.
+func (r result) rows(s summary, width int) string {
+	var ran, check string
+	if r.Iterations > 0 || r.Seconds > 0 { // A phase that is no loop has neither.
+		took := count(r.Iterations, "iteration") + " in " + span(r.Seconds)
+		ran = joinNonEmpty(", ", took, spending{r.Cost, r.Tokens}.String())
 	}
-	if s.commits > 0 && s.from == "" {
-		review = append(review, "git log -p")
-	} else if s.commits > 0 {
-		review = append(review, fmt.Sprintf("git log -p %.10s..", s.from))
+	if r.CheckError != "" {
+		check = joinNonEmpty("\n", s.checkSince, lastLines(r.CheckError, 5))
 	}
-	if s.inGit && s.uncommitted {
-		commits = append(commits, "and uncommitted changes")
-		review = append(review, "git status")
-	}
-	if s.unpushed != "" {
-		commits = append(commits, "not pushed: "+s.unpushed)
-	}
-	if e.Item != "" {
-		review = nil // Those commands would look at the user's checkout, not the item's.
-	}
+	trouble := []string{counted(r.Failures, "failure"), counted(r.Waits, "wait"), counted(len(r.Doubts), "doubt")}
 
-	var again string
-	if !e.end.isSuccess() {
-		again = quote(append([]string{"ralph"}, os.Args[1:]...)...)
-		if s.readStdin {
-			again += " (with the same stdin)"
-		}
-	}
-	var log, check string
-	if e.CheckError != "" {
-		check = s.checkSince + "\n" + lastLines(e.CheckError, 5)
-	}
-	if e.Iterations > 0 {
-		log = joinNonEmpty(" ", "ralph log", e.Item) + "; "
-	}
-	// The commands are not wrapped, so that they can be copied.
-	return rowsWithin(width,
-		"ran", e.result.String(),
-		"trouble", trouble(e.Failures, e.Waits, len(e.Doubts)),
-		"tasks", joinNonEmpty(", ", e.Tasks.bar(), s.remaining),
+	text := rowsWithin(width,
+		"ran", ran,
+		"job", s.job,
+		"trouble", joinNonEmpty(", ", trouble...),
+		"tasks", s.tasks,
+		"aside", s.aside,
 		"check", check,
-		"doubts", e.Doubts.lines(shownFindings, ""),
-		"notes", e.Notes.lines(shownFindings, ""),
-		"commits", strings.Join(commits, ", "),
-		"refused", s.refused) + rows(
-		"log", log+s.log,
-		"review", strings.Join(review, "; "),
-		"go on", again)
+		"doubts", r.Doubts.lines(shownFindings, ""),
+		"notes", r.Notes.lines(shownFindings, ""),
+		"commits", s.commits,
+		"refused", s.refused)
+
+	// The commands are not wrapped, so that they can be copied.
+	return text + rows("log", s.log, "review", s.review, "go on", s.again)
 }
 
-// trouble counts what did not go smoothly.
-func trouble(failures, waits, doubts int) string {
-	var parts []string
-	if failures > 0 {
-		parts = append(parts, count(failures, "failure"))
+// counted is count, but says nothing of none.
+func counted(n int, noun string) string {
+	if n == 0 {
+		return ""
 	}
-	if waits > 0 {
-		parts = append(parts, count(waits, "wait"))
-	}
-	if doubts > 0 {
-		parts = append(parts, count(doubts, "doubt"))
-	}
-	return strings.Join(parts, ", ")
+	return count(n, noun)
 }
 
 // liveLine says in one line what a run is doing.

@@ -3,7 +3,10 @@ package main
 // Laying text out within a width.
 
 import (
+	"fmt"
+	"slices"
 	"strings"
+	"text/tabwriter"
 	"unicode/utf8"
 )
 
@@ -13,46 +16,50 @@ type tableRow struct {
 	remarks []string
 }
 
+const tableGap = 2
+
 // layOut makes a table, in which the column called flexible is clipped if it must be.
 // Remarks that do not fit beside their cells go below them.
 func layOut(table []tableRow, flexible, width int) string {
 	const (
-		gap       = "  "
 		indent    = "     "
 		narrowest = 12
 	)
-	widths := make([]int, len(table[0].cells))
-	for _, row := range table {
-		for i, cell := range row.cells {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+	lines := alignCells(table, flexible, anyWidth)
+	if excess := utf8.RuneCountInString(lines[0]) - tableGap - width; excess > 0 {
+		widest := 0
+		for _, row := range table {
+			widest = max(widest, utf8.RuneCountInString(row.cells[flexible]))
 		}
-	}
-	used := -len(gap)
-	for _, w := range widths {
-		used += w + len(gap)
-	}
-	if used > width {
-		widths[flexible] = max(widths[flexible]-(used-width), narrowest)
+		lines = alignCells(table, flexible, max(widest-excess, narrowest))
 	}
 
 	var text strings.Builder
-	for _, row := range table {
-		var cells string
-		for i, cell := range row.cells {
-			cell = clip(cell, max(widths[i], 1))
-			cells += cell + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)) + gap
-		}
-		whole := strings.TrimRight(cells+strings.Join(row.remarks, "; "), " ")
+	for i, row := range table {
+		whole := strings.TrimRight(lines[i]+strings.Join(row.remarks, "; "), " ")
 		if utf8.RuneCountInString(whole) <= width {
 			text.WriteString(whole + "\n")
 			continue
 		}
-		text.WriteString(strings.TrimRight(cells, " ") + "\n")
+		text.WriteString(strings.TrimRight(lines[i], " ") + "\n")
 		for _, remark := range row.remarks {
 			text.WriteString(indent + strings.ReplaceAll(wrap(remark, width-len(indent)), "\n", "\n"+indent) + "\n")
 		}
 	}
 	return text.String()
+}
+
+// alignCells gives each row's cells as a line, with those of one column clipped to so many runes.
+func alignCells(table []tableRow, column, runes int) []string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, tableGap, ' ', 0)
+	for _, row := range table {
+		cells := slices.Clone(row.cells)
+		cells[column] = clip(cells[column], runes)
+		fmt.Fprint(w, strings.Join(cells, "\t"), "\t\n")
+	}
+	w.Flush()
+	return strings.Split(text.String(), "\n")
 }
 
 // wrap breaks long lines at spaces, and indents what it has moved down. A word that is

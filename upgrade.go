@@ -372,10 +372,3 @@ func (sf *safe) adoptOldCopies() {
 		}
 	}
 }
-
-// upgrade makes a field of what was a doubt: that nothing had checked the work.
-func (s *state) upgrade() {
-	isUnchecked := func(f finding) bool { return f.Kind == "unchecked" }
-	s.Unchecked = s.Unchecked || slices.ContainsFunc(s.Doubts, isUnchecked)
-	s.Doubts = slices.DeleteFunc(s.Doubts, isUnchecked)
-}
