@@ -11,6 +11,7 @@ import (
 	"syscall"
 )
 
+// cleanCommand removes ralph's own files, and nothing that anybody has edited.
 func cleanCommand(c *cli) error {
 	if pid := holder(c.repo.top); pid != 0 {
 		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)

@@ -126,7 +126,7 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 	case r.Running:
 		s.Seconds = seconds(time.Since(s.Started))
 		r.liveStatus = s.Activity.status()
-		text = fmt.Sprintf("running (pid %d): %s\n", pid, s.Activity.position())
+		text = fmt.Sprintf("running (pid %d): %s\n", pid, s.Activity.numbering())
 		detail = "" // A live run's detail is its wait, which the activity shows.
 	case err != nil:
 		return r, firstLine(err) + "\n"

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// usualList is the list that a run would follow, or else any that there is. It says which.
+// usualList is the list that a run would follow, or else any that there is. It says which list it took.
 func usualList(c *cli) (string, error) {
 	in := usualInputs(c)
 	if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {

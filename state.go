@@ -34,7 +34,7 @@ type state struct {
 	Calls     int      `json:"calls"`
 	Commits   []string `json:"commits"`
 
-	// These are for the table of items, which has no time to read every item's events and job.
+	// Earlier and ItemDoubts are for the table of items, which has no time to read each item's events and job.
 	Earlier    *earlierRuns `json:"earlier,omitempty"`
 	ItemDoubts findings     `json:"item_doubts,omitempty"`
 }
@@ -65,7 +65,7 @@ func (s state) isRunBy(pid int) bool {
 // activity is what a live run is busy with. It changes too often to be an event.
 type activity struct {
 	Iteration int       `json:"iteration"`
-	Number    int       `json:"number,omitempty"` // the same, counted through the job's runs
+	Number    int       `json:"number,omitempty"` // of the iteration, counted through the job's runs
 	Limit     int       `json:"limit,omitempty"`
 	Task      string    `json:"task,omitempty"`
 	Title     string    `json:"title,omitempty"`
@@ -73,8 +73,8 @@ type activity struct {
 	Heard     time.Time `json:"heard"` // when there was last a sign of life
 }
 
-// position gives the iteration's number in the job, and how much of the run's limit it is.
-func (a activity) position() string {
+// numbering gives the iteration's number in the job, and how much of the run's limit it is.
+func (a activity) numbering() string {
 	number := max(a.Number, a.Iteration)
 	switch {
 	case a.Limit == 0:
@@ -184,7 +184,7 @@ func openJournal(r *repo, sub string, out *printer) (*journal, error) {
 func (j *journal) path(name string) string { return filepath.Join(j.dir, name) }
 
 func (j *journal) close() {
-	j.closed <- struct{}{} // This waits for a save in the background to end.
+	j.closed <- struct{}{} // The send waits for a save in the background to end.
 	j.events.close()
 	j.output.close()
 }
@@ -249,7 +249,7 @@ func (j *journal) heard() {
 	j.update(func(s *state) { s.Activity.Heard = time.Now() })
 }
 
-// noteDoubts is for the table of items, which has no time to read each item's job.
+// noteDoubts keeps an item's doubts in its state.
 func (j *journal) noteDoubts(doubts findings) {
 	if j.item != "" {
 		j.update(func(s *state) { s.ItemDoubts = doubts })

@@ -16,9 +16,10 @@ type cancellation struct {
 	After bool      `json:"after"`
 }
 
+// A budget is what a whole run may use, however many loops that is.
 type budget struct {
 	cancelFile string
-	presence   *os.File
+	presence   *os.File                // holds the run's slot
 	stop       context.CancelCauseFunc // ends the run now
 	resting    context.Context         // for waits between iterations, which cancel -after ends too
 	wake       context.CancelCauseFunc
@@ -29,7 +30,8 @@ type budget struct {
 }
 
 // newBudget makes the run visible to status and cancel, and stops it when its time is up.
-func newBudget(ctx context.Context, stop context.CancelCauseFunc, r *repo, opts budgetOptions, isDryRun bool) (b *budget, err error) {
+func newBudget(ctx context.Context, stop context.CancelCauseFunc, r *repo, opts budgetOptions,
+	isDryRun bool) (b *budget, err error) {
 	b = &budget{cancelFile: r.own("cancel"), stop: stop}
 	b.resting, b.wake = context.WithCancelCause(ctx)
 	b.allow(opts.maxTime)
@@ -58,6 +60,7 @@ func (b *budget) allow(d time.Duration) {
 	}
 }
 
+// poll stops the run if it has been cancelled, or if its time is up.
 func (b *budget) poll() {
 	var request cancellation
 	if readJSON(b.cancelFile, &request) == nil && request.At.After(startTime) {

@@ -27,7 +27,7 @@ const (
 	reasonAgentFailed   reason = "agent-failed"
 	reasonInterrupted   reason = "interrupted"
 	reasonCancelled     reason = "cancelled"
-	reasonKilled        reason = "killed" // This is only ever seen from outside.
+	reasonKilled        reason = "killed" // Status gives this to a run that died without a reason.
 )
 
 const (

@@ -34,7 +34,7 @@ func newPrinter(opts reportOptions) *printer {
 type colour string
 
 const (
-	plain  colour = "0"
+	normal colour = "0"
 	bold   colour = "1"
 	dim    colour = "2"
 	red    colour = "31"

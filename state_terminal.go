@@ -24,13 +24,14 @@ const statusView = "status"
 
 var console terminal
 
+// A terminal is stdin, stdout and stderr, with the live lines at the foot of the screen.
 type terminal struct {
 	live      bool
 	colour    bool
 	stdinUsed bool
 	input     chan string
 	stop      context.CancelCauseFunc // called when the reader has gone
-	lost      sync.Once
+	lost      sync.Once               // warns that stdout cannot be written
 
 	mu      sync.Mutex
 	outlets map[*os.File]*outlet
@@ -81,10 +82,7 @@ func widthOf(f *os.File) int {
 	return anyWidth
 }
 
-func isTerminal(f *os.File) bool {
-	rows, _ := windowSize(f)
-	return rows > 0
-}
+func isTerminal(f *os.File) bool { return widthOf(f) != anyWidth }
 
 // write takes a closed pipe for a signal to stop, not for an error.
 func (t *terminal) write(f *os.File, p []byte) error {
@@ -122,14 +120,13 @@ func (t *terminal) readLine(ctx context.Context) (string, error) {
 	case <-ctx.Done():
 		return "", io.EOF
 	case line, ok := <-t.input:
-		if !ok {
-			t.write(os.Stderr, []byte("\n"))
-			return "", io.EOF
+		newline := "\n"
+		if ok && t.live {
+			newline = "" // The terminal has echoed it.
 		}
-		if t.live {
-			t.write(os.Stderr, nil) // The terminal has echoed the newline.
-		} else {
-			t.write(os.Stderr, []byte("\n"))
+		t.write(os.Stderr, []byte(newline))
+		if !ok {
+			return "", io.EOF
 		}
 		return line, nil
 	}
@@ -148,18 +145,12 @@ func (t *terminal) readInput() {
 
 // show adds live lines, which are drawn in the order of their keys.
 func (t *terminal) show(key string, view func() string) {
-	if !t.live {
-		return
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.views[key] = view
 }
 
 func (t *terminal) hide(key string) {
-	if !t.live {
-		return
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.views, key)

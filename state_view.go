@@ -100,7 +100,7 @@ func taskLabel(task, title string) string {
 func showStop(out *printer, e *stopEvent) {
 	failed := !e.isSuccess()
 	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts) > 0 {
-		out.print(!out.quiet, plain, e.rows(e.summary, out.width()))
+		out.print(!out.quiet, normal, e.rows(e.summary, out.width()))
 	}
 	if e.summary.lostWork != "" { // Even -q must not keep lost work back.
 		out.print(true, red, rows("lost", e.summary.lostWork))
@@ -164,7 +164,7 @@ func liveLine(s state) string {
 	if quiet := time.Since(a.Heard); quiet >= longSilence && !strings.HasPrefix(doing, "waiting") {
 		doing = "quiet for " + span(quiet.Seconds()) + ": " + doing
 	}
-	return joinNonEmpty("  ", a.position(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
+	return joinNonEmpty("  ", a.numbering(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
 }
 
 // rows lays out pairs of label and value, leaving out the empty ones.

@@ -18,7 +18,7 @@ type tableRow struct {
 
 const tableGap = 2
 
-// layOut makes a table, in which the column called flexible is clipped if it must be.
+// layOut makes a table, in which the column with the index flexible is clipped if it must be.
 // Remarks that do not fit beside their cells go below them.
 func layOut(table []tableRow, flexible, width int) string {
 	const (
