@@ -1,16 +1,23 @@
 package main
 
-// The journal: the one way in which a loop reports. Each event goes into
-// events.jsonl, and state.json, the terminal and the notifications are views of it.
+// The journal, which keeps a run's folder: the state, the events and the logs. state.json, the terminal
+// and the notifications are all views of the events. Last is the lock, which tells who is at work in a folder.
 
 import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -349,4 +356,301 @@ func privateDir(dir string) error {
 		return err
 	}
 	return writeFile(ignore, []byte("*\n"), 0o600)
+}
+
+const (
+	maxLog    = 8 << 20 // the size that no log passes
+	keptLog   = 1 << 20 // what is left of a text log that has reached maxLog
+	olderLogs = 7       // full files of events that are kept
+	logDelay  = 50 * time.Millisecond
+)
+
+// A logFile is appended to, and stays within maxLog. Text, which comes by Write, is cut in place so that
+// tail -f keeps working. It is written a moment late, because what is about to be cut need not reach the disk.
+type logFile struct {
+	path  string
+	timer *time.Timer
+
+	mu   sync.Mutex
+	file *os.File
+	size int64 // of the file
+	due  int64 // bytes since the last flush
+	held tail  // all of those bytes, unless the log is to be cut
+}
+
+func newLog(path string) *logFile {
+	l := &logFile{path: path, held: tail{max: keptLog}}
+	l.timer = time.AfterFunc(logDelay, l.flush)
+	return l
+}
+
+// open opens the log, or brings it back whole if it has been deleted.
+func (l *logFile) open() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil && exists(l.path) {
+		return nil
+	}
+	return l.reopen()
+}
+
+// reopen goes over to the file that is now at the log's path, with the size bytes of the old file.
+func (l *logFile) reopen() error {
+	f, err := os.OpenFile(l.path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	io.Copy(f, io.NewSectionReader(l.file, 0, l.size))
+	l.file.Close()
+	l.file = f
+	l.size, err = f.Seek(0, io.SeekEnd)
+	return err
+}
+
+func (l *logFile) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.due == 0 {
+		l.timer.Reset(logDelay)
+	}
+	l.held.Write(p)
+	l.due += int64(len(p))
+	if l.due >= 64<<10 && l.size+l.due <= maxLog {
+		l.flushLocked()
+	}
+	return len(p), nil
+}
+
+func (l *logFile) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flushLocked()
+}
+
+func (l *logFile) flushLocked() {
+	if l.due == 0 {
+		return
+	}
+	data := l.held.buf
+	if l.size+l.due > maxLog {
+		data = l.lastLines(data)
+		l.file.Truncate(0)
+		l.size = 0
+	}
+	l.writeWhole(data)
+	l.held.buf = l.held.buf[:0]
+	l.due = 0
+}
+
+// writeWhole leaves no half line on a full disk. The next save of the state reports that disk.
+func (l *logFile) writeWhole(data []byte) {
+	if _, err := l.file.Write(data); err != nil {
+		l.file.Truncate(l.size)
+		return
+	}
+	l.size += int64(len(data))
+}
+
+// addEvent writes a line at once. A full file of events is not cut, but moved aside, and the oldest such file goes.
+func (l *logFile) addEvent(line []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.size+int64(len(line)) > maxLog {
+		for age := olderLogs; age > 0; age-- {
+			os.Rename(rotated(l.path, age-1), rotated(l.path, age))
+		}
+		l.file.Close()
+		l.size = 0
+		l.reopen()
+	}
+	l.writeWhole(line)
+}
+
+// rotated is the path that a log has after so many rotations.
+func rotated(path string, age int) string {
+	if age == 0 {
+		return path
+	}
+	return fmt.Sprint(path, ".", age)
+}
+
+// lastLines gives the whole lines within the last keptLog bytes of the file and data.
+func (l *logFile) lastLines(data []byte) []byte {
+	data = data[max(0, len(data)-keptLog):]
+	if older := make([]byte, min(l.size, int64(keptLog-len(data)))); len(older) > 0 {
+		n, _ := l.file.ReadAt(older, l.size-int64(len(older)))
+		data = append(older[:n], data...)
+	}
+	return data[bytes.IndexByte(data, '\n')+1:]
+}
+
+func (l *logFile) close() {
+	l.timer.Stop()
+	l.flush()
+	l.file.Close()
+}
+
+// A pastEvent has the fields of every kind of event. An iteration's serve for a stop too.
+type pastEvent struct {
+	iterationEvent
+	Run      string `json:"run"`
+	Prompt   string `json:"prompt"`
+	Folder   string `json:"folder"`
+	Why      string `json:"why"`
+	Attempts int    `json:"attempts"`
+	Reason   reason `json:"reason"`
+
+	Shortened bool `json:"shortened"` // An earlier release has cut the event's long texts.
+
+	line []byte
+}
+
+// A pastRun is the events from a start to its stop, as far as they are there.
+type pastRun []*pastEvent
+
+// endsBefore reports whether the next event belongs to another run. A killed run has no stop
+// of its own: a stop with no job, after a run with one, is that of a run that could not start.
+func (run pastRun) endsBefore(next *pastEvent) bool {
+	if run[len(run)-1].Event == eventStop || next.Event == eventStart {
+		return true
+	}
+	return next.Event == eventStop && next.Job == "" && run.job() != ""
+}
+
+// job is the id of the run's job. A start event has none, since the job is found after it.
+func (run pastRun) job() string {
+	for _, e := range run {
+		if e.Job != "" {
+			return e.Job
+		}
+	}
+	return ""
+}
+
+// spending is what the run has used. Its stop event also knows of tries that were no iteration.
+func (run pastRun) spending() (spent spending) {
+	for _, e := range run {
+		if e.Event == eventStop {
+			return spending{e.Cost, e.Tokens}
+		}
+		spent.add(spending{e.Cost, e.Tokens})
+	}
+	return spent
+}
+
+// readRuns reads all the events in a journal's folder, oldest first.
+func readRuns(dir string) (runs []pastRun, err error) {
+	for age := olderLogs; age >= 0; age-- {
+		events, err := readEvents(rotated(filepath.Join(dir, eventsFile), age))
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range events {
+			if len(runs) == 0 || runs[len(runs)-1].endsBefore(e) {
+				runs = append(runs, nil)
+			}
+			runs[len(runs)-1] = append(runs[len(runs)-1], e)
+		}
+	}
+	return runs, nil
+}
+
+// readEvents reads one file of events. It passes over a line that is no event.
+func readEvents(path string) (events []*pastEvent, err error) {
+	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, unlessAbsent(err)
+	}
+	defer f.Close()
+
+	data, err := io.ReadAll(f)
+	for line := range bytes.Lines(data) {
+		e := &pastEvent{line: line}
+		isWhole := bytes.HasSuffix(line, []byte("\n")) // A line without its end is still being written.
+		if isWhole && json.Unmarshal(line, e) == nil && e.Event != "" {
+			events = append(events, e)
+		}
+	}
+	return events, err
+}
+
+// A slot is a range of bytes in a directory's lock. The directory is locked, not
+// a file, since an agent may delete any file. The locked byte is the holder's pid.
+type slot int64
+
+const (
+	slotSize = 1 << 32
+
+	loopSlot slot = 0            // the one loop in a work tree
+	runSlot  slot = slotSize     // any number of runs, which ralph cancel can reach
+	gitSlot  slot = 2 * slotSize // git commands that must not overlap
+)
+
+var errHeld = errors.New("another ralph is running")
+
+// otherHolder is the pid of a process that holds the slot other than through f, or 0.
+func (s slot) otherHolder(f *os.File) int {
+	probe := syscall.Flock_t{Type: syscall.F_WRLCK, Start: int64(s), Len: slotSize}
+	if syscall.FcntlFlock(f.Fd(), ofdGetLock, &probe) != nil || probe.Type == syscall.F_UNLCK {
+		return 0
+	}
+	return int(probe.Start - int64(s))
+}
+
+// join marks dir as in use until the file is closed or this process dies.
+func (s slot) join(dir string) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err == nil {
+		lock := syscall.Flock_t{Type: syscall.F_RDLCK, Start: int64(s) + int64(os.Getpid()), Len: 1}
+		err = syscall.FcntlFlock(f.Fd(), ofdSetLock, &lock)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock %s: %w", dir, err)
+	}
+	return f, nil
+}
+
+// take is join for one holder only. Two that start together both step back,
+// and try again after a pause of their own.
+func (s slot) take(dir string) (*os.File, error) {
+	for tries := 0; ; tries++ {
+		f, err := s.join(dir)
+		if err != nil {
+			return nil, err
+		}
+		pid := s.otherHolder(f)
+		if pid == 0 {
+			return f, nil
+		}
+		f.Close()
+		if tries == 5 {
+			return nil, fmt.Errorf("%w in %s (pid %d)\nhint: ralph status shows it, and ralph cancel stops it",
+				errHeld, dir, pid)
+		}
+		time.Sleep(rand.N(10 * time.Millisecond))
+	}
+}
+
+// during waits its turn for the slot, and holds it while do runs.
+func (s slot) during(ctx context.Context, dir string, do func() error) error {
+	f, err := s.take(dir)
+	for errors.Is(err, errHeld) && ctx.Err() == nil {
+		f, err = s.take(dir)
+	}
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return do()
+}
+
+// holder is the pid of a ralph at work in top, or 0.
+func holder(top string) int {
+	f, err := os.Open(top)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	return cmp.Or(loopSlot.otherHolder(f), runSlot.otherHolder(f))
 }

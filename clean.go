@@ -1,15 +1,52 @@
 package main
 
-// ralph clean removes ralph's own files, and nothing that anybody has edited.
+// ralph cancel and ralph clean, which end a run and clear up after it.
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 )
+
+func cancelCommand(c *cli) error {
+	pid := holder(c.repo.top)
+	if pid == 0 {
+		c.out.say("nothing is running here")
+		return nil
+	}
+	if c.opts.dryRun {
+		c.out.say("would stop pid %d", pid)
+		return nil
+	}
+
+	// The request is written again and again, because the agent may delete it.
+	request := encode(cancellation{time.Now(), c.opts.after}, "")
+	for start := time.Now(); holder(c.repo.top) != 0; {
+		if err := privateDir(c.repo.own("")); err != nil {
+			return err
+		}
+		if err := writeFile(c.repo.own("cancel"), request, 0o600); err != nil {
+			return err
+		}
+		if c.opts.after {
+			c.out.say("pid %d will stop after this iteration", pid)
+			return nil
+		}
+		if time.Since(start) > time.Minute {
+			return fmt.Errorf("pid %d has not stopped yet\nhint: if it is suspended, kill -CONT %[1]d", pid)
+		}
+		if !sleepUntil(c.ctx, time.Now().Add(50*time.Millisecond)) {
+			return context.Cause(c.ctx)
+		}
+	}
+	c.out.say("stopped pid %d", pid)
+	return nil
+}
 
 // cleanCommand removes ralph's own files, and nothing that anybody has edited.
 func cleanCommand(c *cli) error {

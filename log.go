@@ -1,6 +1,6 @@
 package main
 
-// ralph log: what each iteration of the last job did.
+// ralph log: what each iteration of the last job did, as the events tell it.
 
 import (
 	"cmp"
@@ -142,6 +142,123 @@ func printJob(c *cli, job *pastJob) error {
 	}
 	totals := job.totals(job.runs[len(job.runs)-1].spending())
 	return printData(layOut(table, taskColumn, width) + wrap(totals.String(), width) + "\n")
+}
+
+// A pastJob is its runs, oldest first.
+type pastJob struct {
+	id   string
+	runs []pastRun
+}
+
+// readJobs gives the jobs in the order in which they last ran.
+func readJobs(dir string) (jobs []*pastJob, err error) {
+	runs, err := readRuns(dir)
+	s, _ := readState(dir)
+	for _, run := range runs {
+		if run[0].Run == s.Run { // A live run's start, which names no job, may be its only event so far.
+			run[0].Job = s.Job
+		}
+		// Events from before there were jobs make one of each item, or else of each run.
+		id := cmp.Or(run.job(), run[0].Item, run[0].Run)
+		if run.job() == "" && run[0].Item != "" && len(jobs) > 0 { // A phase that is no loop names no job.
+			id = jobs[len(jobs)-1].id
+		}
+		job := &pastJob{id: id}
+		if i := slices.IndexFunc(jobs, func(other *pastJob) bool { return other.id == id }); i >= 0 {
+			job = jobs[i]
+			jobs = slices.Delete(jobs, i, i+1)
+		}
+		job.runs = append(job.runs, run)
+		jobs = append(jobs, job)
+	}
+	return jobs, err
+}
+
+// lastJob is the preferred job if that has an iteration, or else the last that has. It may be nil.
+func lastJob(jobs []*pastJob, preferred string) (last *pastJob) {
+	for _, job := range jobs {
+		if len(job.iterations()) == 0 {
+			continue
+		}
+		if job.id == preferred && preferred != "" {
+			return job
+		}
+		last = job
+	}
+	return last
+}
+
+func (job *pastJob) events() []*pastEvent { return slices.Concat(job.runs...) }
+
+// start is the first event of the job's last run.
+func (job *pastJob) start() *pastEvent { return job.runs[len(job.runs)-1][0] }
+
+func (job *pastJob) iterations() (all []*pastIteration) {
+	var pending []*pastEvent // Waits belong to the iteration or the review that they held up.
+	last := &pastIteration{event: &pastEvent{}}
+	for _, e := range job.events() {
+		if e.Event == eventStart {
+			continue
+		}
+		pending = append(pending, e)
+		if e.Event == eventWait {
+			continue
+		}
+		if e.Event == eventIteration {
+			e.Number = cmp.Or(e.Number, max(e.N, last.event.Number+1))
+			last = &pastIteration{event: e}
+			all = append(all, last)
+		}
+		last.events = append(last.events, pending...)
+		last.commits = append(last.commits, e.Commits...)
+		pending = nil
+	}
+	last.events = append(last.events, pending...)
+	return all
+}
+
+// totals takes what the last run has used from the caller, because state.json knows that sooner than the events.
+func (job *pastJob) totals(ofLastRun spending) jobTotals {
+	spent := ofLastRun
+	for _, run := range job.runs[:len(job.runs)-1] {
+		spent.add(run.spending())
+	}
+	t := jobTotals{ID: job.id, Runs: len(job.runs), Cost: spent.cost, Tokens: spent.tokens}
+	for _, e := range job.events() {
+		switch e.Event {
+		case eventIteration:
+			t.Iterations = max(t.Iterations+1, e.Number)
+			if e.Error != "" && !e.CutShort {
+				t.Failures++
+			}
+		case eventWait:
+			t.Waits++
+		}
+	}
+	return t
+}
+
+// jobTotals add up a job's runs.
+type jobTotals struct {
+	ID         string   `json:"id"`
+	Runs       int      `json:"runs"`
+	Iterations int      `json:"iterations"`
+	Cost       *float64 `json:"cost_usd,omitempty"`
+	Tokens     tokens   `json:"tokens,omitzero"`
+	Failures   int      `json:"failures"`
+	Waits      int      `json:"waits"`
+}
+
+func (t jobTotals) String() string {
+	took := count(t.Iterations, "iteration") + " in " + count(t.Runs, "run")
+	return joinNonEmpty(", ", took, spending{t.Cost, t.Tokens}.String())
+}
+
+// A pastIteration is an iteration with the waits before it, and what followed from it.
+type pastIteration struct {
+	event   *pastEvent
+	events  []*pastEvent // all of those, in order
+	commits []string
 }
 
 // row is the iteration's line in the log. undone are the commits that have been reverted.

@@ -1,11 +1,12 @@
 package main
 
-// The commands that look at a run, or stop it, from outside.
+// ralph status and ralph tasks, which look at a run and its list from outside.
 
 import (
 	"cmp"
-	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -166,37 +167,53 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 	return r, text + s.rows(beside, width)
 }
 
-func cancelCommand(c *cli) error {
-	pid := holder(c.repo.top)
-	if pid == 0 {
-		c.out.say("nothing is running here")
-		return nil
+func tasksCommand(c *cli) (err error) {
+	path := first(c.words)
+	if path == "" {
+		if path, err = usualList(c); err != nil {
+			return err
+		}
 	}
-	if c.opts.dryRun {
-		c.out.say("would stop pid %d", pid)
-		return nil
+	list, err := readTasks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("no task list %s\nhint: name a file, or write one with ralph prd or ralph plan",
+			cmp.Or(path, "here"))
 	}
+	if err != nil {
+		return err
+	}
+	if len(list.warnings) > 0 {
+		c.out.warn("%s: %s", relative(path), abbreviate(list.warnings))
+	}
+	if p := list.progress(); c.opts.json {
+		return printData(string(encode(object{
+			field("file", relative(path)),
+			field("total", p.Total),
+			field("done", p.Done),
+			field("next", nullable(list.next(nil).name())),
+			field("tasks", list.tasks),
+		}, "")))
+	}
+	var text strings.Builder
+	for _, t := range list.tasks {
+		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, strings.TrimSuffix(t.Title+"\t"+t.Reason, "\t"))
+	}
+	return printData(text.String())
+}
 
-	// The request is written again and again, because the agent may delete it.
-	request := encode(cancellation{time.Now(), c.opts.after}, "")
-	for start := time.Now(); holder(c.repo.top) != 0; {
-		if err := privateDir(c.repo.own("")); err != nil {
-			return err
-		}
-		if err := writeFile(c.repo.own("cancel"), request, 0o600); err != nil {
-			return err
-		}
-		if c.opts.after {
-			c.out.say("pid %d will stop after this iteration", pid)
-			return nil
-		}
-		if time.Since(start) > time.Minute {
-			return fmt.Errorf("pid %d has not stopped yet\nhint: if it is suspended, kill -CONT %[1]d", pid)
-		}
-		if !sleepUntil(c.ctx, time.Now().Add(50*time.Millisecond)) {
-			return context.Cause(c.ctx)
-		}
+// usualList is the list that a run would follow, or else any that there is. It says which list it took.
+func usualList(c *cli) (string, error) {
+	in := usualInputs(c)
+	if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {
+		return "", in.refusal
 	}
-	c.out.say("stopped pid %d", pid)
-	return nil
+	path := in.anyList(c.opts)
+	if in.list != "" {
+		c.out.say("list %s (%s)", in.listName(), in.why.List)
+	} else if path != "" {
+		name := relative(path)
+		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", name, quote(name))
+	}
+	in.tellPassedOver(c.out)
+	return path, nil
 }
