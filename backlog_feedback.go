@@ -132,9 +132,9 @@ func redChecks(h *hub, p pull) (red []checkRun) {
 
 func shortDigest(parts ...string) string { return digest(strings.NewReader(joinZ(parts)))[:12] }
 
-// quotation fences other people's words, so that they cannot pass for the prompt's own.
+// quotation fences other people's words, so that they cannot pass for the prompt's own, and masks any secret.
 func quotation(heading, text string) string {
-	return heading + "\n" + fenced(strings.TrimSpace(printable(text)))
+	return heading + "\n" + fenced(strings.TrimSpace(hide(printable(text))))
 }
 
 // findFeedback asks git about a conflict, and gh about the rest.

@@ -118,6 +118,7 @@ func checksRequest(r *itemRun, f feedback) (request revisionRequest) {
 func beforeErrors(log string) string {
 	ending := func(text string) string { return lastBytes(lastLines(text, 100), 6<<10) }
 	log = re(`(?m)^\d{4}-\d\d-\d\dT\S+Z `).ReplaceAllString(printable(log), "")
+	log = hide(log) // A secret that is cut in two would no longer be recognised.
 	marks := re(`##\[error\].*`).FindAllStringIndex(log, -1)
 	if marks == nil {
 		return ending(log)
@@ -143,7 +144,7 @@ func commentsRequest(f feedback) (request revisionRequest) {
 
 func textRequest(text string) (request revisionRequest) {
 	if text != "" {
-		request.title = clip(oneLine(text), 60)
+		request.title = clip(oneLine(hide(text)), 60)
 		request.criteria = []string{quotation("The user passes this on:", text)}
 	}
 	return request

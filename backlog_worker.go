@@ -278,7 +278,14 @@ func (w *worker) newRun(shared *item) *itemRun {
 	out.mark = "[" + it.id + "] "
 	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
 	r.tree = worktreeOf(w.repo, &it)
-	r.ws = &workspace{sharedDir: it.dir, configFiles: configFiles(w.repo), accept: w.opts.accept, out: out, budget: w.budget}
+	r.ws = &workspace{
+		sharedDir:   it.dir,
+		project:     w.repo.top,
+		configFiles: configFiles(w.repo),
+		accept:      w.opts.accept,
+		out:         out,
+		budget:      w.budget,
+	}
 	return r
 }
 

@@ -17,6 +17,7 @@ type doubter struct {
 	strict  bool
 	commits bool   // ralph does, so the agent need not.
 	prompt  string // its path, as a look has it
+	project string // A path outside the work tree is shown relative to this folder.
 	check   *checker
 	list    *tracker
 	out     *printer
@@ -85,6 +86,7 @@ func (d *doubter) assess(ctx context.Context, j *job) error {
 	j.Doubts, j.Notes = nil, nil
 	for _, f := range all {
 		f.Text = hide(f.Text)
+		f.Path, _ = within(d.project, f.Path)
 		if i := slices.IndexFunc(known, f.sameAs); i >= 0 {
 			f.Iteration = known[i].Iteration
 		} else if f.Iteration == 0 && f.Kind != kindUnticked {

@@ -571,6 +571,7 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 	l.check = &checker{checkOptions: opts.checkOptions, patience: opts.failures, out: ws.out, run: l.script}
 	l.doubts = &doubter{strict: opts.strict, commits: g.commit, check: l.check, list: l.list, out: ws.out}
 	l.doubts.prompt = ws.job.pathOf(absolute(g.prompt.path))
+	l.doubts.project = ws.project
 	l.review = &reviewer{prompt: &l.prompt, list: l.list, doubts: l.doubts}
 	l.delivery = &deliverer{deliveryOptions: g.deliveryOptions, strict: opts.strict, out: ws.out}
 	l.delivery.publishes = g.publishes

@@ -75,6 +75,9 @@ func workBacklog(c *cli, o order) error {
 		if err := c.repo.canCommit(); err != nil {
 			return err
 		}
+		if err := checkHooks(c, o); err != nil {
+			return err
+		}
 	}
 	if !c.opts.dryRun {
 		if err := refuseAgentsConfig(c, c.repo.currentBranch()); err != nil {
@@ -110,6 +113,21 @@ func workBacklog(c *cli, o order) error {
 		return err
 	}
 	return exitWith(status)
+}
+
+// checkHooks refuses an order that has a phase in Docker or a Sprite, if a push from there would skip a hook.
+func checkHooks(c *cli, o order) error {
+	for _, name := range []phaseName{phaseResearch, phasePlan, phaseImplement, phaseCritique, phasePR} {
+		opts, err := c.optionsFor(o.scopes(name)...)
+		if err != nil {
+			return err
+		}
+		isOrdered := o.phase == "" || o.phase == name || o.phase == phaseRevise
+		if isOrdered && opts.sandbox != noSandbox {
+			return checkPushNeedsNoHook(c.repo)
+		}
+	}
+	return nil
 }
 
 // keepCheckout keeps a copy of the user's work while a backlog is worked, since an agent on the

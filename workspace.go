@@ -16,6 +16,7 @@ import (
 type workspace struct {
 	dir         string   // where the agent works
 	sharedDir   string   // a folder outside the work tree that it may write too, if any
+	project     string   // the user's checkout, if dir is a worktree elsewhere
 	configFiles []string // those that the next run will read
 	accept      bool     // -accept has yet to be done.
 
