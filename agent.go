@@ -15,7 +15,7 @@ import (
 
 type agent struct {
 	name    string
-	preset  preset // A plain command has no decoder in it.
+	preset  preset // A plain command's has no decoder.
 	argv    []string
 	program string   // It must be installed. It is empty if a command does not start with one.
 	ownEnv  []string // These NAME=value pairs are for the agent alone.
@@ -134,16 +134,24 @@ func (a *agent) probe(ctx context.Context, run runner, dir string, kind sandboxK
 	return fmt.Errorf("cannot find the agent %s\nhint: %s, or choose another with -agent", missing, remedy)
 }
 
-// login is what the agent needs inside a sandbox to reach its model.
+// login is what a sandbox must let in for the agent to work and to reach its model.
 func (a *agent) login() login {
-	l := login{variables: a.preset.env, hosts: a.preset.hosts, ownEnv: a.secrets(), home: a.preset.home}
+	l := login{variables: a.preset.env, hosts: a.preset.hosts, ownEnv: a.secrets(), files: map[string]string{}}
 	for _, file := range a.preset.files {
-		l.files = append(l.files, loginFile{onHost: a.onHost(file), belowHome: file})
+		l.files[file] = a.onHost(file)
+	}
+
+	// A later phase may use another agent in the same fence, and one agent may call another.
+	l.home = slices.Clone(a.preset.home)
+	for _, p := range presets {
+		if installed(p.program()) {
+			l.home = append(l.home, p.home...)
+		}
 	}
 	return l
 }
 
-// onHost finds a file that is usually below the home folder.
+// onHost gives the path of a login file, which is below the home folder unless a variable has moved it.
 func (a *agent) onHost(file string) string {
 	for variable, folder := range movedFolders {
 		rest, inside := strings.CutPrefix(file, folder)

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -36,9 +35,7 @@ type turn struct {
 	began time.Time
 	exit  int
 
-	ending   ending
-	why      string    // It is empty if the turn succeeded.
-	resets   time.Time // A limit ends then, if the agent said so.
+	judgement
 	timedOut bool
 	cutShort error // An interruption or a dead sandbox ends the run.
 
@@ -52,7 +49,7 @@ type turn struct {
 
 	stderr     string // Only the last lines are kept.
 	showStderr bool   // They may explain a failure.
-	clues      string // What it said, and what its last tools did if it failed or is blocked.
+	clues      string // What the agent said, and its last output if it failed or is blocked.
 	refusal    string // It tells the next agent that the fence may have stopped this one.
 }
 
@@ -67,21 +64,21 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	stdout := &tail{max: 16 << 10}
 	maskedOut := newMasker(io.MultiWriter(r.raw, stdout))
 	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
-	j := cmd{
+	c := cmd{
 		argv:    a.argv,
 		stdin:   r.prompt,
 		secrets: a.secrets(),
-		stdout:  io.MultiWriter(heard, maskedOut, l), // A mask could break an event or a signal, so l masks later.
+		stdout:  io.MultiWriter(heard, maskedOut, l), // A mask could break an event, so l masks for itself.
 		stderr:  io.MultiWriter(heard, maskedErr),
 		rewind:  l.rewind,
 	}
 	if a.preset.spool {
-		j.argv = spooled(j.argv)
+		c.argv = spooled(c.argv)
 	}
 
 	t := &turn{ran: true, began: time.Now(), asked: r.signals.asked}
 	// The watch keeps the time-out, since it alone knows whether the result came first.
-	exit, overdue, err := runUntil(ctx, r.run, j, l.watch.overdue)
+	exit, overdue, err := runUntil(ctx, r.run, c, l.watch.overdue)
 	maskedOut.flush()
 	maskedErr.flush()
 	l.close()
@@ -93,21 +90,15 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 
 	switch {
 	case err != nil && ctx.Err() == nil && a.failedToStart(err):
-		t.ending = outage
-		t.why = firstLine(err)
+		t.judgement = judgement{ending: outage, why: firstLine(err)}
 	case err != nil:
-		t.ending = failed
-		t.why = err.Error()
+		t.judgement = judgement{ending: failed, why: err.Error()}
 		t.cutShort = err
 	case overdue != nil:
-		t.ending = failed
-		t.why = overdue.Error()
+		t.judgement = judgement{ending: failed, why: overdue.Error()}
 		t.timedOut = true
 	default:
-		found := a.judge(l.reply, t.exit, stderr.String(), time.Now().In(cmp.Or(r.zone, time.Local)))
-		t.ending = found.ending
-		t.why = found.why
-		t.resets = found.resets
+		t.judgement = a.judge(l.reply, t.exit, stderr.String(), time.Now().In(r.zone))
 		a.hasRun = a.hasRun || !cannotRun(t.exit)
 	}
 
@@ -149,28 +140,27 @@ func (a *agent) failedToStart(err error) bool {
 
 // warnOfSpending tells of spending that the user would not otherwise see.
 func (a *agent) warnOfSpending(warn func(string), r reply, t *turn) {
-	add := func(format string) { warn(fmt.Sprintf(format, a.name)) }
 	if r.extraUsage {
-		add("%s is past its plan's limit and goes on with paid extra usage")
+		warn(a.name + " is past its plan's limit and goes on with paid extra usage")
 	}
 	if r.subagents {
-		add("%s does not report what its subagents spend, so the cost and tokens shown are too low")
+		warn(a.name + " does not report what its subagents spend, so the cost and tokens shown are too low")
 	}
 
 	free := t.cost == nil || *t.cost == 0
 	switch {
 	case a.preset.reportsCost && t.timedOut && (t.cost == nil || r.unbilled != tokens{}):
-		add("%s timed out without reporting its cost, so that cost is unknown and is not counted")
+		warn(a.name + " timed out without reporting its cost, so that cost is unknown and is not counted")
 	case a.capsCost && free && (t.ending == succeeded || t.tokens.Output > 0):
-		add("%s reported no cost for its work, which -max-cost therefore does not count")
+		warn(a.name + " reported no cost for its work, which -max-cost therefore does not count")
 	}
 	if a.capsTokens && (t.tokens == tokens{}) && (t.ending == succeeded || t.timedOut) {
-		add("%s reported no tokens for its work, which -max-tokens therefore does not count")
+		warn(a.name + " reported no tokens for its work, which -max-tokens therefore does not count")
 	}
 }
 
-// warnOfIdleSubscription is for when a key pays. On macOS claude's credentials are
-// in the keychain, and only its settings show that it is logged in to a plan.
+// warnOfIdleSubscription is called when claude says that an API key pays. It reads claude's
+// settings too, because on macOS the credentials are in the keychain.
 func (a *agent) warnOfIdleSubscription(warn func(string)) {
 	const planPattern = `"claudeAiOauth":\s*\{|"billingType":\s*"\w*subscription`
 	credentials, _ := readFile(a.onHost(".claude/.credentials.json"))

@@ -141,7 +141,7 @@ func (e *claudeEvent) hearSystem(l *listener) {
 			l.keyPays()
 		}
 	case "api_retry":
-		// It would go on for minutes. One more try is allowed, since it may renew a token.
+		// claude would retry a refused login for minutes. It gets one more try, which may renew a token.
 		if e.RetryStatus == 401 && e.Attempt > 1 {
 			l.fail(401, "the service answered 401")
 		}
@@ -238,7 +238,7 @@ func (e *claudeEvent) oddity() string {
 }
 
 // awaitBackground keeps the turn open while claude has work in flight, since it
-// goes on when that ends. After a signal, a command is taken for a server.
+// goes on when that ends. After a signal, a shell command in flight is taken for a server, and not awaited.
 func awaitBackground(l *listener) {
 	var awaited []string
 	for _, task := range l.reply.background {

@@ -100,7 +100,7 @@ func decodeOpencode(l *listener, line []byte) {
 	case e.Type == "step_start":
 		l.watch.set(agentWorking)
 	case e.Type == "text" && part.Synthetic:
-		// It tells itself to go on, so its last message was the summary of a compaction.
+		// opencode tells itself to go on, so its last message was the summary of a compaction.
 		l.retract()
 		l.doing("waiting for the model after a compaction")
 	case e.Type == "text":
@@ -258,7 +258,7 @@ func (m piMessage) hear(l *listener) {
 	l.speak(strings.Join(texts, "\n"))
 	switch m.StopReason {
 	case "stop":
-		// It may yet compact or take a queued message, so it is not over until it has settled.
+		// pi may yet compact or take a queued message, so its turn is not over until agent_settled.
 		l.finish()
 		l.watch.set(agentWorking)
 	case "toolUse":

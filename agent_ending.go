@@ -26,8 +26,8 @@ const (
 // A judgement is an ending with its cause.
 type judgement struct {
 	ending ending
-	why    string
-	resets time.Time
+	why    string    // It is empty if the turn succeeded.
+	resets time.Time // A limit ends then, if the agent said so.
 }
 
 // These are looked for in a preset's error, or else in the last lines of its stderr.
@@ -49,7 +49,7 @@ const (
 		`fetch failed|network error|error sending request|request timed out|^\W*(api error: )?terminated\b|` +
 		`\b(econnreset|econnrefused|etimedout|enotfound|eai_again|enetunreach|ehostunreach)\b`
 
-	// cursor names the errors that pass, whatever else they say.
+	// cursor gives this name to each error that is worth another try, whatever its text.
 	retriableWords = `\bRetriableError`
 
 	loginWords = `(?i)unauthori[sz]ed|unauthenticated|not (logged|signed) in|(log|sign) ?in again|run \W?/login|` +
@@ -62,7 +62,7 @@ const (
 	// An agent logs errors of these services too, and works on without them.
 	sideServices = `(?i)mcp|telemetry|websocket`
 
-	// No wait mends this, though codex words it as a broken stream.
+	// No wait mends a prompt that is too long, though codex words that as a broken stream.
 	tooLongWords = `(?i)context (window|length)|prompt is too long`
 )
 
@@ -141,7 +141,8 @@ func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement
 	}
 	if kind == unpaid && resets.IsZero() {
 		return a.giveUp(said, now)
-	} else if kind == unpaid {
+	}
+	if kind == unpaid {
 		kind = limited
 	}
 	return judgement{ending: kind, why: said, resets: resets}
@@ -193,8 +194,8 @@ func (a *agent) wasMissing(exit int, stderr string) bool {
 	if !cannotRun(exit) || found == nil {
 		return false
 	}
-	// A script also exits so if one of its commands is missing, which is an ordinary failure.
-	// But the agent may come later in the command, as in "cd app && agent", or in a wrapper.
+	// A script also exits with 127 if one of its own commands is missing, which is an ordinary failure.
+	// So the missing name must be the agent's, which may come late in a command such as "cd app && agent".
 	name := found[1]
 	_, isPreset := presetFor(name)
 	return name == a.program || a.hasRun && (isPreset || slices.Contains(strings.Fields(a.name), name))
@@ -206,11 +207,13 @@ func readPresetError(status int, failure, stderr string) (ending, string) {
 	if failure != "" || status != 0 {
 		return errorKind(status, failure), failure
 	}
-	lines := keepIf(strings.Split(stderr, "\n"), func(line string) bool { return !re(sideServices).MatchString(line) })
 	kind := failed
 	var said string
-	for _, line := range lines {
-		// The last kind counts, in its first words, since later ones tend to be details.
+	for line := range strings.SplitSeq(stderr, "\n") {
+		if re(sideServices).MatchString(line) {
+			continue
+		}
+		// The last kind of error counts. Its first line is quoted, since later ones tend to be details.
 		if next := errorKind(0, line); next != failed && next != kind {
 			kind = next
 			said = line

@@ -17,7 +17,6 @@ type preset struct {
 	model    string   // This flag picks a model.
 
 	decode   func(*listener, []byte)
-	skip     string      // Events that match are surely unwanted, and are not decoded.
 	spool    bool        // It may exit before a pipe has drained.
 	statuses map[int]int // These exit statuses stand for HTTP statuses.
 
@@ -34,14 +33,6 @@ type preset struct {
 	home []string // It writes these in the home folder, besides the XDG ones. The fence makes them first.
 }
 
-// These events carry the output of tools, which can be huge, or repeat other events.
-const (
-	claudeBulk = `^{"type":"user"`
-	codexBulk  = `^{"type":"item.completed","item":{"id":"\w*","type":"command_execution"`
-	geminiBulk = `^{"type":"tool_result"`
-	piBulk     = `^{"type":"(message_start|message_update|tool_execution_update|tool_execution_end|turn_end|agent_end)"`
-)
-
 var presets = []preset{
 	{
 		name:          "claude",
@@ -49,7 +40,6 @@ var presets = []preset{
 		permit:        "--dangerously-skip-permissions",
 		model:         "--model",
 		decode:        decodeClaude,
-		skip:          claudeBulk,
 		reportsCost:   true,
 		reportsTokens: true,
 		npm:           "@anthropic-ai/claude-code",
@@ -68,7 +58,6 @@ var presets = []preset{
 		permit:        "--dangerously-bypass-approvals-and-sandbox",
 		model:         "-m",
 		decode:        decodeCodex,
-		skip:          codexBulk,
 		reportsTokens: true,
 		inputHasCache: true,
 		npm:           "@openai/codex",
@@ -82,7 +71,6 @@ var presets = []preset{
 		args:          []string{"-x", "--stream-json"},
 		permit:        "--dangerously-allow-all",
 		decode:        decodeClaude,
-		skip:          claudeBulk,
 		reportsTokens: true,
 		npm:           "@ampcode/cli",
 		home:          []string{".amp"},
@@ -121,7 +109,6 @@ var presets = []preset{
 		permit: "--yolo",
 		model:  "-m",
 		decode: decodeGemini,
-		skip:   geminiBulk,
 		spool:  true,
 		// It exits with the HTTP status modulo 256, or with 41 if it has no login.
 		statuses:      map[int]int{41: 401, 145: 401, 173: 429, 244: 500, 246: 502, 247: 503, 248: 504},
@@ -152,7 +139,6 @@ var presets = []preset{
 		permit:        "--yolo",
 		model:         "-m",
 		decode:        decodeClaude,
-		skip:          claudeBulk,
 		reportsTokens: true,
 		inputHasCache: true,
 		npm:           "@qwen-code/qwen-code",
@@ -187,7 +173,6 @@ var presets = []preset{
 		args:          []string{"-p", "--mode", "json"},
 		model:         "--model",
 		decode:        decodePi,
-		skip:          piBulk,
 		reportsCost:   true,
 		reportsTokens: true,
 		npm:           "@earendil-works/pi-coding-agent",
@@ -250,7 +235,7 @@ func firstInstalled() string {
 		if err != nil {
 			continue
 		}
-		// Many programs are called agent, so that name counts only if it leads to Cursor's.
+		// Many programs are called agent, so that name counts only if it is a link to Cursor's.
 		target, _ := filepath.EvalSymlinks(path)
 		if p.program() != "agent" || strings.Contains(target, "cursor") {
 			return p.name

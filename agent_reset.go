@@ -69,7 +69,7 @@ func nextTime(day, clock string, now time.Time) time.Time {
 	case err != nil:
 		return time.Time{}
 	case now.Sub(at) < 10*time.Minute:
-		// If it is just past, the seconds were cut off or the clocks differ.
+		// A time that is just past does not mean tomorrow: its seconds were cut off, or the clocks differ.
 		return at
 	case day == "":
 		return at.AddDate(0, 0, 1)

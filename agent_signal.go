@@ -51,7 +51,7 @@ const (
 	finishedPattern    = `\b(COMPLETED?|DONE|FINISHED|FIXED|SUCCESS)\b|^ALL .*\bPASS`
 	unfinishedPattern  = `\b(NOT|PARTIAL|PARTIALLY|ALMOST|ITERATION|STEP|CONTINUE|FAILED|BLOCKED)\b`
 	nothingLeftPattern = `^(NO|NOTHING)\b.*\b(TASKS|STORIES|ITEMS|ISSUES|WORK|LEFT|REMAINING|TO DO)$`
-	wholeJobPattern    = `\b(ALL|LOOP|PROJECT|EVERYTHING)\b`
+	everythingPattern  = `\b(ALL|LOOP|PROJECT|EVERYTHING)\b`
 	onePartPattern     = `\b(TASK|STORY|ITEM|FEATURE|ISSUE|TICKET|PHASE|MILESTONE)\b`
 )
 
@@ -128,17 +128,17 @@ const (
 	reachOnePart
 	reachUnsaid
 	reachComplete // Beside DONE, this is the word for the whole.
-	reachWholeJob
+	reachEverything
 )
 
 func reachOf(signal string) reach {
 	switch words := signalWords(signal); {
 	case signal == statusSignal, re(nothingLeftPattern).MatchString(words):
-		return reachWholeJob
+		return reachEverything
 	case !re(finishedPattern).MatchString(words), strings.HasPrefix(words, "NO "):
 		return reachUnknown
-	case re(wholeJobPattern).MatchString(words):
-		return reachWholeJob
+	case re(everythingPattern).MatchString(words):
+		return reachEverything
 	case re(onePartPattern).MatchString(words):
 		return reachOnePart
 	case words == "COMPLETE":
@@ -157,7 +157,7 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 		}
 	}
 	blocked := blockedSignals(complete)
-	all := slices.Concat(blocked, keepIf(complete, func(signal string) bool { return signal != statusSignal }))
+	all := slices.DeleteFunc(slices.Concat(blocked, complete), func(s string) bool { return s == statusSignal })
 	var code fence
 	end := 0
 	for line := range strings.Lines(message) {
@@ -233,17 +233,18 @@ func findStatus(message, prompt string) (found claim, passedOver bool) {
 			}
 			continue
 		}
-		says := field[1] + ": " + strings.ToLower(field[2])
-		if field[1] != "STATUS" && field[1] != "EXIT_SIGNAL" {
+		name := field[1]
+		if name != "STATUS" && name != "EXIT_SIGNAL" {
 			continue
 		}
+		says := name + ": " + strings.ToLower(field[2])
 		block := strings.TrimSpace(message[blockStart:end])
 		switch {
 		case inCode, echoes(prompt, message[:blockStart], block, message[end:]):
 			passedOver = passedOver || says == statusSignal || says == "STATUS: blocked"
 		case says == "STATUS: blocked":
 			found = claimBlocked
-		case field[1] == "STATUS", found == claimBlocked:
+		case name == "STATUS", found == claimBlocked:
 		case says == statusSignal:
 			found = claimComplete
 		default:

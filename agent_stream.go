@@ -10,7 +10,15 @@ import (
 	"time"
 )
 
-const maxMessage = 256 << 10
+const (
+	maxMessage = 256 << 10
+
+	// bulkPattern matches events that no decoder needs, and that are slow to decode: they carry the
+	// output of tools, or repeat other events. They are claude's, gemini's, pi's and codex's.
+	bulkPattern = `^{"type":"(user"|tool_result"|` +
+		`(message_start|message_update|tool_execution_update|tool_execution_end|turn_end|agent_end)"|` +
+		`item.completed","item":{"id":"\w*","type":"command_execution")`
+)
 
 // A reply is what one run of an agent has said so far.
 type reply struct {
@@ -72,7 +80,7 @@ func (l *listener) reset() {
 	l.watch.set(agentWorking)
 }
 
-// rewind forgets what was heard. What follows was shown already.
+// rewind forgets what was heard, before a Sprite sends the output again. The words are not shown twice.
 func (l *listener) rewind() {
 	l.reset()
 	l.words = newMasker(nil)
@@ -98,10 +106,7 @@ func (l *listener) close() {
 // line takes one line of a preset's output, which has lost its middle if cut is not 0.
 func (l *listener) line(line []byte, cut int) {
 	trimmed := bytes.TrimSpace(line)
-	if len(trimmed) == 0 {
-		return
-	}
-	if l.preset.skip != "" && re(l.preset.skip).Match(line[:min(len(line), 100)]) {
+	if len(trimmed) == 0 || re(bulkPattern).Match(line[:min(len(line), 100)]) {
 		return
 	}
 	if trimmed[0] != '{' {
@@ -115,8 +120,8 @@ func (l *listener) line(line []byte, cut int) {
 	l.preset.decode(l, line)
 }
 
-// mendCut makes an event valid again that has lost its middle. One so long is
-// one huge string, so it is enough that no escape is left in two.
+// mendCut makes an event that has lost its middle valid JSON again. So long an event is mostly
+// one string, so it is enough to drop any escape that the cut has split.
 func mendCut(line []byte, cut int) []byte {
 	const longestEscape = len(`\u0000`)
 	head := line[:cut]

@@ -95,7 +95,7 @@ func (w *watch) overdue() error {
 			return errLingered
 		}
 	case w.stage == agentWaiting && w.timeout > 0:
-		// Such an agent has nothing to say, so its silence means nothing.
+		// An agent that waits for its background work prints nothing, so -silence does not apply.
 		if timedOut {
 			return fmt.Errorf("timed out after %v, waiting for its work in the background", w.timeout)
 		}

@@ -136,7 +136,7 @@ func examineSandbox(c *cli) []diagnosis {
 	case dockerSandbox:
 		err := requireSandboxCommand(dockerSandbox)
 		if err == nil {
-			_, err = checkEngine(newDockerCLI(c.ctx), c.opts.sandboxOptions)
+			_, _, err = checkEngine(newDockerCLI(c.ctx), c.opts.sandboxOptions)
 		}
 		found = append(found, diagnosis{topic: "sandbox", good: "docker, " + c.opts.image, problem: err})
 	case spriteSandbox:
@@ -147,7 +147,7 @@ func examineSandbox(c *cli) []diagnosis {
 }
 
 // leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.
-func leftSprites(c *cli, command *sandboxCLI) (found []diagnosis) {
+func leftSprites(c *cli, sprites *sandboxCLI) (found []diagnosis) {
 	records, _ := c.repo.git("for-each-ref", "--format=%(refname) %(objectname)", spriteRefs)
 	trees, _ := c.repo.git("worktree", "list", "--porcelain")
 	running := slices.ContainsFunc(strings.Split(trees, "\n"), func(line string) bool {
@@ -159,7 +159,7 @@ func leftSprites(c *cli, command *sandboxCLI) (found []diagnosis) {
 		if running && syscall.Kill(pid, 0) != syscall.ESRCH {
 			continue
 		}
-		vm := spriteVM{command: command, name: match[1]}
+		vm := spriteVM{cli: sprites, name: match[1]}
 		found = append(found, diagnosis{
 			topic:   "sprite",
 			problem: fmt.Errorf("%s was left by a run", vm.name),

@@ -1,6 +1,6 @@
 package main
 
-// Jobs: commands that are run to their end, or to a time limit, and leave nothing behind.
+// Commands that are run to their end, or to a time limit, and leave nothing behind.
 
 import (
 	"bytes"
@@ -33,11 +33,11 @@ type cmd struct {
 	rewind         func()               // called before stdout is written again from its start
 }
 
-// A runner runs jobs, on the host or in a sandbox. It gives the status as a shell would.
+// A runner runs commands, on the host or in a sandbox. It gives the status as a shell would.
 type runner func(context.Context, cmd) (int, error)
 
 // execute is the host's runner.
-func execute(ctx context.Context, j cmd) (int, error) {
+func execute(ctx context.Context, c cmd) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
@@ -45,7 +45,7 @@ func execute(ctx context.Context, j cmd) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	status, err := k.run(ctx, j)
+	status, err := k.run(ctx, c)
 	if err != nil {
 		k.close()
 		return 0, err
@@ -55,15 +55,15 @@ func execute(ctx context.Context, j cmd) (int, error) {
 }
 
 // supervise runs one of the user's commands until it ends or times out, and masks its output.
-func supervise(ctx context.Context, run runner, j cmd, timeout time.Duration) (status int, overdue, err error) {
-	stdout, stderr := newMasker(j.stdout), newMasker(j.stderr)
+func supervise(ctx context.Context, run runner, c cmd, timeout time.Duration) (status int, overdue, err error) {
+	stdout, stderr := newMasker(c.stdout), newMasker(c.stderr)
 	defer stdout.flush()
 	defer stderr.flush()
-	j.stdout = stdout
-	j.stderr = stderr
+	c.stdout = stdout
+	c.stderr = stderr
 
 	start := awake()
-	return runUntil(ctx, run, j, func() error {
+	return runUntil(ctx, run, c, func() error {
 		if timeout > 0 && awake()-start > timeout {
 			return fmt.Errorf("timed out after %v", timeout)
 		}
@@ -71,8 +71,8 @@ func supervise(ctx context.Context, run runner, j cmd, timeout time.Duration) (s
 	})
 }
 
-// runUntil runs j until it ends, or until test says why it is overdue.
-func runUntil(ctx context.Context, run runner, j cmd, test func() error) (status int, overdue, err error) {
+// runUntil runs c until it ends, or until test says why it is overdue.
+func runUntil(ctx context.Context, run runner, c cmd, test func() error) (status int, overdue, err error) {
 	limited, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() {
@@ -82,7 +82,7 @@ func runUntil(ctx context.Context, run runner, j cmd, test func() error) (status
 			}
 		}
 	}()
-	status, err = run(limited, j)
+	status, err = run(limited, c)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -94,25 +94,25 @@ var errNoAnswer = errors.New("no answer")
 // An exitError is a command's own failure.
 type exitError struct{ error }
 
-// output returns j's stdout, which is data and is not masked. If j fails, the error quotes what it said.
-func (j cmd) output(ctx context.Context, run runner) (string, error) {
-	if j.limit > 0 {
-		limited, cancel := context.WithTimeoutCause(ctx, j.limit, fmt.Errorf("%w in %v", errNoAnswer, j.limit))
+// output returns c's stdout, which is data and is not masked. If c fails, the error quotes what it said.
+func (c cmd) output(ctx context.Context, run runner) (string, error) {
+	if c.limit > 0 {
+		limited, cancel := context.WithTimeoutCause(ctx, c.limit, fmt.Errorf("%w in %v", errNoAnswer, c.limit))
 		defer cancel()
 		ctx = limited
 	}
 	var stdout bytes.Buffer
 	stderr := &tail{max: 2000}
-	j.stdout = &stdout
+	c.stdout = &stdout
 	masked := newMasker(stderr)
-	j.stderr = masked
-	status, err := run(ctx, j)
+	c.stderr = masked
+	status, err := run(ctx, c)
 	masked.flush()
 	if err == nil && status != 0 {
 		said := cmp.Or(lastLines(stderr.String(), 8), lastLines(hide(stdout.String()), 3), fmt.Sprint("exit ", status))
-		err = exitError{fmt.Errorf("%s: %s", j.argv[0], said)}
+		err = exitError{fmt.Errorf("%s: %s", c.argv[0], said)}
 		if ctx.Err() != nil {
-			err = fmt.Errorf("%s was stopped: %w", j.argv[0], context.Cause(ctx))
+			err = fmt.Errorf("%s was stopped: %w", c.argv[0], context.Cause(ctx))
 		}
 	}
 	return strings.TrimSuffix(stdout.String(), "\n"), err
@@ -127,12 +127,12 @@ func capture(ctx context.Context, argv ...string) (string, error) {
 const gitSettings = "GIT_CONFIG_PARAMETERS"
 
 // noUpkeep keeps git from starting its upkeep in the background, where it would
-// be ended with the job and leave half a pack each time.
+// be ended with the command and leave half a pack each time.
 const noUpkeep = "'gc.auto=0' 'maintenance.auto=false'"
 
-// environment is all of the variables that j gets in dir.
-func (j cmd) environment(dir string) []string {
-	env := slices.Concat(os.Environ(), []string{"PWD=" + dir}, j.env, j.secrets)
+// environment is all of the variables that c gets in dir.
+func (c cmd) environment(dir string) []string {
+	env := slices.Concat(os.Environ(), []string{"PWD=" + dir}, c.env, c.secrets)
 	settings := ""
 	for _, pair := range env {
 		if value, ok := strings.CutPrefix(pair, gitSettings+"="); ok {
@@ -148,7 +148,7 @@ func shell(command string) []string { return []string{"sh", "-c", "exec 2>&1\n" 
 
 // spooled sends a command's stdout through a file, for one that exits before a
 // pipe has drained. It is the copying that goes to the background, because sh
-// makes a background job ignore SIGINT.
+// makes a background command ignore SIGINT.
 func spooled(argv []string) []string {
 	const script = `f=$(mktemp) || exit
 exec 3>"$f" 4<"$f"

@@ -56,9 +56,9 @@ func isClosed(c chan struct{}) bool {
 	}
 }
 
-// suspend is Ctrl-Z: the jobs stop and go on with ralph.
+// suspend is Ctrl-Z: the commands stop and go on with ralph.
 func suspend(stopping func()) {
-	signalJobs(syscall.SIGSTOP)
+	signalCommands(syscall.SIGSTOP)
 	stopping()
 	resumed := make(chan os.Signal, 1)
 	signal.Notify(resumed, syscall.SIGCONT)
@@ -69,5 +69,5 @@ func suspend(stopping func()) {
 	syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	<-resumed
 	paused.Store(int64(time.Since(startTime) - before))
-	signalJobs(syscall.SIGCONT)
+	signalCommands(syscall.SIGCONT)
 }

@@ -1,6 +1,6 @@
 package main
 
-// The keeper's own process. Its stdin is the socket, on which it answers a job
+// The keeper's own process. Its stdin is the socket, on which it answers a request
 // with a pid, and later with a status.
 
 import (
@@ -20,7 +20,7 @@ import (
 
 // keep is the keeper's main.
 func keep() int {
-	// It ends with ralph, not before. And since it handles SIGINT, its jobs do not
+	// The keeper ends with ralph, not before. And since it handles SIGINT, its commands do not
 	// inherit that signal as ignored, even if ralph did.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
 	adopts := adoptOrphans()
@@ -59,7 +59,7 @@ func receive() (sig syscall.Signal, body string, rights []byte, err error) {
 
 func answerRalph(number int) { binary.Write(os.Stdin, binary.BigEndian, int32(number)) }
 
-// A keptJob is a job as its keeper sees it.
+// A keptCmd is a command as its keeper sees it.
 type keptCmd struct {
 	pid            int
 	stay, delicate bool
@@ -69,17 +69,17 @@ type keptCmd struct {
 	ended          chan struct{} // closed when its status is known
 }
 
-// startKept starts the job in a request. A negative pid in the reply is an errno.
+// startKept starts the command in a request. A negative pid in the reply is an errno.
 func startKept(request string, rights []byte, adopts bool) *keptCmd {
-	j := &keptCmd{ended: make(chan struct{})}
-	j.tree.list = j.processes
+	c := &keptCmd{ended: make(chan struct{})}
+	c.tree.list = c.processes
 	var argc int
 	fields := strings.Split(request, "\x00")
-	fmt.Sscan(fields[0], &argc, &j.stay, &j.delicate)
+	fmt.Sscan(fields[0], &argc, &c.stay, &c.delicate)
 	attr := &syscall.ProcAttr{Dir: fields[2], Env: fields[3+argc:], Sys: &syscall.SysProcAttr{Setsid: true}}
-	if !adopts && !j.delicate { // Following costs more than one of ralph's git commands does.
-		j.follower = newFollower()
-		attr.Env = append(attr.Env, j.follower.mark)
+	if !adopts && !c.delicate { // Following costs more than one of ralph's git commands does.
+		c.follower = newFollower()
+		attr.Env = append(attr.Env, c.follower.mark)
 	}
 
 	messages, _ := syscall.ParseSocketControlMessage(rights)
@@ -92,9 +92,9 @@ func startKept(request string, rights []byte, adopts bool) *keptCmd {
 
 	var err error
 	if ruleset := fds[3:]; len(ruleset) > 0 {
-		j.pid, err = forkFenced(ruleset[0], fields[1], fields[3:3+argc], attr)
+		c.pid, err = forkFenced(ruleset[0], fields[1], fields[3:3+argc], attr)
 	} else {
-		j.pid, err = syscall.ForkExec(fields[1], fields[3:3+argc], attr)
+		c.pid, err = syscall.ForkExec(fields[1], fields[3:3+argc], attr)
 	}
 	if err != nil {
 		errno := syscall.EINVAL
@@ -102,18 +102,18 @@ func startKept(request string, rights []byte, adopts bool) *keptCmd {
 		answerRalph(-int(errno))
 		return nil
 	}
-	answerRalph(j.pid)
-	if j.follower != nil {
-		go j.follower.follow(j.ended)
+	answerRalph(c.pid)
+	if c.follower != nil {
+		go c.follower.follow(c.ended)
 	}
-	go j.wait()
-	return j
+	go c.wait()
+	return c
 }
 
-// processes lists the job and all that it has started.
-func (j *keptCmd) processes() []process {
-	if j.follower != nil {
-		return j.follower.list()
+// processes lists the command and all that it has started.
+func (c *keptCmd) processes() []process {
+	if c.follower != nil {
+		return c.follower.list()
 	}
 	return withDescendants(processes(), isOurChild)
 }
@@ -122,33 +122,33 @@ func isOurChild(p process) bool { return p.parent == os.Getpid() }
 
 // signal passes on a signal. It returns from SIGINT only when git's hooks have
 // had their time, so that no later signal can cut that short.
-func (j *keptCmd) signal(sig syscall.Signal) {
+func (c *keptCmd) signal(sig syscall.Signal) {
 	if sig != syscall.SIGINT {
-		signalAll(j.processes(), sig)
+		signalAll(c.processes(), sig)
 		return
 	}
-	j.asked.Store(true)
-	j.tree.interrupt()
+	c.asked.Store(true)
+	c.tree.interrupt()
 }
 
-// wait reports the job's status, once what it left behind is gone.
-func (j *keptCmd) wait() {
+// wait reports the command's status, once what it left behind is gone.
+func (c *keptCmd) wait() {
 	var status syscall.WaitStatus
 	for {
 		pid, err := syscall.Wait4(-1, &status, 0, nil) // An orphan may end first.
-		if pid == j.pid || err == syscall.ECHILD {
+		if pid == c.pid || err == syscall.ECHILD {
 			break
 		}
 	}
-	if !j.stay {
+	if !c.stay {
 		after := whenLeft
-		if j.asked.Load() {
+		if c.asked.Load() {
 			after = whenAsked
 		}
-		j.sweep(after)
-		syscall.Kill(-j.pid, syscall.SIGKILL) // This is for orphans that were neither adopted nor followed.
+		c.sweep(after)
+		syscall.Kill(-c.pid, syscall.SIGKILL) // This is for orphans that were neither adopted nor followed.
 	}
-	close(j.ended)
+	close(c.ended)
 	if status.Signaled() {
 		answerRalph(128 + int(status.Signal()))
 	} else {
@@ -157,31 +157,31 @@ func (j *keptCmd) wait() {
 }
 
 // abandon ends everything, once ralph has gone or has no more use for the keeper.
-func (j *keptCmd) abandon() {
-	if isClosed(j.ended) {
-		if j.stay {
-			j.sweep(whenLeft)
+func (c *keptCmd) abandon() {
+	if isClosed(c.ended) {
+		if c.stay {
+			c.sweep(whenLeft)
 		}
 		return
 	}
-	if j.delicate {
+	if c.delicate {
 		select {
-		case <-j.ended:
+		case <-c.ended:
 		case <-time.After(finishGrace):
 		}
 	}
-	j.sweep(whenLeft)
-	syscall.Kill(-j.pid, syscall.SIGKILL)
+	c.sweep(whenLeft)
+	syscall.Kill(-c.pid, syscall.SIGKILL)
 }
 
-// sweep ends and reaps the job's processes. It looks more than once, because a
+// sweep ends and reaps the command's processes. It looks more than once, because a
 // list of processes can miss one that forks and exits meanwhile.
-func (j *keptCmd) sweep(after escalation) {
-	if j.follower != nil {
-		j.tree.end(after)
+func (c *keptCmd) sweep(after escalation) {
+	if c.follower != nil {
+		c.tree.end(after)
 	}
 	for tries := 0; tries < 3 && hasChildren(); tries++ {
-		if !j.tree.end(after) {
+		if !c.tree.end(after) {
 			return
 		}
 	}
@@ -197,7 +197,7 @@ func hasChildren() bool {
 	}
 }
 
-// A follower finds a job's processes on a system without subreapers, where one
+// A follower finds a command's processes on a system without subreapers, where one
 // whose parent exits is nobody's descendant. It knows such a process from having
 // seen it earlier, or else by a variable that it inherited.
 type follower struct {
@@ -207,7 +207,7 @@ type follower struct {
 }
 
 func newFollower() *follower {
-	return &follower{mark: fmt.Sprintf("RALPH_JOB_%d=%d", os.Getpid(), time.Now().UnixNano())}
+	return &follower{mark: fmt.Sprintf("RALPH_CMD_%d=%d", os.Getpid(), time.Now().UnixNano())}
 }
 
 func (f *follower) follow(ended chan struct{}) {
@@ -223,7 +223,7 @@ func (f *follower) follow(ended chan struct{}) {
 
 func (f *follower) list() []process { return f.look(pidsWithVariable(f.mark)) }
 
-// look lists and remembers the job's processes, which include the marked ones.
+// look lists and remembers the command's processes, which include the marked ones.
 func (f *follower) look(marked []int) []process {
 	f.mu.Lock()
 	defer f.mu.Unlock()

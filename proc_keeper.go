@@ -20,7 +20,7 @@ import (
 	"time"
 )
 
-// finishGrace is the time that a delicate job gets to end by itself.
+// finishGrace is the time that a delicate command gets to end by itself.
 const finishGrace = 3 * time.Second
 
 type keeper struct {
@@ -33,7 +33,7 @@ type keeper struct {
 var (
 	keepersMu   sync.Mutex
 	idleKeepers []*keeper
-	busyKeepers sync.Map              // *keeper to the func that signals its job
+	busyKeepers sync.Map              // *keeper to the func that signals its command
 	hurry       = make(chan struct{}) // closed by a second Ctrl-C
 )
 
@@ -81,7 +81,7 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "ralph"), nil
 }
 
-// release keeps k for the next job.
+// release keeps k for the next command.
 func (k *keeper) release() {
 	keepersMu.Lock()
 	defer keepersMu.Unlock()
@@ -107,14 +107,14 @@ func (k *keeper) close() {
 	})
 }
 
-// signalJobs passes a signal to every running job.
-func signalJobs(sig syscall.Signal) {
+// signalCommands passes a signal to every running command.
+func signalCommands(sig syscall.Signal) {
 	for _, send := range busyKeepers.Range {
 		send.(func(syscall.Signal))(sig)
 	}
 }
 
-// send asks the keeper to pass on a signal or, with signal 0, to start a job.
+// send asks the keeper to pass on a signal or, with signal 0, to start a command.
 // It ignores errors, because a dead keeper shows when its answer is read.
 func (k *keeper) send(sig syscall.Signal, body string, fds ...int) {
 	k.sending.Lock()
@@ -136,8 +136,8 @@ func (k *keeper) answer() (int, error) {
 	return int(number), err
 }
 
-// run runs j to its end, and stops it if ctx ends first.
-func (k *keeper) run(ctx context.Context, j cmd) (int, error) {
+// run runs c to its end, and stops it if ctx ends first.
+func (k *keeper) run(ctx context.Context, c cmd) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
@@ -146,43 +146,43 @@ func (k *keeper) run(ctx context.Context, j cmd) (int, error) {
 		return 0, err
 	}
 	defer closeFiles(ours)
-	pid, err := k.start(j, theirs)
+	pid, err := k.start(c, theirs)
 	if err != nil {
 		return 0, err
 	}
 	go func() {
-		ours[0].WriteString(j.stdin)
+		ours[0].WriteString(c.stdin)
 		ours[0].Close()
 	}()
 	ended := make(chan struct{})
-	defer drain(ours[1], j.stdout, ended)()
-	defer drain(ours[2], j.stderr, ended)()
+	defer drain(ours[1], c.stdout, ended)()
+	defer drain(ours[2], c.stderr, ended)()
 
-	if j.signal == nil {
-		j.signal = func(sig syscall.Signal) { k.send(sig, "") }
+	if c.signal == nil {
+		c.signal = func(sig syscall.Signal) { k.send(sig, "") }
 	}
-	busyKeepers.Store(k, j.signal)
+	busyKeepers.Store(k, c.signal)
 	defer busyKeepers.Delete(k)
 	stopped := make(chan struct{})
 	forget := context.AfterFunc(ctx, func() {
 		defer close(stopped)
-		k.stop(j, ended)
+		k.stop(c, ended)
 	})
 
 	status, err := k.answer()
 	close(ended)
 	if !forget() {
-		<-stopped // A late signal must not reach the next job.
+		<-stopped // A late signal must not reach the next command.
 	}
 	if err != nil {
 		k.close()
 		syscall.Kill(-pid, syscall.SIGKILL) // Without subreapers, the group is all that we can find.
-		return 0, fmt.Errorf("the process that watched over %s was killed", j.argv[0])
+		return 0, fmt.Errorf("the process that watched over %s was killed", c.argv[0])
 	}
 	return status, nil
 }
 
-// standardPipes makes the pipes for a job's stdin, stdout and stderr.
+// standardPipes makes the pipes for a command's stdin, stdout and stderr.
 func standardPipes() (ours, theirs []*os.File, err error) {
 	for fd := range 3 {
 		r, w, err := os.Pipe()
@@ -205,19 +205,19 @@ func closeFiles(files []*os.File) {
 	}
 }
 
-// start has the keeper start j with these standard files, which it closes here.
-func (k *keeper) start(j cmd, files []*os.File) (pid int, err error) {
+// start has the keeper start c with these standard files, which it closes here.
+func (k *keeper) start(c cmd, files []*os.File) (pid int, err error) {
 	defer closeFiles(files)
-	path, err := exec.LookPath(j.argv[0])
+	path, err := exec.LookPath(c.argv[0])
 	if err != nil {
-		return 0, fmt.Errorf("cannot find %s\nhint: install it, or put it on PATH", j.argv[0])
+		return 0, fmt.Errorf("cannot find %s\nhint: install it, or put it on PATH", c.argv[0])
 	}
-	dir := absolute(j.dir)
-	head := []string{fmt.Sprint(len(j.argv), j.stay, j.delicate), absolute(path), dir}
-	request := strings.Join(slices.Concat(head, j.argv, j.environment(dir)), "\x00")
+	dir := absolute(c.dir)
+	head := []string{fmt.Sprint(len(c.argv), c.stay, c.delicate), absolute(path), dir}
+	request := strings.Join(slices.Concat(head, c.argv, c.environment(dir)), "\x00")
 	fds := []int{int(files[0].Fd()), int(files[1].Fd()), int(files[2].Fd())}
-	if j.ruleset != nil {
-		fds = append(fds, int(j.ruleset.Fd()))
+	if c.ruleset != nil {
+		fds = append(fds, int(c.ruleset.Fd()))
 	}
 	k.send(0, request, fds...)
 	pid, err = k.answer()
@@ -230,9 +230,9 @@ func (k *keeper) start(j cmd, files []*os.File) (pid int, err error) {
 	return pid, nil
 }
 
-// stop ends a job, ever less politely. SIGINT comes first because only then does
+// stop ends a command, ever less politely. SIGINT comes first because only then does
 // claude report its cost, and a pre-commit hook put the user's edits back.
-func (k *keeper) stop(j cmd, ended chan struct{}) {
+func (k *keeper) stop(c cmd, ended chan struct{}) {
 	endsWithin := func(d time.Duration) bool {
 		select {
 		case <-ended:
@@ -242,21 +242,21 @@ func (k *keeper) stop(j cmd, ended chan struct{}) {
 		}
 		return false
 	}
-	if j.delicate && endsWithin(finishGrace) {
+	if c.delicate && endsWithin(finishGrace) {
 		return
 	}
 	signalled := make(chan struct{})
 	go func() {
 		defer close(signalled)
-		j.signal(syscall.SIGINT)
+		c.signal(syscall.SIGINT)
 		if endsWithin(whenAsked.term) {
 			return
 		}
-		j.signal(syscall.SIGTERM)
+		c.signal(syscall.SIGTERM)
 		if endsWithin(whenAsked.kill - whenAsked.term) {
 			return
 		}
-		j.signal(syscall.SIGKILL)
+		c.signal(syscall.SIGKILL)
 		endsWithin(killPatience)
 	}()
 	select {
@@ -274,15 +274,15 @@ func (k *keeper) stop(j cmd, ended chan struct{}) {
 	}
 }
 
-// drain copies a job's output to w, and returns a func that waits for its end.
-// Once the job has ended, a stranger that still holds the pipe gets a second in
+// drain copies a command's output to w, and returns a func that waits for its end.
+// Once the command has ended, a stranger that still holds the pipe gets a second in
 // all. The time that w takes does not count, or a slow reader would lose output.
 func drain(r *os.File, w io.Writer, ended chan struct{}) (wait func()) {
 	const smallBuffer, largeBuffer = 4 << 10, 64 << 10
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		buf := make([]byte, smallBuffer) // Most jobs say little.
+		buf := make([]byte, smallBuffer) // Most commands say little.
 		for patience := time.Second; patience > 0; {
 			late := isClosed(ended)
 			start := awake()

@@ -13,12 +13,11 @@ import (
 type escalation struct{ term, kill time.Duration }
 
 var (
-	whenAsked = escalation{3500 * time.Millisecond, stopGrace}             // for a job that is asked to stop
-	whenLeft  = escalation{200 * time.Millisecond, 400 * time.Millisecond} // for what a job, or a dead ralph, leaves
+	whenAsked = escalation{3500 * time.Millisecond, 5 * time.Second}       // for a command that is asked to stop
+	whenLeft  = escalation{200 * time.Millisecond, 400 * time.Millisecond} // for what a command, or a dead ralph, leaves
 )
 
 const (
-	stopGrace    = 5 * time.Second // from asking a job to stop to killing it
 	gitGrace     = time.Second     // for git to end by itself, since a signal can make it leave a lock
 	hookGrace    = 3 * time.Second // for a hook to tidy up after SIGINT
 	killPatience = 3 * time.Second // for SIGKILL to work
@@ -71,7 +70,7 @@ func (t *processTree) end(after escalation) bool {
 		return true
 	}
 	t.interrupt()
-	// There is no use in waiting for a shell's background jobs, which ignore SIGINT.
+	// There is no use in waiting for what a shell has put in the background, which ignores SIGINT.
 	waitUntil(after.term, func() bool {
 		return !slices.ContainsFunc(t.list(), func(p process) bool { return !p.ignoresInterrupt })
 	})
@@ -112,8 +111,8 @@ func (t *processTree) interrupt() {
 	})
 }
 
-// freeze stops the listed processes until no new one appears, so that none is
-// startTime too late for the signal that follows.
+// freeze stops the listed processes until no new one appears, so that none can
+// start after the list is made and miss the signal that follows.
 func freeze(list func() []process) []process {
 	var frozen []process
 	for range 10 { // One that we may not stop can go on forking.
@@ -127,7 +126,7 @@ func freeze(list func() []process) []process {
 	return frozen
 }
 
-// interruptFrozen wakes children before parents, so that no shell sees a stopped job.
+// interruptFrozen wakes children before parents, so that no shell sees a stopped child.
 func interruptFrozen(frozen []process) {
 	signalAll(frozen, syscall.SIGINT)
 	slices.Reverse(frozen)

@@ -12,40 +12,39 @@ import (
 	"time"
 )
 
-// A sandbox runs jobs. An error from run is the sandbox's, never the job's.
+// A sandbox runs commands. An error from run is the sandbox's, never the command's.
 type sandbox interface {
 	run(context.Context, cmd) (int, error)
 	path(onHost string) string // as the agent sees it
-	zone() *time.Location      // the time zone that its jobs see
+	zone() *time.Location      // the time zone that its commands see
 	close() error
 }
 
 // A policy is all that a sandbox is told: what it may see, know and reach.
 type policy struct {
-	opts     sandboxOptions
-	pushes   bool     // ralph will push the work.
-	agentEnv []string // NAME=value
-	repo     *repo
-	dir      string   // where the agent works
-	itemDir  string   // a backlog item's folder, if any
-	scratch  string   // a folder of ralph's own on the host
-	lists    []string // files that must be writable and come back, ignored or not
-	logins   []login
+	opts    sandboxOptions
+	pushes  bool // ralph will push the work.
+	repo    *repo
+	dir     string   // where the agent works
+	itemDir string   // a backlog item's folder, if any
+	scratch string   // a folder of ralph's own on the host
+	lists   []string // files that must be writable and come back, ignored or not
+	diaries []string // the names of the agent's notes, which come back too
+	logins  []login
 
-	out     *printer
+	say     func(format string, args ...any)
+	warn    func(string)      // It gives each warning once.
 	refused func(host string) // told of each connection that the network list stops
 }
 
 // A login is what an agent needs in order to reach its model.
 type login struct {
-	variables []string // names, whose values come from ralph's environment
-	ownEnv    []string // NAME=value; these arrive as a job's secrets, and may name an endpoint
-	files     []loginFile
+	variables []string          // names, whose values come from ralph's environment
+	ownEnv    []string          // NAME=value; these arrive as a command's secrets, and may name an endpoint
+	files     map[string]string // by path below the home folder, where each is on the host
 	hosts     []string
 	home      []string // what it writes in the home folder
 }
-
-type loginFile struct{ onHost, belowHome string }
 
 // openSandbox starts the sandbox that was asked for, and never another. ctx must
 // last as long as the run, because its end tells the sandbox that ralph is stopping.
@@ -96,27 +95,27 @@ func parseZone(offset string) (*time.Location, error) {
 // host is this machine, with or without the fence.
 type host struct {
 	writable []string // nil without the fence
-	env      []string // for each job in the fence
-	out      *printer
-	staying  *keeper
+	env      []string // for each command in the fence
+	warn     func(string)
+	staying  *keeper // It holds what -setup has left running.
 }
 
-func (h *host) run(ctx context.Context, j cmd) (status int, err error) {
-	// Each job gets new rules, because a rule does not follow a file that has been replaced.
+func (h *host) run(ctx context.Context, c cmd) (status int, err error) {
+	// Each command gets new rules, because a rule does not follow a file that has been replaced.
 	if h.writable != nil {
-		if j.ruleset, err = newRuleset(append(hiddenFolders(), h.writable...)); err != nil {
+		if c.ruleset, err = newRuleset(append(hiddenFolders(), h.writable...)); err != nil {
 			return 0, err
 		}
-		defer j.ruleset.Close()
-		j.env = slices.Concat(h.env, j.env)
+		defer c.ruleset.Close()
+		c.env = slices.Concat(h.env, c.env)
 	}
-	if !j.stay {
-		return execute(ctx, j)
+	if !c.stay {
+		return execute(ctx, c)
 	}
 	if h.staying, err = takeKeeper(); err != nil {
 		return 0, err
 	}
-	return h.staying.run(ctx, j)
+	return h.staying.run(ctx, c)
 }
 
 func (h *host) path(onHost string) string { return onHost }

@@ -15,38 +15,35 @@ const endpointPattern = `(?im)^[^#\n]*?(?:base_?|amp_)url\W+http(s?)://(?:[^/\s@
 
 // An access is a policy worked out against this machine.
 type access struct {
-	env   []string // NAME=value, for every job
+	env   []string // NAME=value, for every command
 	files []sandboxFile
 	hosts []string // nil if the network is all or none
 }
 
-// A sandboxFile is copied in before the first job.
+// A sandboxFile is copied in before the first command.
 type sandboxFile struct {
 	path string // inside
 	data []byte
 }
 
-// newAccess lets in -env, and the agents' variables, files and hosts. home is the home folder inside.
-func newAccess(p policy, home string) (*access, error) {
+// newAccess lets in -env, git's settings, and the agents' variables, files and hosts. home is the home folder inside.
+func newAccess(p policy, git *sandboxGit, home string) (*access, error) {
 	if err := checkListsAreReachable(p); err != nil {
 		return nil, err
 	}
-	a := &access{env: passedVariables(p)}
-	settings := slices.Clone(a.env)
+	settings := passedVariables(p) // Any of these may name a model's address.
+	a := &access{env: slices.Concat(settings, git.env()), files: git.files}
 	hosts := commas(strings.ToLower(p.opts.network))
 	for _, l := range p.logins {
 		settings = append(settings, l.ownEnv...)
 		hosts = append(hosts, l.hosts...)
-		for _, file := range l.files {
+		for belowHome, onHost := range l.files {
 			// A login has several possible files, and most are absent.
-			if data, err := readFile(file.onHost); err == nil {
-				a.files = append(a.files, sandboxFile{filepath.Join(home, file.belowHome), data})
+			if data, err := readFile(onHost); err == nil {
+				a.files = append(a.files, sandboxFile{filepath.Join(home, belowHome), data})
+				settings = append(settings, string(data))
 			}
 		}
-	}
-
-	for _, file := range a.files {
-		settings = append(settings, string(file.data))
 	}
 	if p.opts.network != "all" && p.opts.network != "none" {
 		a.hosts = append(hosts, endpoints(strings.Join(settings, "\n"))...)
@@ -77,7 +74,7 @@ func passedVariables(p policy) (env []string) {
 		if value, isSet := os.LookupEnv(name); isSet {
 			env = append(env, name+"="+value)
 		} else if slices.Contains(p.opts.env, name) {
-			p.out.warn("-env %s is not set", name)
+			p.warn("-env " + name + " is not set")
 		}
 	}
 	return env

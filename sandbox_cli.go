@@ -23,14 +23,14 @@ type sandboxCLI struct {
 }
 
 func newSandboxCLI(stopping context.Context, program string, patience time.Duration) *sandboxCLI {
-	c := &sandboxCLI{program: program, patience: patience, stopping: stopping}
-	c.frozen, c.freeze = context.WithCancelCause(context.Background())
-	return c
+	s := &sandboxCLI{program: program, patience: patience, stopping: stopping}
+	s.frozen, s.freeze = context.WithCancelCause(context.Background())
+	return s
 }
 
 // watch gives up on the program unless done is called within limit, where zero
 // is for ever, and within stopPatience of a stop.
-func (c *sandboxCLI) watch(limit time.Duration) (done func()) {
+func (s *sandboxCLI) watch(limit time.Duration) (done func()) {
 	const tick = 250 * time.Millisecond
 	ctx, done := context.WithCancel(context.Background())
 	go func() {
@@ -38,11 +38,11 @@ func (c *sandboxCLI) watch(limit time.Duration) (done func()) {
 		var waited, sinceStop time.Duration
 		for sleepUntil(ctx, time.Now().Add(tick)) {
 			waited += tick
-			if c.stopping.Err() != nil {
+			if s.stopping.Err() != nil {
 				sinceStop += tick
 			}
 			if sinceStop >= stopPatience || limit > 0 && waited >= limit {
-				c.freeze(fmt.Errorf("%s gave no answer for %v", c.program, waited.Round(time.Second)))
+				s.freeze(fmt.Errorf("%s gave no answer for %v", s.program, waited.Round(time.Second)))
 				return
 			}
 		}
@@ -52,24 +52,24 @@ func (c *sandboxCLI) watch(limit time.Duration) (done func()) {
 
 // call runs the program for a short errand, and returns its stdout. A stop does not
 // interrupt it, because nobody could then tell whether the errand was done.
-func (c *sandboxCLI) call(args ...string) (string, error) {
-	defer c.watch(c.patience)()
-	return cmd{argv: append([]string{c.program}, args...)}.output(context.Background(), c.execute)
+func (s *sandboxCLI) call(args ...string) (string, error) {
+	defer s.watch(s.patience)()
+	return cmd{argv: append([]string{s.program}, args...)}.output(context.Background(), s.execute)
 }
 
-// runJob runs the program for as long as a job in the sandbox takes. j.signal must reach that job.
-func (c *sandboxCLI) runJob(ctx context.Context, j cmd) error {
-	done := c.watch(0)
+// run runs the program for as long as a command in the sandbox takes. c.signal must reach that command.
+func (s *sandboxCLI) run(ctx context.Context, c cmd) error {
+	done := s.watch(0)
 	defer done()
-	// A job that is being stopped has its own grace, and the calls that signal it are watched.
+	// A command that is being stopped has its own grace, and the calls that signal it are watched.
 	defer context.AfterFunc(ctx, done)()
-	_, err := c.execute(ctx, j)
+	_, err := s.execute(ctx, c)
 	return err
 }
 
 // execute kills the program with no grace once it is frozen, since it would not use any.
-func (c *sandboxCLI) execute(ctx context.Context, j cmd) (int, error) {
-	if err := context.Cause(c.frozen); err != nil {
+func (s *sandboxCLI) execute(ctx context.Context, c cmd) (int, error) {
+	if err := context.Cause(s.frozen); err != nil {
 		return 0, err
 	}
 	k, err := takeKeeper()
@@ -79,15 +79,15 @@ func (c *sandboxCLI) execute(ctx context.Context, j cmd) (int, error) {
 	defer k.close()
 
 	killed := make(chan struct{})
-	spare := context.AfterFunc(c.frozen, func() {
+	spare := context.AfterFunc(s.frozen, func() {
 		k.send(syscall.SIGKILL, "")
 		close(killed)
 	})
-	j.secrets = append(j.secrets, c.secrets...)
-	status, err := k.run(ctx, j)
+	c.secrets = append(c.secrets, s.secrets...)
+	status, err := k.run(ctx, c)
 	if !spare() {
 		<-killed
-		return 0, context.Cause(c.frozen)
+		return 0, context.Cause(s.frozen)
 	}
 	return status, err
 }

@@ -1,6 +1,6 @@
 package main
 
-// The Docker sandbox: one container for a run, and one docker exec for a job.
+// The Docker sandbox: one container for a run, and one docker exec for a command.
 
 import (
 	"cmp"
@@ -27,7 +27,7 @@ const (
 type docker struct {
 	policy   policy
 	access   *access
-	command  *sandboxCLI
+	cli      *sandboxCLI
 	limits   []string
 	user     string   // uid:gid
 	gitlinks []string // the nested repositories that were there at the start
@@ -38,30 +38,28 @@ type docker struct {
 	container *dockerClient
 	relay     *dockerClient
 	proxy     *proxy
-	guard     *fileGuard
+	seal      *seal
 	location  *time.Location
 }
 
 func openDocker(ctx context.Context, p policy) (sandbox, error) {
-	a, err := newAccess(p, containerHome)
-	if err != nil {
-		return nil, err
-	}
 	git, err := newSandboxGit(p, containerOwnDir)
 	if err != nil {
 		return nil, err
 	}
-	a.env = append(a.env, git.env()...)
-	a.files = append(a.files, git.files...)
-
-	command := newDockerCLI(ctx)
-	engine, err := checkEngine(command, p.opts)
+	a, err := newAccess(p, git, containerHome)
 	if err != nil {
 		return nil, err
 	}
-	d := &docker{policy: p, access: a, command: command, limits: engine.limits, gitlinks: p.repo.gitlinks()}
+
+	cli := newDockerCLI(ctx)
+	limits, isRootless, err := checkEngine(cli, p.opts)
+	if err != nil {
+		return nil, err
+	}
+	d := &docker{policy: p, access: a, cli: cli, limits: limits, gitlinks: p.repo.gitlinks()}
 	d.user = fmt.Sprint(os.Getuid(), ":", os.Getgid())
-	if engine.rootless {
+	if isRootless {
 		d.user = containerRoot // Such an engine maps root to the user.
 	}
 	if err := d.start(ctx); err != nil {
@@ -79,16 +77,16 @@ func (d *docker) zone() *time.Location { return d.location }
 // copiesDir holds the files that the container sees in the place of the host's.
 func (d *docker) copiesDir() string { return filepath.Join(d.policy.scratch, "git-config") }
 
-// start makes a container, and readies it for jobs.
+// start makes a container, and readies it for commands.
 func (d *docker) start(ctx context.Context) error {
 	d.name = newSandboxName()
-	d.guard = newFileGuard(d.policy)
+	d.seal = newSeal(d.policy)
 	d.proxy = &proxy{hosts: d.access.hosts, refused: d.policy.refused}
 	args, err := d.runArgs()
 	if err != nil {
 		return err
 	}
-	if d.container, err = startClient(ctx, d.command, "\n", args...); err != nil {
+	if d.container, err = startClient(ctx, d.cli, "\n", args...); err != nil {
 		return hinted(err, "check -image, -memory and -mount; the image needs sh, cat and git")
 	}
 	if err := d.probe(ctx); err != nil {
@@ -104,11 +102,12 @@ func (d *docker) start(ctx context.Context) error {
 	return d.startRelay(ctx)
 }
 
-// runArgs describes the container: a cat of ralph's pipe, run by a user whom the agent cannot signal.
+// runArgs describes the container. Its main process is a cat of a pipe from ralph, so it ends when ralph
+// does, and it runs as a user whom the agent cannot signal.
 func (d *docker) runArgs() ([]string, error) {
 	opts := d.policy.opts
 	mounts := mountTable{}
-	mounts.addProject(d.policy, d.guard.mountable())
+	mounts.addProject(d.policy, d.seal.mountable())
 	if err := mounts.hideGitLogins(d.policy.repo, d.copiesDir()); err != nil {
 		return nil, err
 	}
@@ -176,13 +175,13 @@ func (d *docker) copyFiles(ctx context.Context) error {
 // startRelay tries ralph itself, which an image may lack the libraries for, and then node.
 func (d *docker) startRelay(ctx context.Context) error {
 	for _, argv := range [][]string{{relayPath, "__relay"}, {"node", "-e", embedded("relay.js")}} {
-		relay, err := startClient(ctx, d.command, "", append([]string{"exec", "-i", d.name}, argv...)...)
+		relay, err := startClient(ctx, d.cli, "", append([]string{"exec", "-i", d.name}, argv...)...)
 		if err == nil {
 			d.relay = relay
 			go d.proxy.serve(relay.stdout, relay.stdin)
 			return nil
 		}
-		if ctx.Err() != nil || d.command.frozen.Err() != nil {
+		if ctx.Err() != nil || d.cli.frozen.Err() != nil {
 			return err
 		}
 	}
@@ -190,9 +189,9 @@ func (d *docker) startRelay(ctx context.Context) error {
 		"hint: add node to it, or build ralph with CGO_ENABLED=0 and run it on Linux of the same architecture")
 }
 
-// jobEnv is what a job needs to know of the container. None of it is secret.
-func (d *docker) jobEnv(j cmd) []string {
-	env := append(slices.Clone(j.env), "HOME="+containerHome, "PWD="+d.path(j.dir))
+// variables is what a command needs to know of the container. None of it is secret.
+func (d *docker) variables(c cmd) []string {
+	env := append(slices.Clone(c.env), "HOME="+containerHome, "PWD="+d.path(c.dir))
 	if d.user == containerRoot {
 		env = append(env, "IS_SANDBOX=1") // Without it, claude refuses to run as root.
 	}
@@ -210,12 +209,12 @@ func (d *docker) jobEnv(j cmd) []string {
 	return append(env, "NO_PROXY="+direct, "no_proxy="+direct)
 }
 
-func (d *docker) run(ctx context.Context, j cmd) (int, error) {
-	if err := d.restartIfUnguarded(ctx); err != nil {
+func (d *docker) run(ctx context.Context, c cmd) (int, error) {
+	if err := d.restartIfUnsealed(ctx); err != nil {
 		return 0, err
 	}
-	status, err := d.exec(ctx, j)
-	if err := d.guard.check(); err != nil {
+	status, err := d.exec(ctx, c)
+	if err := d.seal.check(); err != nil {
 		return status, err
 	}
 	if err == nil && d.proxy.dead.Load() {
@@ -228,33 +227,33 @@ func (d *docker) run(ctx context.Context, j cmd) (int, error) {
 	return status, nil
 }
 
-// exec runs a job under the wrapper. Secrets travel by name, in the client's environment.
-func (d *docker) exec(ctx context.Context, j cmd) (int, error) {
+// exec runs a command under the wrapper. Secrets travel by name, in the client's environment.
+func (d *docker) exec(ctx context.Context, c cmd) (int, error) {
 	mode := wrapRun
-	if j.stay {
+	if c.stay {
 		mode = wrapStay
-		d.setup = &j
+		d.setup = &c
 	} else if d.setup == nil {
 		mode = wrapAlone
 	}
 
-	argv := []string{"docker", "exec", "-i", "-u", d.user, "-w", d.path(j.dir)}
-	secrets := slices.Concat(d.access.env, packSecrets(j.secrets))
+	argv := []string{"docker", "exec", "-i", "-u", d.user, "-w", d.path(c.dir)}
+	secrets := slices.Concat(d.access.env, packSecrets(c.secrets))
 	for _, pair := range secrets {
 		name, _, _ := strings.Cut(pair, "=")
 		argv = append(argv, "-e", name)
 	}
-	for _, pair := range d.jobEnv(j) {
+	for _, pair := range d.variables(c) {
 		argv = append(argv, "-e", pair)
 	}
 
 	w := newWrapper(d.name)
-	stderr := w.readStatus(j.stderr)
-	err := d.command.runJob(ctx, cmd{
-		argv:    slices.Concat(argv, []string{d.name}, w.argv(mode, j.argv...)),
+	stderr := w.readStatus(c.stderr)
+	err := d.cli.run(ctx, cmd{
+		argv:    slices.Concat(argv, []string{d.name}, w.argv(mode, c.argv...)),
 		secrets: secrets,
-		stdin:   j.stdin,
-		stdout:  j.stdout,
+		stdin:   c.stdin,
+		stdout:  c.stdout,
 		stderr:  stderr,
 		signal:  func(sig syscall.Signal) { d.tell(w, signalModes[sig]) },
 	})
@@ -262,28 +261,28 @@ func (d *docker) exec(ctx context.Context, j cmd) (int, error) {
 	if err != nil || w.reported {
 		return w.status, err
 	}
-	// The job was killed along with its wrapper, or else the container is gone and the sweep fails.
+	// The command was killed along with its wrapper, or else the container is gone and the sweep fails.
 	return 128 + int(syscall.SIGKILL), d.tell(w, wrapSweep)
 }
 
-// tell signals or sweeps the running job.
+// tell signals or sweeps the running command.
 func (d *docker) tell(w *wrapper, mode wrapperMode) error {
 	args := append([]string{"exec", "-u", d.user, d.name}, w.argv(mode)...)
-	_, err := d.command.call(args...)
+	_, err := d.cli.call(args...)
 	return err
 }
 
-// restartIfUnguarded starts a new container if a guarded file has lost its read-only mount.
-func (d *docker) restartIfUnguarded(ctx context.Context) error {
-	path := d.guard.replaced()
+// restartIfUnsealed starts a new container if a sealed file has lost its read-only mount.
+func (d *docker) restartIfUnsealed(ctx context.Context) error {
+	path := d.seal.replaced()
 	if path == "" {
 		return nil
 	}
 	d.stop()
-	if err := d.guard.check(); err != nil {
+	if err := d.seal.check(); err != nil {
 		return err
 	}
-	d.policy.out.say("%s was replaced, so the container starts again", relative(path))
+	d.policy.say("%s was replaced, so the container starts again", relative(path))
 	if err := d.start(ctx); err != nil {
 		return err
 	}
@@ -300,12 +299,13 @@ func (d *docker) stop() {
 		d.relay = nil
 	}
 	if d.container != nil && !d.container.close() {
-		d.command.call("rm", "-f", d.name)
+		d.cli.call("rm", "-f", d.name)
 	}
 	d.container = nil
 	os.RemoveAll(d.copiesDir())
-	if err := context.Cause(d.command.frozen); err != nil {
-		d.policy.out.warn("%v, so the container may run until Docker recovers; docker rm -f %s removes it", err, d.name)
+	if err := context.Cause(d.cli.frozen); err != nil {
+		const form = "%v, so the container may run until Docker recovers; docker rm -f %s removes it"
+		d.policy.warn(fmt.Sprintf(form, err, d.name))
 	}
 }
 
@@ -314,8 +314,8 @@ func (d *docker) close() error {
 	d.policy.repo.inside = nil
 	for _, path := range d.policy.repo.gitlinks() {
 		if !slices.Contains(d.gitlinks, path) {
-			d.policy.out.warn("the agent added the repository %s; read its .git/config before you run git here", path)
+			d.policy.warn("the agent added the repository " + path + "; read its .git/config before you run git here")
 		}
 	}
-	return d.guard.check()
+	return d.seal.check()
 }

@@ -22,15 +22,11 @@ func newDockerCLI(stopping context.Context) *sandboxCLI {
 	return newSandboxCLI(stopping, "docker", 2*time.Minute)
 }
 
-type dockerEngine struct {
-	limits   []string // flags for docker run
-	rootless bool
-}
-
 // checkEngine makes sure that Docker runs, has the image, and can enforce the limits.
-func checkEngine(command *sandboxCLI, o sandboxOptions) (dockerEngine, error) {
+// It gives those as flags for docker run.
+func checkEngine(cli *sandboxCLI, o sandboxOptions) (limits []string, isRootless bool, err error) {
 	const format = "{{.NCPU}} {{.MemoryLimit}} {{.CPUCfsQuota}} {{.SecurityOptions}}"
-	info, err := command.call("info", "--format", format)
+	info, err := cli.call("info", "--format", format)
 	var cores float64
 	var limitsMemory, limitsCPU bool
 	fmt.Sscan(info, &cores, &limitsMemory, &limitsCPU)
@@ -38,36 +34,36 @@ func checkEngine(command *sandboxCLI, o sandboxOptions) (dockerEngine, error) {
 		err = errors.New("no engine answers")
 	}
 	if err != nil {
-		return dockerEngine{}, unreachableEngine(command, err)
+		return nil, false, unreachableEngine(cli, err)
 	}
 
-	_, err = command.call("image", "inspect", "--format", "{{.Id}}", "--", o.image)
+	_, err = cli.call("image", "inspect", "--format", "{{.Id}}", "--", o.image)
 	if errors.As(err, new(exitError)) {
-		return dockerEngine{}, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
+		return nil, false, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
 	}
 	if err != nil {
-		return dockerEngine{}, unreachableEngine(command, err)
+		return nil, false, unreachableEngine(cli, err)
 	}
 
 	cpus, err := strconv.ParseFloat(cmp.Or(o.cpus, "4"), 64)
 	if err != nil || !(cpus > 0) {
-		return dockerEngine{}, fmt.Errorf("cpus cannot be %q\nhint: it takes a number, such as 2 or 0.5", o.cpus)
+		return nil, false, fmt.Errorf("cpus cannot be %q\nhint: it takes a number, such as 2 or 0.5", o.cpus)
 	}
 	if o.memory != "" && !limitsMemory || o.cpus != "" && !limitsCPU {
-		return dockerEngine{}, errors.New("this Docker engine cannot limit memory or CPUs\n" +
+		return nil, false, errors.New("this Docker engine cannot limit memory or CPUs\n" +
 			"hint: docker info says why; mend that, or drop -memory and -cpus")
 	}
 	memory := cmp.Or(o.memory, "8g")
-	limits := []string{"--pids-limit=4096", "--memory=" + memory, "--memory-swap=" + memory}
+	limits = []string{"--pids-limit=4096", "--memory=" + memory, "--memory-swap=" + memory}
 	if limitsCPU {
 		limits = append(limits, fmt.Sprint("--cpus=", min(cpus, cores)))
 	}
-	return dockerEngine{limits: limits, rootless: strings.Contains(info, "rootless")}, nil
+	return limits, strings.Contains(info, "rootless"), nil
 }
 
 // unreachableEngine explains a failed call. Some systems install podman under the name docker.
-func unreachableEngine(command *sandboxCLI, err error) error {
-	version, _ := command.call("--version")
+func unreachableEngine(cli *sandboxCLI, err error) error {
+	version, _ := cli.call("--version")
 	if strings.Contains(strings.ToLower(version), "podman") {
 		return errPodman
 	}
@@ -77,14 +73,14 @@ func unreachableEngine(command *sandboxCLI, err error) error {
 // A dockerClient is a docker command that lives as long as ralph holds its stdin. It
 // has no keeper, because it must outlive a killed ralph to remove the container.
 type dockerClient struct {
-	command *sandboxCLI
+	cli     *sandboxCLI
 	process *exec.Cmd
 	stdin   io.WriteCloser
 	stdout  io.Reader
 }
 
 // startClient sends the greeting, and returns once the command has printed a newline.
-func startClient(ctx context.Context, command *sandboxCLI, greeting string, args ...string) (*dockerClient, error) {
+func startClient(ctx context.Context, cli *sandboxCLI, greeting string, args ...string) (*dockerClient, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -94,7 +90,7 @@ func startClient(ctx context.Context, command *sandboxCLI, greeting string, args
 	process.Stderr = stderr
 	process.WaitDelay = time.Second
 
-	c := &dockerClient{command: command, process: process}
+	c := &dockerClient{cli: cli, process: process}
 	var err error
 	if c.stdin, err = process.StdinPipe(); err != nil {
 		return nil, err
@@ -110,15 +106,15 @@ func startClient(ctx context.Context, command *sandboxCLI, greeting string, args
 		return c, nil
 	}
 	c.close()
-	if err := context.Cause(command.frozen); err != nil {
+	if err := context.Cause(cli.frozen); err != nil {
 		return nil, err
 	}
 	return nil, errors.New(cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once"))
 }
 
 func (c *dockerClient) answers() bool {
-	defer c.command.watch(c.command.patience)()
-	defer context.AfterFunc(c.command.frozen, c.kill)()
+	defer c.cli.watch(c.cli.patience)()
+	defer context.AfterFunc(c.cli.frozen, c.kill)()
 	answer := make([]byte, 1)
 	_, err := c.stdout.Read(answer)
 	return err == nil && answer[0] == '\n'
@@ -127,9 +123,9 @@ func (c *dockerClient) answers() bool {
 // close reports whether the command ended well. If it is killed instead, the
 // engine still removes the container once it sees that stdin has closed.
 func (c *dockerClient) close() bool {
-	defer c.command.watch(c.command.patience)()
+	defer c.cli.watch(c.cli.patience)()
 	c.stdin.Close()
-	defer context.AfterFunc(c.command.frozen, c.kill)()
+	defer context.AfterFunc(c.cli.frozen, c.kill)()
 	return c.process.Wait() == nil
 }
 

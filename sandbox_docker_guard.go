@@ -1,8 +1,5 @@
 package main
 
-// The files that decide what the host will run. A container sees them read-only,
-// but a mount cannot keep a missing one from being made, so they are watched too.
-
 import (
 	"fmt"
 	"io/fs"
@@ -20,32 +17,37 @@ const (
 	branchSectionPattern = `(?m)^\[branch "[^"\n]*"\]\n(\t[\w-]+ = [\w/.-]*\n)*`
 )
 
-// A fileGuard remembers how those files were when a container started.
-type fileGuard struct {
+// A seal covers the files that decide what the host will run. A container sees them read-only, but a
+// mount cannot keep a missing one from being made, so the seal also remembers how each was at the start.
+type seal struct {
 	found map[string]fs.FileInfo // nil for a file that was missing
 	sums  map[string]string
 }
 
-func newFileGuard(p policy) *fileGuard {
+func newSeal(p policy) *seal {
 	paths := []string{filepath.Join(p.dir, "ralph.toml")}
 	for _, name := range []string{"ralph.toml", runDir, ".wreckit/config.json", ".wreckit/config.local.json"} {
 		paths = append(paths, filepath.Join(p.repo.top, name))
 	}
 	if p.repo.isGit() {
-		paths = append(paths, guardedGitFiles(p.repo)...)
+		paths = append(paths, sealedGitFiles(p.repo)...)
 
 		// An earlier release's copies of the user's work come with a script that the user may run.
-		paths = append(paths, keepIf([]string{oldSavedDir(p.repo.gitDir), oldSavedDir(p.repo.common)}, exists)...)
+		for _, dir := range []string{p.repo.gitDir + "/ralph-saved", p.repo.common + "/ralph-saved"} {
+			if exists(dir) {
+				paths = append(paths, dir)
+			}
+		}
 	}
-	g := &fileGuard{found: map[string]fs.FileInfo{}}
+	s := &seal{found: map[string]fs.FileInfo{}}
 	for _, path := range paths {
-		g.found[path], _ = os.Lstat(path)
+		s.found[path], _ = os.Lstat(path)
 	}
-	g.sums = g.fingerprints()
-	return g
+	s.sums = s.fingerprints()
+	return s
 }
 
-func guardedGitFiles(r *repo) (paths []string) {
+func sealedGitFiles(r *repo) (paths []string) {
 	if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
 		paths = append(paths, dir)
 	}
@@ -84,8 +86,8 @@ func guardedGitFiles(r *repo) (paths []string) {
 }
 
 // mountable lists the files that a mount can protect. Mounting a link would show its target.
-func (g *fileGuard) mountable() (paths []string) {
-	for path, info := range g.found {
+func (s *seal) mountable() (paths []string) {
+	for path, info := range s.found {
 		if info != nil && info.Mode()&fs.ModeSymlink == 0 {
 			paths = append(paths, path)
 		}
@@ -94,9 +96,9 @@ func (g *fileGuard) mountable() (paths []string) {
 }
 
 // fingerprints leave out the branch sections of git's config, which it rewrites for every new branch.
-func (g *fileGuard) fingerprints() map[string]string {
+func (s *seal) fingerprints() map[string]string {
 	sums := map[string]string{}
-	for path := range g.found {
+	for path := range s.found {
 		data, _ := readFile(path)
 		target, _ := os.Readlink(path)
 		sums[path] = fmt.Sprint(exists(path), target, re(branchSectionPattern).ReplaceAllString(string(data), ""))
@@ -105,15 +107,15 @@ func (g *fileGuard) fingerprints() map[string]string {
 }
 
 // check reports the files that have changed, and renames those that have appeared.
-func (g *fileGuard) check() error {
+func (s *seal) check() error {
 	var names []string
-	now := g.fingerprints()
+	now := s.fingerprints()
 	for _, path := range slices.Sorted(maps.Keys(now)) {
-		if now[path] == g.sums[path] {
+		if now[path] == s.sums[path] {
 			continue
 		}
 		name := relative(path)
-		if g.found[path] == nil {
+		if s.found[path] == nil {
 			aside := unusedName(path + ".from-sandbox")
 			if os.Rename(path, aside) == nil {
 				name += " (now " + filepath.Base(aside) + ")"
@@ -129,8 +131,8 @@ func (g *fileGuard) check() error {
 }
 
 // replaced names a file that the host has replaced, if any. That drops its read-only mount.
-func (g *fileGuard) replaced() string {
-	for path, was := range g.found {
+func (s *seal) replaced() string {
+	for path, was := range s.found {
 		now, _ := os.Lstat(path)
 		if was != nil && !os.SameFile(was, now) {
 			return path

@@ -37,8 +37,8 @@ func containerPath(r *repo, onHost string) string {
 	return onHost
 }
 
-// addProject mounts the project writable, and the guarded files in it read-only.
-func (t mountTable) addProject(p policy, guarded []string) {
+// addProject mounts the project writable, and the sealed files in it read-only.
+func (t mountTable) addProject(p policy, sealed []string) {
 	r := p.repo
 	for _, dir := range []string{r.top, r.common, r.gitDir, p.itemDir} {
 		if dir != "" {
@@ -59,7 +59,7 @@ func (t mountTable) addProject(p policy, guarded []string) {
 		t[containerPath(r, store)] = bindMount{source: store + "/refs/tags"}
 	}
 
-	for _, path := range guarded {
+	for _, path := range sealed {
 		t[containerPath(r, path)] = bindMount{source: path}
 		// The folders above it become mounts too, because a mount cannot be renamed away.
 		for dir := filepath.Dir(path); t[containerPath(r, dir)].source == ""; dir = filepath.Dir(dir) {

@@ -45,13 +45,14 @@ var toolFolders = map[string]string{
 	"yarn":     ".yarn",
 }
 
-// folderVariables move a folder in which honest work writes, as those in movedFolders do.
-const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_STATE_HOME XDG_RUNTIME_DIR
+// folderVariables move a folder in which honest work writes.
+const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR
 	GOPATH GOBIN GOCACHE GOMODCACHE GOTMPDIR CARGO_HOME CARGO_TARGET_DIR RUSTUP_HOME CCACHE_DIR SCCACHE_DIR
 	NPM_CONFIG_CACHE PNPM_HOME YARN_CACHE_FOLDER BUN_INSTALL DENO_DIR COREPACK_HOME PLAYWRIGHT_BROWSERS_PATH
 	PIP_CACHE_DIR UV_CACHE_DIR UV_PROJECT_ENVIRONMENT POETRY_CACHE_DIR VIRTUAL_ENV CONDA_PREFIX PRE_COMMIT_HOME
 	GRADLE_USER_HOME GEM_HOME BUNDLE_PATH COMPOSER_HOME NUGET_PACKAGES PUB_CACHE
-	GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR`
+	CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR
+	PI_CODING_AGENT_DIR`
 
 const (
 	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges|gpg failed to sign`
@@ -81,9 +82,6 @@ func (o sandboxOptions) confinement() string {
 
 // openFence makes the folders that a first use would, because a rule needs a path that exists.
 func openFence(p policy) (sandbox, error) {
-	if !hasLandlock() {
-		return nil, errNoLandlock
-	}
 	writable := []string{p.repo.top, p.repo.gitDir, p.repo.common, p.itemDir, "/dev", "/tmp", "/var/tmp"}
 	writable = append(writable, p.lists...)
 	for _, path := range p.opts.writable {
@@ -94,15 +92,20 @@ func openFence(p policy) (sandbox, error) {
 		writable = append(writable, path)
 	}
 	if holdsHome(p.repo.top) {
-		p.out.warnOnce("your home folder is in the project, so the fence does not guard it")
+		p.warn("your home folder is in the project, so the fence does not guard it")
 	}
 
-	moved := movedByVariables(p.agentEnv)
-	for _, dir := range moved {
-		os.MkdirAll(dir, 0o700) // One that cannot be made could not be used without the fence either.
+	// A folder that cannot be made could not be used without the fence either.
+	for _, path := range append(movedByVariables(p.logins), keptInHome(p.logins)...) {
+		if filepath.Ext(path) != ".json" {
+			os.MkdirAll(path, 0o700)
+		} else if !exists(path) {
+			os.WriteFile(path, []byte("{}\n"), 0o600)
+		}
+		writable = append(writable, path)
 	}
-	own := prepareHome(p.logins)
-	return &host{out: p.out, writable: slices.Concat(writable, moved, own), env: signWithoutLocks(p.repo)}, nil
+	writable = append(writable, expandHome("~/go"))
+	return &host{warn: p.warn, writable: writable, env: signWithoutLocks(p.repo)}, nil
 }
 
 // signWithoutLocks gives the variables with which git can sign in the fence. gpg only reads
@@ -121,47 +124,37 @@ func signWithoutLocks(r *repo) []string {
 	return []string{"RALPH_GPG=" + program, gitSettings + "=" + joinNonEmpty(" ", os.Getenv(gitSettings), setting)}
 }
 
-// movedByVariables lists the folders that the usual variables name, there or in Go's own file of them.
-func movedByVariables(agentEnv []string) (dirs []string) {
-	configHome := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config"))
-	goEnv, _ := readFile(filepath.Join(configHome, "go/env"))
-	for _, pair := range slices.Concat(os.Environ(), agentEnv, strings.Split(string(goEnv), "\n")) {
+// movedByVariables lists the folders that folderVariables name, in ralph's environment, an agent's or Go's env file.
+func movedByVariables(logins []login) (dirs []string) {
+	goEnv, _ := readFile(inConfigHome("go/env"))
+	pairs := append(os.Environ(), strings.Split(string(goEnv), "\n")...)
+	for _, l := range logins {
+		pairs = append(pairs, l.ownEnv...)
+	}
+	for _, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
-		if movedFolders[name] != "" || slices.Contains(strings.Fields(folderVariables), strings.ToUpper(name)) {
+		if slices.Contains(strings.Fields(folderVariables), strings.ToUpper(name)) {
 			dirs = append(dirs, filepath.SplitList(expandHome(value))...)
 		}
 	}
-	return keepIf(dirs, func(dir string) bool { return filepath.IsAbs(dir) && !holdsHome(dir) })
+	return slices.DeleteFunc(dirs, func(dir string) bool { return !filepath.IsAbs(dir) || holdsHome(dir) })
 }
 
-// prepareHome makes what the run's agents and the installed programs keep in home, and gives its paths.
-func prepareHome(logins []login) (paths []string) {
+// keptInHome lists what the agents and the installed programs keep in the home folder.
+func keptInHome(logins []login) (paths []string) {
 	names := []string{".cache", ".config", ".local/share", ".local/state"}
 	for program, folders := range toolFolders {
 		if installed(program) {
 			names = append(names, strings.Fields(folders)...)
 		}
 	}
-	// A later phase may use another agent, and one agent may call another.
-	for _, p := range presets {
-		if installed(p.program()) {
-			names = append(names, p.home...)
-		}
-	}
 	for _, l := range logins {
 		names = append(names, l.home...)
 	}
-
 	for _, name := range names {
-		path := expandHome("~/" + name)
-		if filepath.Ext(name) != ".json" {
-			os.MkdirAll(path, 0o700)
-		} else if !exists(path) {
-			os.WriteFile(path, []byte("{}\n"), 0o600)
-		}
-		paths = append(paths, path)
+		paths = append(paths, expandHome("~/"+name))
 	}
-	return append(paths, expandHome("~/go"))
+	return paths
 }
 
 // hiddenFolders lists those of home, apart from the credentials' and links that lead to them or to home.
@@ -210,6 +203,6 @@ func explainRefusal(box sandbox, said string) string {
 	}
 	const text = "ralph's fence may have refused a write outside the project, the temporary folders and the caches. " +
 		"If it is needed, the user can run ralph with -writable PATH, or with -no-sandbox."
-	h.out.warnOnce(text)
+	h.warn(text)
 	return text
 }

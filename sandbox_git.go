@@ -47,23 +47,22 @@ func newSandboxGit(p policy, dir string) (*sandboxGit, error) {
 		return nil, err
 	}
 
-	configHome := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config"))
-	for _, file := range []struct{ key, name string }{
-		{"core.excludesfile", "ignore"},
-		{"core.attributesfile", "attributes"},
-	} {
-		usual := filepath.Join(configHome, "git", file.name)
-		onHost, err := p.repo.git("config", "--path", "--default", usual, file.key)
+	for key, name := range map[string]string{"core.excludesfile": "ignore", "core.attributesfile": "attributes"} {
+		onHost, err := p.repo.git("config", "--path", "--default", inConfigHome("git/"+name), key)
 		if err != nil {
 			return nil, err
 		}
-		inside := filepath.Join(dir, file.name)
-		g.config[file.key] = inside
+		inside := filepath.Join(dir, name)
+		g.config[key] = inside
 		if err := g.addFile(p, pathFrom(p.repo.top, onHost), inside); err != nil {
 			return nil, err
 		}
 	}
 	return g, nil
+}
+
+func inConfigHome(name string) string {
+	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config")), name)
 }
 
 func (g *sandboxGit) readIdentity(r *repo) {

@@ -82,12 +82,6 @@ func (m *mux) find(id uint32) *link {
 	return m.links[id]
 }
 
-func (m *mux) forget(id uint32) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.links, id)
-}
-
 func (m *mux) closeLinks() {
 	m.mu.Lock()
 	links := slices.Collect(maps.Values(m.links))
@@ -183,7 +177,9 @@ func (l *link) Write(p []byte) (int, error) {
 
 func (l *link) close() {
 	l.closing.Do(func() {
-		l.mux.forget(l.id)
+		l.mux.mu.Lock()
+		delete(l.mux.links, l.id)
+		l.mux.mu.Unlock()
 		close(l.closed)
 		l.mux.send(l.id, nil)
 	})

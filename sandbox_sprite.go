@@ -1,6 +1,6 @@
 package main
 
-// The Sprite sandbox: a VM for a run. Work travels before and after each job,
+// The Sprite sandbox: a VM for a run. Work travels before and after each command,
 // and always as files, because the CLI's exec may lose output.
 
 import (
@@ -20,7 +20,7 @@ import (
 const (
 	portPattern = `:\d`
 
-	// reportPattern matches the start of a job's report: its output's size and hash, and then a snapshot.
+	// reportPattern matches the start of a command's report: its output's size and hash, and then a snapshot.
 	reportPattern = `^(\d+) (\w+)\n([\da-f]+)\n`
 
 	workInPlaceHint = "hint: run ralph again; the work so far is in place"
@@ -30,7 +30,7 @@ type sprite struct {
 	policy   policy
 	access   *access
 	vm       spriteVM
-	sync     *spriteSync
+	last     string // the snapshot that both sides have
 	scratch  string // on the host
 	location *time.Location
 	kept     error // why the VM may hold work that the host lacks
@@ -40,29 +40,33 @@ func openSprite(ctx context.Context, p policy) (sandbox, error) {
 	if err := checkSpriteOptions(p); err != nil {
 		return nil, err
 	}
-	a, err := newAccess(p, spriteHome)
-	if err != nil {
-		return nil, err
-	}
 	git, err := newSpriteGit(p)
 	if err != nil {
 		return nil, err
 	}
-	vm := spriteVM{command: newSpriteCLI(ctx, p.opts), name: newSandboxName()}
+	a, err := newAccess(p, git, spriteHome)
+	if err != nil {
+		return nil, err
+	}
+	vm := spriteVM{cli: newSpriteCLI(ctx, p.opts), name: newSandboxName()}
 	s := &sprite{policy: p, access: a, vm: vm, scratch: filepath.Join(p.scratch, vm.name)}
-	s.sync = newSpriteSync(p, vm, s.scratch)
-	a.env = append(a.env, git.env()...)
-	a.files = append(a.files, git.files...)
-	a.files = append(a.files, sandboxFile{spriteDir + "/sync", []byte(s.sync.scriptForVM(git.env()))})
+
+	// The VM's script has the user's git settings in it, so that both sides leave out the same files.
+	item := ""
+	if p.itemDir != "" {
+		item = spriteDir + "/item"
+	}
+	script := "export " + quote(git.env()...) + "\n" + s.syncScript("vm", spriteDir, item)
+	a.files = append(a.files, sandboxFile{spriteDir + "/sync", []byte(script)})
 
 	// The record comes first, so that doctor finds the VM after a kill -9.
 	if _, err := p.repo.git("update-ref", spriteRefs+vm.name+"/last", "HEAD"); err != nil {
 		return nil, err
 	}
 	if err := s.start(ctx); err != nil {
-		// This is a warning of its own, since a run that was stopped reports no error.
+		// A VM that is left gets a warning, since the error below is not shown if the run was stopped.
 		if err := s.close(); err != nil {
-			p.out.warn("%v", err)
+			p.warn(err.Error())
 		}
 		return nil, fmt.Errorf("cannot start the sandbox: %w", err)
 	}
@@ -71,7 +75,7 @@ func openSprite(ctx context.Context, p policy) (sandbox, error) {
 
 func checkSpriteOptions(p policy) error {
 	if p.opts.memory != "" || p.opts.cpus != "" || len(p.opts.mounts) > 0 {
-		p.out.warn("the config's memory, cpus and mounts do not apply to a Sprite")
+		p.warn("the config's memory, cpus and mounts do not apply to a Sprite")
 	}
 	if re(portPattern).MatchString(p.opts.network) {
 		return errors.New("a Sprite's network policy cannot name ports\nhint: list hosts only, or use -sandbox docker")
@@ -89,13 +93,13 @@ func checkSpriteOptions(p policy) error {
 	return nil
 }
 
-// start creates the VM, and readies it for jobs.
+// start creates the VM, and readies it for commands.
 func (s *sprite) start(ctx context.Context) error {
 	if err := os.MkdirAll(s.scratch, 0o700); err != nil {
 		return err
 	}
-	if err := s.vm.create(); err != nil {
-		return err
+	if _, err := s.vm.cli.call("create", "--skip-console", s.vm.name); err != nil {
+		return hinted(err, spriteLogin)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -108,11 +112,17 @@ func (s *sprite) start(ctx context.Context) error {
 
 	const prepare = `umask 077; mkdir -p "$0/item" && touch "$0/out" "$0/err" && git init -q "$0/work" &&
 env ${1:+"$1"} date +%z >"$0/zone" && shift && mkdir -p "$@"`
-	args := []string{s.zoneVariable()}
+	var zone string // TZ=VALUE, if commands get that variable
+	for _, pair := range s.access.env {
+		if strings.HasPrefix(pair, "TZ=") {
+			zone = pair
+		}
+	}
+	args := []string{zone}
 	for _, file := range s.access.files {
 		args = append(args, filepath.Dir(file.path))
 	}
-	if _, err := s.vm.command.call(s.vm.execArgs(prepare, args...)...); err != nil {
+	if _, err := s.vm.cli.call(s.vm.execArgs(prepare, args...)...); err != nil {
 		return err
 	}
 	for _, file := range s.access.files {
@@ -129,16 +139,6 @@ env ${1:+"$1"} date +%z >"$0/zone" && shift && mkdir -p "$@"`
 	}
 	s.location, err = parseZone(strings.TrimSpace(offset))
 	return err
-}
-
-// zoneVariable is TZ=VALUE if jobs get that variable, and else nothing.
-func (s *sprite) zoneVariable() string {
-	for _, pair := range s.access.env {
-		if strings.HasPrefix(pair, "TZ=") {
-			return pair
-		}
-	}
-	return ""
 }
 
 func (s *sprite) zone() *time.Location { return s.location }
@@ -163,32 +163,40 @@ func (s *sprite) write(inside string, data []byte) error {
 	return s.vm.push(onHost, inside)
 }
 
+// pull copies a file from ralph's folder in the VM to the scratch folder, and gives its path there.
+func (s *sprite) pull(name string) (string, error) {
+	onHost := filepath.Join(s.scratch, name)
+	os.Remove(onHost) // The CLI may not replace a file.
+	_, err := s.vm.cli.call("file", "pull", "-s", s.vm.name, filepath.Join(spriteDir, name), onHost)
+	return onHost, err
+}
+
 // read gives a small file from ralph's folder in the VM.
 func (s *sprite) read(name string) (string, error) {
-	onHost := filepath.Join(s.scratch, name)
+	onHost, err := s.pull(name)
 	defer os.Remove(onHost)
-	if err := s.vm.pull(filepath.Join(spriteDir, name), onHost); err != nil {
+	if err != nil {
 		return "", err
 	}
 	data, err := readFile(onHost)
 	return string(data), err
 }
 
-func (s *sprite) run(ctx context.Context, j cmd) (int, error) {
+func (s *sprite) run(ctx context.Context, c cmd) (int, error) {
 	if s.kept != nil {
 		return 0, s.kept
 	}
 	w := newWrapper("")
-	err := s.sendJob(ctx, j, w)
+	err := s.sendCommand(ctx, c, w)
 	if ctx.Err() != nil {
-		return 0, nil // The job has not begun, so there is only the last one's output to collect.
+		return 0, nil // The command has not begun, so there is only the last one's output to collect.
 	}
 	if err != nil {
 		return 0, fmt.Errorf("cannot send the work to the Sprite %s: %w\n%s", s.vm.name, err, workInPlaceHint)
 	}
 
-	shown := s.follow(ctx, j, w)
-	if err := s.collect(j, w, shown); err != nil {
+	shown := s.follow(ctx, c, w)
+	if err := s.collect(c, w, shown); err != nil {
 		s.kept = fmt.Errorf("the sandbox failed: cannot get the work back from the Sprite %s, so it is kept: %w\n"+
 			"hint: ralph sprite attach %[1]s shows it in %[3]s/work, and "+
 			"ralph sprite pull %[1]s %[3]s/bundle work.bundle fetches it for git; then ralph sprite kill %[1]s",
@@ -202,56 +210,56 @@ func (s *sprite) run(ctx context.Context, j cmd) (int, error) {
 	return w.status, nil
 }
 
-// sendJob sends the work, the job's stdin, and a script that runs it. The script
+// sendCommand sends the work, the command's stdin, and a script that runs it. The script
 // holds the secrets, which must be in no argv, and deletes itself.
-func (s *sprite) sendJob(ctx context.Context, j cmd, w *wrapper) error {
+func (s *sprite) sendCommand(ctx context.Context, c cmd, w *wrapper) error {
 	const form = `rm "$0"
 export %[1]s
 mkdir -p %[2]s
 cd %[2]s && exec %[3]s <%[4]s/in >%[4]s/out 2>%[4]s/err
 `
 	mode := wrapRun
-	if j.stay {
+	if c.stay {
 		mode = wrapStay
 	}
-	env := slices.Concat(s.access.env, j.env, packSecrets(j.secrets))
-	script := fmt.Sprintf(form, quote(env...), quote(s.path(j.dir)), quote(w.argv(mode, j.argv...)...), spriteDir)
+	env := slices.Concat(s.access.env, c.env, packSecrets(c.secrets))
+	script := fmt.Sprintf(form, quote(env...), quote(s.path(c.dir)), quote(w.argv(mode, c.argv...)...), spriteDir)
 
-	if err := s.sync.send(ctx); err != nil {
+	if err := s.sendWork(ctx); err != nil {
 		return err
 	}
-	if err := s.write(spriteDir+"/in", []byte(j.stdin)); err != nil {
+	if err := s.write(spriteDir+"/in", []byte(c.stdin)); err != nil {
 		return err
 	}
-	return s.write(spriteDir+"/job", []byte(script))
+	return s.write(spriteDir+"/cmd", []byte(script))
 }
 
-// follow runs the job that was sent, and returns how many bytes of its output came live.
-func (s *sprite) follow(ctx context.Context, j cmd, w *wrapper) (shown int) {
-	// The job runs in the foreground, because sh makes a background one ignore SIGINT.
+// follow runs the command that was sent, and returns how many bytes of its output came live.
+func (s *sprite) follow(ctx context.Context, c cmd, w *wrapper) (shown int) {
+	// The command runs in the foreground, because sh makes a background one ignore SIGINT.
 	const script = `cd "$0" || exit; rm -f ended; : >out; : >err; exec 4<out
 { while [ ! -e ended ] && kill -0 $$ 2>/dev/null; do cat <&4; sleep 0.1; done; cat <&4; } &
-setsid sh "$0/job" >/dev/null 2>&1 4<&-
+setsid sh "$0/cmd" >/dev/null 2>&1 4<&-
 touch ended; wait`
 	counter := sink(func(p []byte) { shown += len(p) })
 
-	// A failure shows in what is collected, since the job's report then has no status.
-	s.vm.command.runJob(ctx, cmd{
+	// A failure shows in what is collected, since the command's report then has no status.
+	s.vm.cli.run(ctx, cmd{
 		argv:   append([]string{"sprite"}, s.vm.execArgs(script)...),
-		stdout: io.MultiWriter(counter, j.stdout),
+		stdout: io.MultiWriter(counter, c.stdout),
 		signal: func(sig syscall.Signal) { s.vm.inWorkTree(`"$@"`, w.argv(signalModes[sig])...) },
 	})
 	return shown
 }
 
-// collect ends what a job left. It brings back the job's status, its work and, if
+// collect ends what a command left. It brings back the command's status, its work and, if
 // fewer bytes were shown than it wrote, its output.
-func (s *sprite) collect(j cmd, w *wrapper, shown int) error {
+func (s *sprite) collect(c cmd, w *wrapper, shown int) error {
 	const script = `last=$1; shift; "$@"
 {
 	echo $(wc -c <"$0/out") $(git hash-object --stdin <"$0/out") && sh "$0/sync" "$last" pack && tail -c 8000 "$0/err"
 } >"$0/result"`
-	if err := s.vm.inWorkTree(script, append([]string{s.sync.last}, w.argv(wrapSweep)...)...); err != nil {
+	if err := s.vm.inWorkTree(script, append([]string{s.last}, w.argv(wrapSweep)...)...); err != nil {
 		return err
 	}
 	report, err := s.read("result")
@@ -264,26 +272,26 @@ func (s *sprite) collect(j cmd, w *wrapper, shown int) error {
 	}
 	size, hash, snapshot := match[1], match[2], match[3]
 
-	stderr := w.readStatus(j.stderr)
+	stderr := w.readStatus(c.stderr)
 	io.WriteString(stderr, report[len(match[0]):])
 	stderr.flush()
-	if err := s.sync.fetch(snapshot); err != nil {
+	if err := s.fetchWork(snapshot); err != nil {
 		return err
 	}
 	if size == strconv.Itoa(shown) {
 		return nil
 	}
-	return s.replayOutput(j, hash)
+	return s.replayOutput(c, hash)
 }
 
-// replayOutput writes a job's stdout again from its start.
-func (s *sprite) replayOutput(j cmd, hash string) error {
-	if j.rewind != nil {
-		j.rewind()
+// replayOutput writes a command's stdout again from its start.
+func (s *sprite) replayOutput(c cmd, hash string) error {
+	if c.rewind != nil {
+		c.rewind()
 	}
-	onHost := filepath.Join(s.scratch, "out")
+	onHost, err := s.pull("out")
 	defer os.Remove(onHost)
-	if err := s.vm.pull(spriteDir+"/out", onHost); err != nil {
+	if err != nil {
 		return err
 	}
 	if pulled, _ := s.policy.repo.git("hash-object", "--no-filters", onHost); pulled != hash {
@@ -294,14 +302,14 @@ func (s *sprite) replayOutput(j cmd, hash string) error {
 		return err
 	}
 	defer f.Close()
-	_, err = io.Copy(j.stdout, f)
+	_, err = io.Copy(c.stdout, f)
 	return err
 }
 
 func (s *sprite) close() error {
 	os.RemoveAll(s.scratch)
-	if s.kept == nil && s.sync.last != "" {
-		s.kept = s.vm.checkCommitsAreHome(s.sync.last)
+	if s.kept == nil && s.last != "" {
+		s.kept = s.vm.checkCommitsAreHome(s.last)
 	}
 	if s.kept != nil {
 		return s.kept

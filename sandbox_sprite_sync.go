@@ -5,71 +5,54 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-type spriteSync struct {
-	vm      spriteVM
-	repo    *repo
-	itemDir string
-	bundle  string   // on the host
-	lists   []string // files that travel even if git ignores them, relative to the top
-	last    string   // the snapshot that both sides have
-}
-
-func newSpriteSync(p policy, vm spriteVM, scratch string) *spriteSync {
+// lists are the files that travel even if git ignores them, relative to the top.
+func (s *sprite) lists() (lists []string) {
+	p := s.policy
 	var paths []string
-	for _, diary := range slices.Concat(diaries, []string{".ralph/progress.txt", ".ralph/init.sh"}) {
+	for _, diary := range slices.Concat(p.diaries, []string{".ralph/progress.txt", ".ralph/init.sh"}) {
 		paths = append(paths, filepath.Join(p.dir, diary), filepath.Join(p.repo.top, diary))
 	}
 	for _, list := range p.lists {
 		paths = append(paths, list, filepath.Join(filepath.Dir(list), "progress.txt"))
 	}
-	s := &spriteSync{vm: vm, repo: p.repo, itemDir: p.itemDir, bundle: filepath.Join(scratch, "bundle")}
 	for _, path := range paths {
 		if rel, ok := within(p.repo.top, path); ok {
-			s.lists = append(s.lists, rel)
+			lists = append(lists, rel)
 		}
 	}
-	return s
+	return lists
 }
 
-// script is assets/sync.sh with its settings. It takes the last snapshot, and then pack, strays or apply HASH.
-func (s *spriteSync) script(side, bundle, item string) string {
+// syncScript is assets/sync.sh, which carries work in git bundles, with one side's settings.
+// It takes the last snapshot, and then pack, strays or apply HASH.
+func (s *sprite) syncScript(side, dir, item string) string {
 	const form = `side=%s ref=%s bundle=%s item=%s last=$1 verb=$2
 shift 2
 [ $verb = apply ] || set -- %s
 %s
 $verb "$@"
 `
-	ref := spriteRefs + s.vm.name + "/moving"
-	return fmt.Sprintf(form, side, quote(ref), quote(bundle), quote(item), quote(s.lists...), embedded("sync.sh"))
+	ref := quote(spriteRefs + s.vm.name + "/moving")
+	return fmt.Sprintf(form, side, ref, quote(dir+"/bundle"), quote(item), quote(s.lists()...), embedded("sync.sh"))
 }
 
-// scriptForVM has the user's git settings in it, so that both sides leave out the same files.
-func (s *spriteSync) scriptForVM(gitEnv []string) string {
-	item := ""
-	if s.itemDir != "" {
-		item = spriteDir + "/item"
-	}
-	return "export " + quote(gitEnv...) + "\n" + s.script("vm", spriteDir+"/bundle", item)
+func (s *sprite) syncOnHost(ctx context.Context, args ...string) (string, error) {
+	argv := append([]string{"sh", "-c", s.syncScript("host", s.scratch, s.policy.itemDir), "sync", s.last}, args...)
+	return cmd{argv: argv, dir: s.policy.repo.top, delicate: true, env: []string{noHooks}}.output(ctx, execute)
 }
 
-func (s *spriteSync) onHost(ctx context.Context, args ...string) (string, error) {
-	argv := append([]string{"sh", "-c", s.script("host", s.bundle, s.itemDir), "sync", s.last}, args...)
-	return cmd{argv: argv, dir: s.repo.top, delicate: true, env: []string{noHooks}}.output(ctx, execute)
-}
-
-// send brings the VM up to date. Only the packing, which changes neither side, can be interrupted.
-func (s *spriteSync) send(ctx context.Context) error {
-	snapshot, err := s.onHost(ctx, "pack")
+// sendWork brings the VM up to date. Only the packing, which changes neither side, can be interrupted.
+func (s *sprite) sendWork(ctx context.Context) error {
+	snapshot, err := s.syncOnHost(ctx, "pack")
 	if err != nil || snapshot == s.last {
 		return err
 	}
-	if err := s.vm.push(s.bundle, spriteDir+"/bundle"); err != nil {
+	if err := s.vm.push(s.scratch+"/bundle", spriteDir+"/bundle"); err != nil {
 		return err
 	}
 	if err := s.vm.inWorkTree(`sh "$0/sync" "$1" apply "$2"`, s.last, snapshot); err != nil {
@@ -78,30 +61,29 @@ func (s *spriteSync) send(ctx context.Context) error {
 	return s.record(snapshot)
 }
 
-// fetch brings the host up to a snapshot that the VM has packed.
-func (s *spriteSync) fetch(snapshot string) error {
+// fetchWork brings the host up to a snapshot that the VM has packed.
+func (s *sprite) fetchWork(snapshot string) error {
 	if snapshot == s.last {
 		return nil
 	}
-	os.Remove(s.bundle) // The CLI may not replace a file.
-	if err := s.vm.pull(spriteDir+"/bundle", s.bundle); err != nil {
+	if _, err := s.pull("bundle"); err != nil {
 		return err
 	}
-	if _, err := s.onHost(context.Background(), "apply", snapshot); err != nil {
+	if _, err := s.syncOnHost(context.Background(), "apply", snapshot); err != nil {
 		return err
 	}
 	return s.record(snapshot)
 }
 
 // record notes the snapshot that both sides have.
-func (s *spriteSync) record(snapshot string) error {
+func (s *sprite) record(snapshot string) error {
 	s.last = snapshot
-	_, err := s.repo.git("update-ref", spriteRefs+s.vm.name+"/last", snapshot)
+	_, err := s.policy.repo.git("update-ref", spriteRefs+s.vm.name+"/last", snapshot)
 	return err
 }
 
-// newSpriteGit adds what a container gets by seeing .git, and puts the
-// filters under assets/filter.sh, since a VM has to check every file out.
+// newSpriteGit adds the files of .git/info, which a VM cannot see as a container does. And it runs
+// the filters under assets/filter.sh, because a VM has to check every file out, with or without them.
 func newSpriteGit(p policy) (*sandboxGit, error) {
 	git, err := newSandboxGit(p, spriteDir)
 	if err != nil {

@@ -22,22 +22,17 @@ const (
 
 // newSpriteCLI is patient, since one call may carry the whole project.
 func newSpriteCLI(stopping context.Context, o sandboxOptions) *sandboxCLI {
-	command := newSandboxCLI(stopping, "sprite", 30*time.Minute)
+	cli := newSandboxCLI(stopping, "sprite", 30*time.Minute)
 	if o.spriteToken != "" {
-		command.secrets = []string{"SPRITE_TOKEN=" + o.spriteToken}
-		knownSecrets(command.secrets...)
+		cli.secrets = []string{"SPRITE_TOKEN=" + o.spriteToken}
+		knownSecrets(cli.secrets...)
 	}
-	return command
+	return cli
 }
 
 type spriteVM struct {
-	command *sandboxCLI
-	name    string
-}
-
-func (vm spriteVM) create() error {
-	_, err := vm.command.call("create", "--skip-console", vm.name)
-	return hinted(err, spriteLogin)
+	cli  *sandboxCLI
+	name string
 }
 
 // restrict lets the VM reach these hosts alone, and reads the policy back.
@@ -58,10 +53,10 @@ func (vm spriteVM) restrict(hosts []string) error {
 	get := []string{"api", "/v1/sprites/" + vm.name + "/policy/network", "--", "-fsS"}
 	body := strings.TrimSpace(string(encode(want, "")))
 	post := slices.Concat(get, []string{"-X", "POST", "-H", "Content-Type: application/json", "-d", body})
-	if _, err := vm.command.call(post...); err != nil {
+	if _, err := vm.cli.call(post...); err != nil {
 		return err
 	}
-	answer, err := vm.command.call(get...)
+	answer, err := vm.cli.call(get...)
 	if err != nil {
 		return err
 	}
@@ -79,18 +74,13 @@ func (vm spriteVM) execArgs(script string, args ...string) []string {
 
 // inWorkTree runs a script in the VM's copy of the project.
 func (vm spriteVM) inWorkTree(script string, args ...string) error {
-	_, err := vm.command.call(vm.execArgs(`cd "$0/work" || exit; `+script, args...)...)
+	_, err := vm.cli.call(vm.execArgs(`cd "$0/work" || exit; `+script, args...)...)
 	return err
 }
 
 // push copies a file into a folder that must exist, as the CLI makes none.
 func (vm spriteVM) push(onHost, inside string) error {
-	_, err := vm.command.call("file", "push", "-s", vm.name, onHost, inside)
-	return err
-}
-
-func (vm spriteVM) pull(inside, onHost string) error {
-	_, err := vm.command.call("file", "pull", "-s", vm.name, inside, onHost)
+	_, err := vm.cli.call("file", "push", "-s", vm.name, onHost, inside)
 	return err
 }
 
@@ -115,7 +105,7 @@ func (vm spriteVM) destroyIfSynced(r *repo, last string) error {
 // keepUnless fails unless the test passes in the VM, or the VM never had any work.
 func (vm spriteVM) keepUnless(test, last string) error {
 	const unused = `[ -e "$0/sync" ] || exit 0; cd "$0/work" || exit; git rev-parse -q --verify HEAD || exit 0; `
-	if _, err := vm.command.call(vm.execArgs(unused+test, last)...); err == nil {
+	if _, err := vm.cli.call(vm.execArgs(unused+test, last)...); err == nil {
 		return nil
 	}
 	return fmt.Errorf("the Sprite %s is kept, as it may hold work that is not here\n"+
@@ -124,13 +114,13 @@ func (vm spriteVM) keepUnless(test, last string) error {
 
 // mayExist is false only if the service says so.
 func (vm spriteVM) mayExist() bool {
-	names, err := vm.command.call("list", "--prefix", vm.name)
+	names, err := vm.cli.call("list", "--prefix", vm.name)
 	return err != nil || strings.Contains(names, vm.name)
 }
 
 // destroy removes the VM, and then the repository's record of it.
 func (vm spriteVM) destroy(r *repo) error {
-	_, err := vm.command.call("destroy", "--force", vm.name)
+	_, err := vm.cli.call("destroy", "--force", vm.name)
 	if err != nil && vm.mayExist() {
 		return fmt.Errorf("the Sprite %s may still exist: %w\nhint: ralph doctor -fix destroys it", vm.name, err)
 	}

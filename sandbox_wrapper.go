@@ -1,6 +1,6 @@
 package main
 
-// The host's side of assets/inside.sh, under which every job in a sandbox runs.
+// The host's side of assets/inside.sh, under which every command in a sandbox runs.
 
 import (
 	"bytes"
@@ -30,11 +30,11 @@ var signalModes = map[syscall.Signal]wrapperMode{
 	syscall.SIGCONT: "CONT",
 }
 
-// A wrapper is for one job, so that a job that never ran cannot show the last one's status.
+// A wrapper is for one command, so that a command that never ran cannot show the last one's status.
 type wrapper struct {
 	nonce    string
 	hostname string // If it is set, the script refuses to run on any other machine.
-	reported bool   // The script has given the job's status.
+	reported bool   // The script has given the command's status.
 	status   int
 }
 

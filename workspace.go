@@ -134,15 +134,16 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		return false, err
 	}
 	p := policy{
-		opts:     opts.sandboxOptions,
-		pushes:   opts.push,
-		agentEnv: opts.agentEnv,
-		repo:     ws.repo,
-		dir:      ws.dir,
-		itemDir:  ws.sharedDir,
-		scratch:  ws.journal.dir,
-		lists:    lists,
-		out:      ws.out,
+		opts:    opts.sandboxOptions,
+		pushes:  opts.push,
+		repo:    ws.repo,
+		dir:     ws.dir,
+		itemDir: ws.sharedDir,
+		scratch: ws.journal.dir,
+		lists:   lists,
+		diaries: diaries,
+		say:     ws.out.say,
+		warn:    ws.out.warnOnce,
 		refused: func(host string) {
 			if ws.refused.add(host) {
 				ws.out.warn("refused %s, which is not on the -network list", host)
