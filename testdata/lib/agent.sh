@@ -31,8 +31,12 @@ need_real_agents() {
 	) 9>"$_stub.lock"
 }
 
-# early_claim scripts a model that claims completion too early, and then does the job.
-# ANSWER_CHECK is the check that tells the two apart.
+# APPROVAL is a reviewer's conversation, and VERDICT is all that it says.
+VERDICT='{"status": "approved", "reason": "It is right"}'
+APPROVAL='{"turns": [{"say": "{\"status\": \"approved\", \"reason\": \"It is right\"}"}]}'
+
+# early_claim scripts a model that claims completion too early, then does the job, and then approves it.
+# ANSWER_CHECK is the check that tells the first two apart.
 early_claim() {
 	cat >"$T/script.json" <<-EOF
 		{"conversations": [
@@ -41,7 +45,8 @@ early_claim() {
 			{"say": "Finished.\n$DONE"}]},
 		{"turns": [
 			{"say": "Mending.", "shell": "echo 4 >answer && git commit -qam four"},
-			{"say": "Mended.\n$DONE"}]}]}
+			{"say": "Mended.\n$DONE"}]},
+		$APPROVAL]}
 	EOF
 }
 
