@@ -1,5 +1,7 @@
 package main
 
+// What macOS has for processes: ps, and neither subreapers nor Landlock.
+
 import (
 	"os"
 	"os/exec"
@@ -58,8 +60,6 @@ func pidsWithVariable(pair string) (pids []int) {
 
 // changeTime moves with every write, even one that puts the modification time back.
 func changeTime(info os.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctimespec.Nano() }
-
-// macOS has no Landlock.
 
 func hasLandlock() bool { return false }
 

@@ -3,7 +3,8 @@ package main
 // Every command runs under a keeper: ralph started again, in a session of its
 // own, holding one end of a socket. It ends whatever a command leaves behind,
 // and everything once the socket closes, as it does even after kill -9.
-// This is ralph's end of the socket, and proc_keep.go is the other.
+//
+// First comes ralph's end of the socket, then the keeper's, and then how a tree of processes is ended.
 
 import (
 	"context"
@@ -13,9 +14,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -339,4 +342,360 @@ func orphans() []process {
 		isOwn := slices.ContainsFunc(ownChildren, func(own *os.Process) bool { return own.Pid == p.pid })
 		return p.parent == ralph.pid && p.session != ralph.session && !isOwn
 	})
+}
+
+// keep is the keeper's main. Its stdin is the socket, on which it answers a request with a pid, and later a status.
+func keep() int {
+	// The keeper ends with ralph, not before. And since it handles SIGINT, its commands do not
+	// inherit that signal as ignored, even if ralph did.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM)
+	adopts := adoptOrphans()
+	var current *keptCmd
+	for {
+		sig, request, rights, err := receive()
+		switch {
+		case err != nil && current != nil:
+			current.abandon()
+			return 0
+		case err != nil:
+			return 0
+		case sig != 0:
+			current.signal(sig)
+		default:
+			current = startKept(request, rights, adopts)
+		}
+	}
+}
+
+// receive reads what keeper.send wrote. It fails once ralph has gone.
+func receive() (sig syscall.Signal, body string, rights []byte, err error) {
+	header := make([]byte, 5)
+	rights = make([]byte, syscall.CmsgSpace(4*4))
+	n, rightsLen, _, _, err := syscall.Recvmsg(syscall.Stdin, header, rights, syscall.MSG_WAITALL)
+	if err == syscall.EINTR {
+		return receive()
+	}
+	if n < len(header) {
+		return 0, "", nil, io.EOF
+	}
+	data := make([]byte, binary.BigEndian.Uint32(header[1:]))
+	_, err = io.ReadFull(os.Stdin, data)
+	return syscall.Signal(header[0]), string(data), rights[:rightsLen], err
+}
+
+func answerRalph(number int) { binary.Write(os.Stdin, binary.BigEndian, int32(number)) }
+
+// A keptCmd is a command as its keeper sees it.
+type keptCmd struct {
+	pid            int
+	stay, delicate bool
+	tree           processTree
+	follower       *follower     // set where orphans do not come to the keeper
+	asked          atomic.Bool   // whether ralph has asked it to stop
+	ended          chan struct{} // closed when its status is known
+}
+
+// startKept starts the command in a request. A negative pid in the reply is an errno.
+func startKept(request string, rights []byte, adopts bool) *keptCmd {
+	c := &keptCmd{ended: make(chan struct{})}
+	c.tree.list = c.processes
+	var argc int
+	fields := strings.Split(request, "\x00")
+	fmt.Sscan(fields[0], &argc, &c.stay, &c.delicate)
+	attr := &syscall.ProcAttr{Dir: fields[2], Env: fields[3+argc:], Sys: &syscall.SysProcAttr{Setsid: true}}
+	if !adopts && !c.delicate { // Following costs more than one of ralph's git commands does.
+		c.follower = newFollower()
+		attr.Env = append(attr.Env, c.follower.mark)
+	}
+
+	messages, _ := syscall.ParseSocketControlMessage(rights)
+	fds, _ := syscall.ParseUnixRights(&messages[0])
+	for _, fd := range fds {
+		syscall.CloseOnExec(fd)
+		defer syscall.Close(fd)
+	}
+	attr.Files = []uintptr{uintptr(fds[0]), uintptr(fds[1]), uintptr(fds[2])}
+
+	var err error
+	if ruleset := fds[3:]; len(ruleset) > 0 {
+		c.pid, err = forkFenced(ruleset[0], fields[1], fields[3:3+argc], attr)
+	} else {
+		c.pid, err = syscall.ForkExec(fields[1], fields[3:3+argc], attr)
+	}
+	if err != nil {
+		errno := syscall.EINVAL
+		errors.As(err, &errno)
+		answerRalph(-int(errno))
+		return nil
+	}
+	answerRalph(c.pid)
+	if c.follower != nil {
+		go c.follower.follow(c.ended)
+	}
+	go c.wait()
+	return c
+}
+
+// processes lists the command and all that it has started.
+func (c *keptCmd) processes() []process {
+	if c.follower != nil {
+		return c.follower.list()
+	}
+	return withDescendants(processes(), isOurChild)
+}
+
+func isOurChild(p process) bool { return p.parent == os.Getpid() }
+
+// signal passes on a signal. It returns from SIGINT only when git's hooks have
+// had their time, so that no later signal can cut that short.
+func (c *keptCmd) signal(sig syscall.Signal) {
+	if sig != syscall.SIGINT {
+		signalAll(c.processes(), sig)
+		return
+	}
+	c.asked.Store(true)
+	c.tree.interrupt()
+}
+
+// wait reports the command's status, once what it left behind is gone.
+func (c *keptCmd) wait() {
+	var status syscall.WaitStatus
+	for {
+		pid, err := syscall.Wait4(-1, &status, 0, nil) // An orphan may end first.
+		if pid == c.pid || err == syscall.ECHILD {
+			break
+		}
+	}
+	if !c.stay {
+		after := whenLeft
+		if c.asked.Load() {
+			after = whenAsked
+		}
+		c.sweep(after)
+		syscall.Kill(-c.pid, syscall.SIGKILL) // This is for orphans that were neither adopted nor followed.
+	}
+	close(c.ended)
+	if status.Signaled() {
+		answerRalph(128 + int(status.Signal()))
+	} else {
+		answerRalph(status.ExitStatus())
+	}
+}
+
+// abandon ends everything, once ralph has gone or has no more use for the keeper.
+func (c *keptCmd) abandon() {
+	if isClosed(c.ended) {
+		if c.stay {
+			c.sweep(whenLeft)
+		}
+		return
+	}
+	if c.delicate {
+		select {
+		case <-c.ended:
+		case <-time.After(finishGrace):
+		}
+	}
+	c.sweep(whenLeft)
+	syscall.Kill(-c.pid, syscall.SIGKILL)
+}
+
+// sweep ends and reaps the command's processes. It looks more than once, because a
+// list of processes can miss one that forks and exits meanwhile.
+func (c *keptCmd) sweep(after escalation) {
+	if c.follower != nil {
+		c.tree.end(after)
+	}
+	for tries := 0; tries < 3 && hasChildren(); tries++ {
+		if !c.tree.end(after) {
+			return
+		}
+	}
+	hasChildren()
+}
+
+// hasChildren reaps the children that have ended, and reports whether any are left.
+func hasChildren() bool {
+	for {
+		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); pid <= 0 {
+			return err != syscall.ECHILD
+		}
+	}
+}
+
+// A follower finds a command's processes on a system without subreapers, where one
+// whose parent exits is nobody's descendant. It knows such a process from having
+// seen it earlier, or else by a variable that it inherited.
+type follower struct {
+	mark string
+	mu   sync.Mutex
+	seen map[int]string // when each process started, since pids are used again
+}
+
+func newFollower() *follower {
+	return &follower{mark: fmt.Sprintf("RALPH_CMD_%d=%d", os.Getpid(), time.Now().UnixNano())}
+}
+
+func (f *follower) follow(ended chan struct{}) {
+	for {
+		select {
+		case <-ended:
+			return
+		case <-time.After(500 * time.Millisecond):
+			f.look(nil)
+		}
+	}
+}
+
+func (f *follower) list() []process { return f.look(pidsWithVariable(f.mark)) }
+
+// look lists and remembers the command's processes, which include the marked ones.
+func (f *follower) look(marked []int) []process {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	found := withDescendants(processes(), func(p process) bool {
+		return isOurChild(p) || f.seen[p.pid] == p.started || slices.Contains(marked, p.pid)
+	})
+	f.seen = map[int]string{}
+	for _, p := range found {
+		f.seen[p.pid] = p.started
+	}
+	return found
+}
+
+// An escalation is how long after SIGINT the other two signals come.
+type escalation struct{ term, kill time.Duration }
+
+var (
+	whenAsked = escalation{3500 * time.Millisecond, 5 * time.Second}       // for a command that is asked to stop
+	whenLeft  = escalation{200 * time.Millisecond, 400 * time.Millisecond} // for what is left behind
+)
+
+const (
+	gitGrace     = time.Second     // for git to end by itself, since a signal can make it leave a lock
+	hookGrace    = 3 * time.Second // for a hook to tidy up after SIGINT
+	killPatience = 3 * time.Second // for SIGKILL to work
+)
+
+// A process is a live one. Zombies are not listed.
+type process struct {
+	pid, parent, session int
+	started              string
+	isGit                bool
+	ignoresInterrupt     bool
+}
+
+func (p process) isIn(list []process) bool {
+	return slices.ContainsFunc(list, func(q process) bool { return p.pid == q.pid && p.started == q.started })
+}
+
+// withDescendants gives the roots among all and their descendants, parents first.
+func withDescendants(all []process, isRoot func(process) bool) []process {
+	children := map[int][]process{}
+	var found []process
+	for _, p := range all {
+		if isRoot(p) {
+			found = append(found, p)
+		} else {
+			children[p.parent] = append(children[p.parent], p)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].pid]...)
+	}
+	return found
+}
+
+func signalAll(list []process, sig syscall.Signal) {
+	for _, p := range list {
+		syscall.Kill(p.pid, sig)
+	}
+}
+
+// A processTree is a set of processes that are ended together.
+type processTree struct {
+	list        func() []process
+	interrupted sync.Once
+}
+
+// end interrupts the tree, and then ends what is left. It reports whether all are gone.
+func (t *processTree) end(after escalation) bool {
+	if len(t.list()) == 0 {
+		return true
+	}
+	t.interrupt()
+	// There is no use in waiting for what a shell has put in the background, which ignores SIGINT.
+	waitUntil(after.term, func() bool {
+		return !slices.ContainsFunc(t.list(), func(p process) bool { return !p.ignoresInterrupt })
+	})
+	signalAll(t.list(), syscall.SIGTERM)
+	if waitUntil(after.kill-after.term, func() bool { return len(t.list()) == 0 }) {
+		return true
+	}
+	return waitUntil(killPatience, func() bool {
+		left := t.list()
+		signalAll(left, syscall.SIGKILL)
+		return len(left) == 0
+	})
+}
+
+// interrupt sends each process one SIGINT, since a second would cut its tidying short.
+//
+// Git and its hooks go first, while the rest stand still. A hook may have put the
+// user's edits aside, and an interrupted agent would kill it before they were back.
+func (t *processTree) interrupt() {
+	t.interrupted.Do(func() {
+		var gits []process
+		listGits := func() []process {
+			gits = withDescendants(t.list(), func(p process) bool { return p.isGit || p.isIn(gits) })
+			return gits
+		}
+		rest := freeze(func() []process {
+			all := t.list()
+			gits = withDescendants(all, func(p process) bool { return p.isGit })
+			return slices.DeleteFunc(all, func(p process) bool { return p.isIn(gits) })
+		})
+		gitsAreGone := func() bool { return len(listGits()) == 0 }
+		signalAll(gits, syscall.SIGCONT) // One may have become git just as it was frozen.
+		if len(gits) > 0 && !waitUntil(gitGrace, gitsAreGone) {
+			interruptFrozen(freeze(listGits))
+			waitUntil(hookGrace, gitsAreGone)
+		}
+		interruptFrozen(slices.DeleteFunc(rest, func(p process) bool { return p.isIn(gits) }))
+	})
+}
+
+// freeze stops the listed processes until no new one appears, so that none can
+// start after the list is made and miss the signal that follows.
+func freeze(list func() []process) []process {
+	var frozen []process
+	for range 10 { // One that we may not stop can go on forking.
+		fresh := slices.DeleteFunc(slices.Clone(list()), func(p process) bool { return p.isIn(frozen) })
+		if len(fresh) == 0 {
+			break
+		}
+		signalAll(fresh, syscall.SIGSTOP)
+		frozen = append(frozen, fresh...)
+	}
+	return frozen
+}
+
+// interruptFrozen wakes children before parents, so that no shell sees a stopped child.
+func interruptFrozen(frozen []process) {
+	signalAll(frozen, syscall.SIGINT)
+	slices.Reverse(frozen)
+	signalAll(frozen, syscall.SIGCONT)
+}
+
+// waitUntil polls ever more slowly, and reports whether done held within the limit.
+func waitUntil(limit time.Duration, done func() bool) bool {
+	start := time.Now()
+	for !done() {
+		waited := time.Since(start)
+		if waited > limit {
+			return false
+		}
+		time.Sleep(min(2*time.Millisecond+waited/4, 50*time.Millisecond))
+	}
+	return true
 }

@@ -1,5 +1,7 @@
 package main
 
+// What Linux has for processes: subreapers, /proc and Landlock.
+
 import (
 	"encoding/binary"
 	"fmt"

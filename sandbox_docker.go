@@ -7,9 +7,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -318,4 +325,371 @@ func (d *docker) close() error {
 		}
 	}
 	return d.seal.check()
+}
+
+var errPodman = errors.New("this machine has podman in Docker's place, and the sandbox does not support podman\n" +
+	"hint: install Docker, or use -sandbox sprite; -no-sandbox runs the agent unconfined")
+
+func newDockerCLI(stopping context.Context) *sandboxCLI {
+	return newSandboxCLI(stopping, "docker", 2*time.Minute)
+}
+
+// checkEngine makes sure that Docker runs, has the image, and can enforce the limits.
+// It gives those as flags for docker run.
+func checkEngine(cli *sandboxCLI, o sandboxOptions) (limits []string, isRootless bool, err error) {
+	const format = "{{.NCPU}} {{.MemoryLimit}} {{.CPUCfsQuota}} {{.SecurityOptions}}"
+	info, err := cli.call("info", "--format", format)
+	var cores float64
+	var limitsMemory, limitsCPU bool
+	fmt.Sscan(info, &cores, &limitsMemory, &limitsCPU)
+	if err == nil && cores == 0 {
+		err = errors.New("no engine answers")
+	}
+	if err != nil {
+		return nil, false, unreachableEngine(cli, err)
+	}
+
+	_, err = cli.call("image", "inspect", "--format", "{{.Id}}", "--", o.image)
+	if errors.As(err, new(exitError)) {
+		return nil, false, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
+	}
+	if err != nil {
+		return nil, false, unreachableEngine(cli, err)
+	}
+
+	cpus, err := strconv.ParseFloat(cmp.Or(o.cpus, "4"), 64)
+	if err != nil || !(cpus > 0) {
+		return nil, false, fmt.Errorf("cpus cannot be %q\nhint: it takes a number, such as 2 or 0.5", o.cpus)
+	}
+	if o.memory != "" && !limitsMemory || o.cpus != "" && !limitsCPU {
+		return nil, false, errors.New("this Docker engine cannot limit memory or CPUs\n" +
+			"hint: docker info says why; mend that, or drop -memory and -cpus")
+	}
+	memory := cmp.Or(o.memory, "8g")
+	limits = []string{"--pids-limit=4096", "--memory=" + memory, "--memory-swap=" + memory}
+	if limitsCPU {
+		limits = append(limits, fmt.Sprint("--cpus=", min(cpus, cores)))
+	}
+	return limits, strings.Contains(info, "rootless"), nil
+}
+
+// unreachableEngine explains a failed call. Some systems install podman under the name docker.
+func unreachableEngine(cli *sandboxCLI, err error) error {
+	version, _ := cli.call("--version")
+	if strings.Contains(strings.ToLower(version), "podman") {
+		return errPodman
+	}
+	return fmt.Errorf("cannot reach Docker: %w\nhint: start it; -no-sandbox runs the agent unconfined", err)
+}
+
+// A dockerClient is a docker command that lives as long as ralph holds its stdin. It
+// has no keeper, because it must outlive a killed ralph to remove the container.
+type dockerClient struct {
+	cli     *sandboxCLI
+	process *exec.Cmd
+	stdin   io.WriteCloser
+	stdout  io.Reader
+}
+
+// startClient sends the greeting, and returns once the command has printed a newline.
+func startClient(ctx context.Context, cli *sandboxCLI, greeting string, args ...string) (*dockerClient, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	stderr := &tail{max: 2000}
+	process := exec.Command("docker", args...)
+	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	process.Stderr = stderr
+	process.WaitDelay = time.Second
+
+	c := &dockerClient{cli: cli, process: process}
+	var err error
+	if c.stdin, err = process.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if c.stdout, err = process.StdoutPipe(); err != nil {
+		return nil, err
+	}
+	if err := startOwn(process); err != nil {
+		return nil, err
+	}
+	io.WriteString(c.stdin, greeting)
+	if c.answers() {
+		return c, nil
+	}
+	c.close()
+	if err := context.Cause(cli.frozen); err != nil {
+		return nil, err
+	}
+	return nil, errors.New(cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once"))
+}
+
+func (c *dockerClient) answers() bool {
+	defer c.cli.watch(c.cli.patience)()
+	defer context.AfterFunc(c.cli.frozen, c.kill)()
+	answer := make([]byte, 1)
+	_, err := c.stdout.Read(answer)
+	return err == nil && answer[0] == '\n'
+}
+
+// close reports whether the command ended well. If it is killed instead, the
+// engine still removes the container once it sees that stdin has closed.
+func (c *dockerClient) close() bool {
+	defer c.cli.watch(c.cli.patience)()
+	c.stdin.Close()
+	defer context.AfterFunc(c.cli.frozen, c.kill)()
+	return c.process.Wait() == nil
+}
+
+// kill ends the whole group, because docker may be a script whose child holds the pipes.
+func (c *dockerClient) kill() { syscall.Kill(-c.process.Process.Pid, syscall.SIGKILL) }
+
+const (
+	mountPattern      = `^(.+?):(~?/.*?)(:r[ow])?$`
+	homePrefixPattern = `^(~|/root)(/|$)`
+
+	// gitLoginPattern matches a login in git's config: a URL's, after the group, or a header, as CI checkouts have.
+	gitLoginPattern = `(?im)(https?://)[^\s/]*@|^\s*extraheader\s*=.*`
+)
+
+type bindMount struct {
+	source   string
+	writable bool
+}
+
+// A mountTable holds mounts by their path inside.
+type mountTable map[string]bindMount
+
+// containerPath gives a path of the host's as a container sees it.
+func containerPath(r *repo, onHost string) string {
+	if rel, ok := within(r.top, onHost); ok {
+		return filepath.Join("/workspace", rel)
+	}
+	return onHost
+}
+
+// addProject mounts the project writable, and the sealed files in it read-only.
+func (t mountTable) addProject(p policy, sealed []string) {
+	r := p.repo
+	for _, dir := range []string{r.top, r.common, r.gitDir, p.itemDir} {
+		if dir != "" {
+			t[containerPath(r, dir)] = bindMount{source: dir, writable: true}
+		}
+	}
+
+	// Without these two, git worktree prune would forget the host's work trees.
+	if records := r.common + "/worktrees"; r.isGit() && exists(records) {
+		t[containerPath(r, records)] = bindMount{source: records}
+	}
+	if r.gitDir != r.common {
+		t[r.top+"/.git"] = bindMount{source: r.top + "/.git"}
+	}
+
+	// The store has the jobs, and copies of the user's secrets. An empty folder takes its place.
+	if store := storeDir(r); r.isGit() && os.MkdirAll(store+"/refs/tags", 0o700) == nil {
+		t[containerPath(r, store)] = bindMount{source: store + "/refs/tags"}
+	}
+
+	for _, path := range sealed {
+		t[containerPath(r, path)] = bindMount{source: path}
+		// The folders above it become mounts too, because a mount cannot be renamed away.
+		for dir := filepath.Dir(path); t[containerPath(r, dir)].source == ""; dir = filepath.Dir(dir) {
+			t[containerPath(r, dir)] = bindMount{source: dir, writable: true}
+		}
+	}
+}
+
+// hideGitLogins mounts a copy, made in dir, in the place of each of git's own files that holds a login.
+func (t mountTable) hideGitLogins(r *repo, dir string) error {
+	for target, mount := range t {
+		if _, isGits := within(r.common, mount.source); !isGits {
+			continue
+		}
+		text, _ := readFile(mount.source) // A folder has none.
+		if !re(gitLoginPattern).Match(text) {
+			continue
+		}
+		clean := filepath.Join(dir, fmt.Sprint(rand.Uint64()))
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(clean, re(gitLoginPattern).ReplaceAll(text, []byte("$1")), 0o600); err != nil {
+			return err
+		}
+		t[target] = bindMount{source: clean}
+	}
+	return nil
+}
+
+// addRelay mounts this program, where a container has a chance of running it.
+func (t mountTable) addRelay() {
+	if binary, err := os.Executable(); err == nil && runtime.GOOS == "linux" {
+		t[relayPath] = bindMount{source: binary}
+	}
+}
+
+// addFlag adds the value of a -mount.
+func (t mountTable) addFlag(spec string) error {
+	match := re(mountPattern).FindStringSubmatch(spec)
+	if match == nil || !exists(expandHome(match[1])) {
+		return fmt.Errorf("cannot mount %s\n"+
+			"hint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
+	}
+	target := filepath.Clean(re(homePrefixPattern).ReplaceAllString(match[2], containerHome+"/"))
+	t[target] = bindMount{source: absolute(expandHome(match[1])), writable: match[3] == ":rw"}
+	return nil
+}
+
+// flags gives docker run's flags for the mounts, and for the empty folders that user, a uid:gid, owns.
+func (t mountTable) flags(user string) (flags []string) {
+	owned := []string{containerHome, containerOwnDir}
+	csv := strings.NewReplacer(`"`, `""`).Replace
+	for _, target := range slices.Sorted(maps.Keys(t)) {
+		flags = append(flags, fmt.Sprintf(`--mount=type=bind,"source=%s","target=%s",readonly=%v`,
+			csv(t[target].source), csv(target), !t[target].writable))
+
+		// Docker would make the folders above a mount itself, and give them to root.
+		for dir := filepath.Dir(target); strings.HasPrefix(dir, containerHome); dir = filepath.Dir(dir) {
+			owned = append(owned, dir)
+		}
+	}
+	uid, gid, _ := strings.Cut(user, ":")
+	slices.Sort(owned)
+	for _, dir := range slices.Compact(owned) {
+		if _, mounted := t[dir]; !mounted {
+			flags = append(flags, fmt.Sprintf("--tmpfs=%s:exec,mode=700,uid=%s,gid=%s", dir, uid, gid))
+		}
+	}
+	return flags
+}
+
+const (
+	// pathSettingPattern matches the keys of git's config that name more hooks or more config.
+	pathSettingPattern = `^(core\.hookspath|include.*\.path)$`
+
+	branchSectionPattern = `(?m)^\[branch "[^"\n]*"\]\n(\t[\w-]+ = [\w/.-]*\n)*`
+)
+
+// A seal covers the files that decide what the host will run. A container sees them read-only, but a
+// mount cannot keep a missing one from being made, so the seal also remembers how each was at the start.
+type seal struct {
+	found map[string]fs.FileInfo // nil for a file that was missing
+	sums  map[string]string
+}
+
+func newSeal(p policy) *seal {
+	paths := []string{filepath.Join(p.dir, "ralph.toml")}
+	for _, name := range []string{"ralph.toml", runDir, ".wreckit/config.json", ".wreckit/config.local.json"} {
+		paths = append(paths, filepath.Join(p.repo.top, name))
+	}
+	if p.repo.isGit() {
+		paths = append(paths, sealedGitFiles(p.repo)...)
+
+		// An earlier release's copies of the user's work come with a script that the user may run.
+		for _, dir := range []string{p.repo.gitDir + "/ralph-saved", p.repo.common + "/ralph-saved"} {
+			if exists(dir) {
+				paths = append(paths, dir)
+			}
+		}
+	}
+	s := &seal{found: map[string]fs.FileInfo{}}
+	for _, path := range paths {
+		s.found[path], _ = os.Lstat(path)
+	}
+	s.sums = s.fingerprints()
+	return s
+}
+
+func sealedGitFiles(r *repo) (paths []string) {
+	if dir := filepath.Join(r.top, worktreeDir); exists(dir) {
+		paths = append(paths, dir)
+	}
+	if r.gitDir != r.top+"/.git" {
+		paths = append(paths, r.top+"/.git")
+	}
+
+	os.Mkdir(r.common+"/hooks", 0o755) // Only a folder that exists can be mounted read-only.
+	gitDirs := []string{r.common, r.gitDir}
+	filepath.WalkDir(r.common+"/modules", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == "objects" {
+			gitDirs = append(gitDirs, filepath.Dir(path))
+			return filepath.SkipDir
+		}
+		return nil
+	})
+	for _, dir := range gitDirs {
+		for _, name := range []string{"config", "config.worktree", "commondir", "gitdir", "hooks"} {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+	}
+
+	settings, _ := r.git("config", "-z", "--path", "--get-regexp", pathSettingPattern)
+	for _, setting := range splitZ(settings) {
+		key, path, _ := strings.Cut(setting, "\n")
+		if key == "core.hookspath" {
+			path = pathFrom(r.top, path)
+		} else {
+			path = pathFrom(r.common, path)
+		}
+		if _, inProject := within(r.top, path); inProject && path != r.top {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// mountable lists the files that a mount can protect. Mounting a link would show its target.
+func (s *seal) mountable() (paths []string) {
+	for path, info := range s.found {
+		if info != nil && info.Mode()&fs.ModeSymlink == 0 {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// fingerprints leave out the branch sections of git's config, which it rewrites for every new branch.
+func (s *seal) fingerprints() map[string]string {
+	sums := map[string]string{}
+	for path := range s.found {
+		data, _ := readFile(path)
+		target, _ := os.Readlink(path)
+		sums[path] = fmt.Sprint(exists(path), target, re(branchSectionPattern).ReplaceAllString(string(data), ""))
+	}
+	return sums
+}
+
+// check reports the files that have changed, and renames those that have appeared.
+func (s *seal) check() error {
+	var names []string
+	now := s.fingerprints()
+	for _, path := range slices.Sorted(maps.Keys(now)) {
+		if now[path] == s.sums[path] {
+			continue
+		}
+		name := relative(path)
+		if s.found[path] == nil {
+			aside := unusedName(path + ".from-sandbox")
+			if os.Rename(path, aside) == nil {
+				name += " (now " + filepath.Base(aside) + ")"
+			}
+		}
+		names = append(names, name)
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s changed while the sandbox ran, and can make the host run commands\n"+
+		"hint: read it, then run ralph again", abbreviate(names))
+}
+
+// replaced names a file that the host has replaced, if any. That drops its read-only mount.
+func (s *seal) replaced() string {
+	for path, was := range s.found {
+		now, _ := os.Lstat(path)
+		if was != nil && !os.SameFile(was, now) {
+			return path
+		}
+	}
+	return ""
 }

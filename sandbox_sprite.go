@@ -316,3 +316,227 @@ func (s *sprite) close() error {
 	}
 	return s.vm.destroy(s.policy.repo)
 }
+
+// lists are the files that travel even if git ignores them, relative to the top.
+func (s *sprite) lists() (lists []string) {
+	p := s.policy
+	var paths []string
+	for _, diary := range slices.Concat(p.diaries, []string{".ralph/progress.txt", ".ralph/init.sh"}) {
+		paths = append(paths, filepath.Join(p.dir, diary), filepath.Join(p.repo.top, diary))
+	}
+	for _, list := range p.lists {
+		paths = append(paths, list, filepath.Join(filepath.Dir(list), "progress.txt"))
+	}
+	for _, path := range paths {
+		if rel, ok := within(p.repo.top, path); ok {
+			lists = append(lists, rel)
+		}
+	}
+	return lists
+}
+
+// syncScript is assets/sync.sh, which carries work in git bundles, with one side's settings.
+// It takes the last snapshot, and then pack, strays or apply HASH.
+func (s *sprite) syncScript(side, dir, item string) string {
+	const form = `side=%s ref=%s bundle=%s item=%s last=$1 verb=$2
+shift 2
+[ $verb = apply ] || set -- %s
+%s
+$verb "$@"
+`
+	ref := quote(spriteRefs + s.vm.name + "/moving")
+	return fmt.Sprintf(form, side, ref, quote(dir+"/bundle"), quote(item), quote(s.lists()...), embedded("sync.sh"))
+}
+
+func (s *sprite) syncOnHost(ctx context.Context, args ...string) (string, error) {
+	argv := append([]string{"sh", "-c", s.syncScript("host", s.scratch, s.policy.itemDir), "sync", s.last}, args...)
+	return cmd{argv: argv, dir: s.policy.repo.top, delicate: true, env: []string{noHooks}}.output(ctx, execute)
+}
+
+// sendWork brings the VM up to date. Only the packing, which changes neither side, can be interrupted.
+func (s *sprite) sendWork(ctx context.Context) error {
+	snapshot, err := s.syncOnHost(ctx, "pack")
+	if err != nil || snapshot == s.last {
+		return err
+	}
+	if err := s.vm.push(s.scratch+"/bundle", spriteDir+"/bundle"); err != nil {
+		return err
+	}
+	if err := s.vm.inWorkTree(`sh "$0/sync" "$1" apply "$2"`, s.last, snapshot); err != nil {
+		return err
+	}
+	return s.record(snapshot)
+}
+
+// fetchWork brings the host up to a snapshot that the VM has packed.
+func (s *sprite) fetchWork(snapshot string) error {
+	if snapshot == s.last {
+		return nil
+	}
+	if _, err := s.pull("bundle"); err != nil {
+		return err
+	}
+	if _, err := s.syncOnHost(context.Background(), "apply", snapshot); err != nil {
+		return err
+	}
+	return s.record(snapshot)
+}
+
+// record notes the snapshot that both sides have.
+func (s *sprite) record(snapshot string) error {
+	s.last = snapshot
+	_, err := s.policy.repo.git("update-ref", spriteRefs+s.vm.name+"/last", snapshot)
+	return err
+}
+
+// newSpriteGit adds the files of .git/info, which a VM cannot see as a container does. And it runs
+// the filters under assets/filter.sh, because a VM has to check every file out, with or without them.
+func newSpriteGit(p policy) (*sandboxGit, error) {
+	git, err := newSandboxGit(p, spriteDir)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range []string{"/info/exclude", "/info/attributes"} {
+		if err := git.addFile(p, p.repo.common+name, spriteDir+"/work/.git"+name); err != nil {
+			return nil, err
+		}
+	}
+	for _, filter := range git.filters {
+		for _, way := range []string{"clean", "smudge"} {
+			command := strings.ReplaceAll(filter[way], "%f", `"$1"`)
+			// The script cannot speak a process's protocol, so such a filter counts as missing.
+			if command == "" && (filter["process"] != "" || filter["required"] == "true") {
+				command = "false"
+			}
+			if command == "" {
+				command = "cat"
+			}
+			filter[way] = fmt.Sprintf("sh %s/filter %s %%f %s", spriteDir, way, quote(command))
+		}
+		delete(filter, "process")
+	}
+	if len(git.filters) > 0 {
+		git.files = append(git.files, sandboxFile{spriteDir + "/filter", []byte(embedded("filter.sh"))})
+	}
+	return git, nil
+}
+
+const (
+	spriteHome  = "/home/sprite"
+	spriteDir   = spriteHome + "/ralph"
+	spriteRefs  = "refs/ralph/sprites/" // NAME/last is the record of a VM, and what it shares with the host
+	spriteLogin = "install the sprite CLI, and log in or set SPRITE_TOKEN"
+
+	// apiAnswerPattern finds the answer of sprite api, which prints a line of its own first.
+	apiAnswerPattern = `(?ms)^[ \t]*\{.*`
+)
+
+// newSpriteCLI is patient, since one call may carry the whole project.
+func newSpriteCLI(stopping context.Context, o sandboxOptions) *sandboxCLI {
+	cli := newSandboxCLI(stopping, "sprite", 30*time.Minute)
+	if o.spriteToken != "" {
+		cli.secrets = []string{"SPRITE_TOKEN=" + o.spriteToken}
+		knownSecrets(cli.secrets...)
+	}
+	return cli
+}
+
+// A spriteVM is one Sprite, as the sprite program shows it. doctor uses it without a run.
+type spriteVM struct {
+	cli  *sandboxCLI
+	name string
+}
+
+// restrict lets the VM reach these hosts alone, and reads the policy back.
+func (vm spriteVM) restrict(hosts []string) error {
+	type rule struct {
+		Domain string `json:"domain"`
+		Action string `json:"action"`
+	}
+	var want, got struct {
+		Rules []rule `json:"rules"`
+	}
+	for _, host := range hosts {
+		domain, _, _ := strings.Cut(host, ":")
+		want.Rules = append(want.Rules, rule{domain, "allow"})
+	}
+	want.Rules = append(want.Rules, rule{"*", "deny"}) // No rules at all would mean no limits.
+
+	get := []string{"api", "/v1/sprites/" + vm.name + "/policy/network", "--", "-fsS"}
+	body := strings.TrimSpace(string(encode(want, "")))
+	post := slices.Concat(get, []string{"-X", "POST", "-H", "Content-Type: application/json", "-d", body})
+	if _, err := vm.cli.call(post...); err != nil {
+		return err
+	}
+	answer, err := vm.cli.call(get...)
+	if err != nil {
+		return err
+	}
+	err = parseJSON("the policy", re(apiAnswerPattern).FindString(answer), &got)
+	if err != nil || !slices.Equal(got.Rules, want.Rules) {
+		return fmt.Errorf("the policy reads back as %s", clip(oneLine(answer), 300))
+	}
+	return nil
+}
+
+// execArgs runs a script in the VM, with ralph's folder there as $0.
+func (vm spriteVM) execArgs(script string, args ...string) []string {
+	return append([]string{"exec", "-s", vm.name, "--no-port-forward", "--", "sh", "-c", script, spriteDir}, args...)
+}
+
+// inWorkTree runs a script in the VM's copy of the project.
+func (vm spriteVM) inWorkTree(script string, args ...string) error {
+	_, err := vm.cli.call(vm.execArgs(`cd "$0/work" || exit; `+script, args...)...)
+	return err
+}
+
+// push copies a file into a folder that must exist, as the CLI makes none.
+func (vm spriteVM) push(onHost, inside string) error {
+	_, err := vm.cli.call("file", "push", "-s", vm.name, onHost, inside)
+	return err
+}
+
+// checkCommitsAreHome fails if the VM has a commit that the snapshot last does not carry.
+func (vm spriteVM) checkCommitsAreHome(last string) error {
+	return vm.keepUnless(`strays=$(sh "$0/sync" "$1" strays) && [ -z "$strays" ]`, last)
+}
+
+// destroyIfSynced destroys a VM that a run has left, if it holds nothing but the snapshot last.
+func (vm spriteVM) destroyIfSynced(r *repo, last string) error {
+	if vm.mayExist() {
+		if err := vm.checkCommitsAreHome(last); err != nil {
+			return err
+		}
+		if err := vm.keepUnless(`[ "$(sh "$0/sync" "$1" pack)" = "$1" ]`, last); err != nil {
+			return err
+		}
+	}
+	return vm.destroy(r)
+}
+
+// keepUnless fails unless the test passes in the VM, or the VM never had any work.
+func (vm spriteVM) keepUnless(test, last string) error {
+	const unused = `[ -e "$0/sync" ] || exit 0; cd "$0/work" || exit; git rev-parse -q --verify HEAD || exit 0; `
+	if _, err := vm.cli.call(vm.execArgs(unused+test, last)...); err == nil {
+		return nil
+	}
+	return fmt.Errorf("the Sprite %s is kept, as it may hold work that is not here\n"+
+		"hint: ralph sprite attach %[1]s shows it in %s/work; then ralph sprite kill %[1]s", vm.name, spriteDir)
+}
+
+// mayExist is false only if the service says so.
+func (vm spriteVM) mayExist() bool {
+	names, err := vm.cli.call("list", "--prefix", vm.name)
+	return err != nil || strings.Contains(names, vm.name)
+}
+
+// destroy removes the VM, and then the repository's record of it.
+func (vm spriteVM) destroy(r *repo) error {
+	_, err := vm.cli.call("destroy", "--force", vm.name)
+	if err != nil && vm.mayExist() {
+		return fmt.Errorf("the Sprite %s may still exist: %w\nhint: ralph doctor -fix destroys it", vm.name, err)
+	}
+	deletions := fmt.Sprintf("delete %s/last\ndelete %[1]s/moving\n", spriteRefs+vm.name)
+	_, err = r.host(context.Background(), deletions, "update-ref", "--stdin")
+	return err
+}

@@ -1,4 +1,4 @@
-// The relay of sandbox_relay.go, for a container that cannot run ralph's own binary.
+// The relay of sandbox_proxy.go, for a container that cannot run ralph's own binary.
 const links = new Map();
 let next = 0, pending = Buffer.alloc(0);
 
