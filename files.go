@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -70,30 +71,16 @@ func writeFile(path string, data []byte, mode os.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if err := writeAndSync(f, data, mode); err != nil {
-		os.Remove(f.Name())
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		os.Remove(f.Name())
-		return err
-	}
-	return nil
-}
 
-// writeAndSync puts data on the disk, and closes the file.
-func writeAndSync(f *os.File, data []byte, mode os.FileMode) error {
-	defer f.Close()
-	if _, err := f.Write(data); err != nil {
-		return err
+	_, err = f.Write(data)
+	err = cmp.Or(err, f.Chmod(mode), f.Sync(), f.Close())
+	if err == nil {
+		err = os.Rename(f.Name(), path)
 	}
-	if err := f.Chmod(mode); err != nil {
-		return err
+	if err != nil {
+		os.Remove(f.Name())
 	}
-	if err := f.Sync(); err != nil {
-		return err
-	}
-	return f.Close()
+	return err
 }
 
 // fromUTF16 converts UTF-16 that has its mark, and nothing else.
@@ -116,12 +103,12 @@ func fromUTF16(data []byte) []byte {
 	return []byte(string(utf16.Decode(units[1:])))
 }
 
-var plainText = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "")
+var textCleaner = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "")
 
 // decodeText drops marks and gives plain newlines. Bytes that checkEncoding refuses stay as they are.
 func decodeText(data []byte) string {
 	// Some Windows programs end a file with NULs or a Ctrl-Z.
-	return strings.TrimRight(plainText.Replace(string(fromUTF16(data))), "\x00\x1a")
+	return strings.TrimRight(textCleaner.Replace(string(fromUTF16(data))), "\x00\x1a")
 }
 
 // checkEncoding refuses all but UTF-8, and UTF-16 with its mark. UTF-16 without one shows by its NULs.

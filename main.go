@@ -12,34 +12,35 @@ import (
 	"strings"
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() { os.Exit(runRalph(os.Args[1:])) }
 
 type command struct {
 	name   string
 	args   string
 	run    func(*cli) error
-	traits traits
+	traits commandTraits
 	about  string
 }
 
-type traits int
+type commandTraits int
 
 const (
-	looping    traits = 1 << iota // With -json, it ends in a stop event.
-	lenient                       // It works even if the config is broken.
-	noWarnings                    // It keeps quiet about the config, since it is called often.
-	asBuild                       // It shows what a build would do, so the [build] table applies.
-	replaced                      // It becomes another program, which handles its own signals.
+	runsLoop       commandTraits = 1 << iota // With -json, the command ends in a stop event.
+	lenient                                  // The command works even if the config is broken.
+	noWarnings                               // The command is called often, so it keeps quiet about the config.
+	asBuild                                  // The command shows what a build would do, so the [build] table applies.
+	execsAnother                             // The command becomes another program, which handles its own signals.
+	needsNoProject                           // The command reads no config and no repository.
 )
 
 func commands() []command {
 	return []command{
-		{"loop", "[plan|build]", loopCommand, looping,
+		{"loop", "[plan|build]", loopCommand, runsLoop,
 			"the loop, on PROMPT_plan.md or PROMPT_build.md or the built-in one"},
-		{"plan", "[ID]", planCommand, looping, "loop plan; with an id, that item's plan phase"},
-		{"build", "", buildCommand, looping, "loop build"},
-		{"critic", "", criticCommand, looping, "one review pass, which adds what it finds to the task list"},
-		{"prd", "[FILE]", prdCommand, looping, "turn requirements into a prd.json"},
+		{"plan", "[ID]", planCommand, runsLoop, "loop plan; with an id, that item's plan phase"},
+		{"build", "", buildCommand, runsLoop, "loop build"},
+		{"critic", "", criticCommand, runsLoop, "one review pass, which adds what it finds to the task list"},
+		{"prd", "[FILE]", prdCommand, runsLoop, "turn requirements into a prd.json"},
 		{"init", "[plan|prd|todo|backlog] [DIR]", initCommand, lenient, "write starter files"},
 		{"prompt", "[NAME]", promptCommand, lenient, "print a built-in prompt, or their names"},
 		{"tasks", "[FILE]", tasksCommand, asBuild, "print the task list as ralph reads it"},
@@ -53,21 +54,21 @@ func commands() []command {
 		{"clean", "", cleanCommand, lenient, "remove ralph's own files"},
 		{"doctor", "", doctorCommand, lenient | asBuild, "find problems, each with its remedy"},
 		{"ideas", "", ideasCommand, 0, "add the ideas on stdin to the backlog"},
-		{"run", "[ID]", runCommand, looping, "take every ready item, or one, to a pull request"},
-		{"next", "", nextCommand, looping, "take the next ready item"},
-		{"research", "ID", phaseCommand(phaseResearch), looping, "one phase: write research.md"},
-		{"implement", "ID", phaseCommand(phaseImplement), looping, "one phase: build the stories"},
-		{"critique", "ID", phaseCommand(phaseCritique), looping, "one phase: review the diff"},
-		{"pr", "ID", phaseCommand(phasePR), looping, "one phase: open the pull request"},
-		{"complete", "ID", phaseCommand(phaseComplete), looping, "one phase: mark it done once merged, and tidy up"},
-		{"revise", "[ID] [-]", reviseCommand, looping,
+		{"run", "[ID]", runCommand, runsLoop, "take every ready item, or one, to a pull request"},
+		{"next", "", nextCommand, runsLoop, "take the next ready item"},
+		{"research", "ID", phaseCommand(phaseResearch), runsLoop, "one phase: write research.md"},
+		{"implement", "ID", phaseCommand(phaseImplement), runsLoop, "one phase: build the stories"},
+		{"critique", "ID", phaseCommand(phaseCritique), runsLoop, "one phase: review the diff"},
+		{"pr", "ID", phaseCommand(phasePR), runsLoop, "one phase: open the pull request"},
+		{"complete", "ID", phaseCommand(phaseComplete), runsLoop, "one phase: mark it done once merged, and tidy up"},
+		{"revise", "[ID] [-]", reviseCommand, runsLoop,
 			"answer the conflicts, failed checks and comments of open pull requests, or the text on stdin"},
-		{"drop", "ID", phaseCommand(phaseDrop), looping,
+		{"drop", "ID", phaseCommand(phaseDrop), runsLoop,
 			"give an item up: close its pull request, and keep its commits"},
 		{"image", "", imageCommand, 0, "build the Docker image"},
-		{"sprite", "VERB...", spriteCommand, lenient | replaced,
+		{"sprite", "VERB...", spriteCommand, lenient | execsAnother,
 			"list, start, exec, pull, kill or attach to a lasting Sprite"},
-		{"help", "[WORD]", helpCommand, 0, "all commands, flags and exit codes, or one with an example"},
+		{"help", "[WORD]", helpCommand, needsNoProject, "all commands, flags and exit codes, or one with an example"},
 	}
 }
 
@@ -78,19 +79,19 @@ func commandNames() (names []string) {
 	return names
 }
 
-func (cmd command) is(trait traits) bool { return cmd.traits&trait != 0 }
+func (cmd command) is(trait commandTraits) bool { return cmd.traits&trait != 0 }
 
 // A cli is one invocation: what a command is given to work with.
 type cli struct {
-	ctx      context.Context
-	stop     context.CancelCauseFunc
-	words    []string
-	text     string    // the prompt, if an argument is its text
-	settings []setting // from RALPH_AGENT, then the config files, and then the command line
-	config   *config
-	opts     *options
-	out      *printer
-	repo     *repo
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	words      []string
+	promptText string    // the prompt, if an argument is its text
+	settings   []setting // from RALPH_AGENT, then the config files, and then the command line
+	config     *config
+	opts       *options
+	out        *printer
+	repo       *repo
 }
 
 // reported is an exit status, other than 0, whose cause the user has been told.
@@ -105,40 +106,30 @@ func exitWith(status int) error {
 	return reported(status)
 }
 
-// run is the only way out, so that cleaning up always happens.
-func run(args []string) int {
+// runRalph goes from the arguments to a command, and from its error to an exit status.
+// Every way out leads through here, so that cleaning up always happens.
+func runRalph(args []string) int {
 	switch first(args) { // ralph starts itself again in these two roles.
 	case "__keep":
 		return keep()
 	case "__relay":
 		return relay()
 	}
-	c := &cli{config: &config{}, opts: defaults(), out: &printer{}}
+	for _, name := range []string{"PHASE", "TASKS", "TASK", "ITEM", "ITEM_DIR"} {
+		os.Unsetenv("RALPH_" + name) // An outer ralph set it for its agent, who has started this one.
+	}
+
+	c := &cli{config: &config{}, opts: defaultOptions(), out: &printer{}}
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	console.start(c.ctx, c.stop)
 	defer closeKeepers()
-	for _, name := range []string{"PHASE", "TASKS", "TASK", "ITEM", "ITEM_DIR"} {
-		os.Unsetenv("RALPH_" + name) // It would be an outer run's.
-	}
 
 	cmd, err := c.parse(args)
 	if err == nil {
 		err = c.dispatch(cmd)
 	}
 	console.hide(statusView)
-	var status reported
-	if err == nil || errors.As(err, &status) {
-		return int(status)
-	}
-	end := outcomeOf(c.ctx, err)
-	c.out.fail(halt{end})
-	if errors.As(err, &usageError{}) {
-		end.exit = exitUsage
-	}
-	if cmd.is(looping) {
-		reportFailureToStart(end, c.out, c.opts.reportOptions, c.opts.dryRun)
-	}
-	return end.exit
+	return c.exitStatus(cmd, err)
 }
 
 // parse finds the command, and resolves the options as far as the command line gives them.
@@ -152,35 +143,28 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 	}
 	c.opts = opts
 	c.out = newPrinter(opts.reportOptions)
-	if opts.version {
-		return command{name: "help", run: printVersion}, nil
-	}
-	if opts.help {
-		return command{name: "help", run: printUsage}, nil
-	}
 
-	if i := slices.Index(commandNames(), first(c.words)); i >= 0 {
+	switch i := slices.Index(commandNames(), first(c.words)); {
+	case opts.version:
+		return command{run: printVersion, traits: needsNoProject}, nil
+	case opts.help:
+		return command{run: printUsage, traits: needsNoProject}, nil
+	case i < 0:
+		cmd = commands()[0]
+		err = c.readBareWords()
+	default:
 		cmd = commands()[i]
 		c.words = c.words[1:]
-	} else {
-		cmd = commands()[0]
-		if err := c.readBareWords(); err != nil {
-			return cmd, err
-		}
 	}
 	if cmd.name == "init" {
-		var dir string
-		if c.words, dir, err = initFolder(c.words); err != nil {
-			return cmd, err
-		}
-		opts.dir = pathFrom(opts.dir, dir)
+		err = takeInitFolder(c)
 	}
-	return cmd, checkUsage(cmd, c.words, c.settings)
+	return cmd, cmp.Or(err, cmd.checkUsage(c.words, c.settings))
 }
 
 // dispatch goes to the project, reads its config and runs the command.
 func (c *cli) dispatch(cmd command) (err error) {
-	if cmd.name == "help" {
+	if cmd.is(needsNoProject) {
 		return cmd.run(c)
 	}
 	if c.opts.dryRun {
@@ -191,53 +175,71 @@ func (c *cli) dispatch(cmd command) (err error) {
 			c.out.say("would make %s, and write the starter files there", c.opts.dir)
 			return nil
 		}
-		os.MkdirAll(c.opts.dir, 0o755)
+		os.MkdirAll(c.opts.dir, 0o755) // If this fails, Chdir says so.
 	}
 	if err := os.Chdir(cmp.Or(c.opts.dir, ".")); err != nil {
 		return hinted(err, "-C takes a folder that exists")
 	}
-	if !cmd.is(replaced) {
+
+	if !cmd.is(execsAnother) {
 		watchSignals(c.stop)
 	}
 	if c.repo, err = findRepo(cwd()); err != nil {
 		return err
 	}
 	c.repo.ctx = c.ctx
-	if err := c.readConfig(); err != nil && !cmd.is(lenient) {
+	if err := c.configure(cmd); err != nil {
+		return err
+	}
+
+	console.decorate(c.opts.reportOptions)
+	return cmd.run(c)
+}
+
+// exitStatus tells the user of a command's error, unless the command has.
+func (c *cli) exitStatus(cmd command, err error) int {
+	var status reported
+	if err == nil || errors.As(err, &status) {
+		return int(status)
+	}
+	end := outcomeOf(c.ctx, err)
+	c.out.fail(halt{end})
+	if errors.As(err, &usageError{}) {
+		end.exit = exitUsage
+	}
+	if cmd.is(runsLoop) {
+		reportFailureToStart(end, c.out, c.opts.reportOptions, c.opts.dryRun)
+	}
+	return end.exit
+}
+
+// configure puts the config files' settings below the command line's, and RALPH_AGENT below both.
+func (c *cli) configure(cmd command) error {
+	if config, err := loadConfig(c.repo.top); err == nil {
+		for i, s := range c.settings {
+			if s.name == "sandbox" && s.value == "true" {
+				c.settings[i].value = string(config.kind)
+			}
+		}
+		c.config = config
+		c.settings = slices.Concat(config.settings, c.settings)
+	} else if !cmd.is(lenient) {
 		return err
 	}
 	if agent := os.Getenv("RALPH_AGENT"); !blank(agent) {
 		c.settings = slices.Insert(c.settings, 0, setting{name: "agent", value: agent, origin: "RALPH_AGENT"})
 	}
+
 	scopes := []string{cmd.name}
 	if cmd.is(asBuild) {
 		scopes = append(scopes, "build")
 	}
-	if err := c.settle(scopes...); err != nil {
+	if err := c.settle(scopes...); err != nil || cmd.is(noWarnings) {
 		return err
 	}
-	if !cmd.is(noWarnings) {
-		for _, warning := range c.config.warnings {
-			c.out.warn("%s", warning)
-		}
+	for _, warning := range c.config.warnings {
+		c.out.warn("%s", warning)
 	}
-	console.decorate(c.opts.reportOptions)
-	return cmd.run(c)
-}
-
-// readConfig puts the config files' settings below the command line's.
-func (c *cli) readConfig() error {
-	config, err := loadConfig(c.repo.top)
-	if err != nil {
-		return err
-	}
-	for i, s := range c.settings {
-		if s.name == "sandbox" && s.value == "true" {
-			c.settings[i].value = string(config.kind)
-		}
-	}
-	c.config = config
-	c.settings = slices.Concat(config.settings, c.settings)
 	return nil
 }
 
@@ -250,7 +252,7 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 	opts.agentEnv = c.config.agentEnv
 	opts.spriteToken = c.config.spriteToken
 
-	if opts.reviewer, err = c.reviewerFor(opts, append(scopes, string(phaseReview))); opts.reviewer != nil {
+	if opts.reviewer, err = reviewerFor(opts, c.settings, append(scopes, string(phaseReview))); opts.reviewer != nil {
 		opts.reviewer.spriteToken = c.config.spriteToken
 		opts.reviewer.isFenced = opts.reviewer.wantsFence(opts.reviewer.skipsPrompts())
 	}
@@ -260,9 +262,9 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 
 // reviewerFor gives the options of the agent that reviews, if any does. A preset reviews its own work.
 // One that -review or [review] names gets none of the first agent's settings.
-func (c *cli) reviewerFor(opts *options, scopes []string) (*options, error) {
+func reviewerFor(opts *options, all []setting, scopes []string) (*options, error) {
 	ofTheAgent := []string{"agent", "model", "args", "agent-path", "fallback"}
-	settings := slices.DeleteFunc(slices.Clone(c.settings), func(s setting) bool {
+	settings := slices.DeleteFunc(slices.Clone(all), func(s setting) bool {
 		isOwn := s.scope == string(phaseReview) || strings.HasPrefix(s.scope, "agent ")
 		return slices.Contains(ofTheAgent, s.name) && !isOwn
 	})
@@ -279,7 +281,7 @@ func (c *cli) reviewerFor(opts *options, scopes []string) (*options, error) {
 	case opts.review != "":
 		return resolveWithAgent(append(settings, setting{name: "agent", value: opts.review}), scopes)
 	}
-	same, err := resolveWithAgent(c.settings, scopes)
+	same, err := resolveWithAgent(all, scopes)
 	if err == nil {
 		same.agentEnv = opts.agentEnv
 	}

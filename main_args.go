@@ -33,7 +33,7 @@ var sandboxWords = []string{"fence", "docker", "sprite", "none"}
 // parseArgs separates settings from words.
 func parseArgs(args []string) (settings []setting, words []string, err error) {
 	const dashedText = `^-+\s` // a prompt that starts with a list item or front matter
-	flags := defaults().commandLineFlags()
+	flags := defaultOptions().commandLineFlags()
 	for len(args) > 0 {
 		arg := args[0]
 		args = args[1:]
@@ -71,8 +71,10 @@ func parseFlag(flags []option, arg string, args []string) (setting, []string, er
 	}
 	f, known := findFlag(flags, name)
 	if !known {
-		return setting{}, nil, unknownFlag(flags, name)
+		hint := suggest(name, flagNames(flags), "-%s", "ralph help lists them; flags for the agent go after --")
+		return setting{}, nil, usagef("unknown flag -%s\nhint: %s", name, hint)
 	}
+
 	bareSandbox := name == "sandbox" && !slices.Contains(sandboxWords, first(args))
 	switch {
 	case joined:
@@ -85,17 +87,6 @@ func parseFlag(flags []option, arg string, args []string) (setting, []string, er
 		args = args[1:]
 	}
 	return setting{name: f.name(), value: value}, args, nil
-}
-
-func unknownFlag(flags []option, name string) error {
-	var names []string
-	for _, f := range flags {
-		names = append(names, strings.Fields(f.names)...)
-	}
-	if near := nearest(name, names); near != "" {
-		return usagef("unknown flag -%s\nhint: did you mean -%s?", name, near)
-	}
-	return usagef("unknown flag -%s\nhint: ralph help lists them; flags for the agent go after --", name)
 }
 
 // readBareWords reads words that come with no command: a number is -n, and one other
@@ -114,29 +105,23 @@ func (c *cli) readBareWords() error {
 		case word != "" && blank(word):
 			return usagef("the prompt is empty\nhint: write down what the agent is to do")
 		case !isFile && strings.ContainsFunc(word, unicode.IsSpace):
-			c.text = word
+			c.promptText = word
 			hasPrompt = true
 		case isFile || word == "-" || strings.ContainsAny(word, "./"):
 			c.settings = append(c.settings, setting{name: "prompt", value: word})
 			hasPrompt = true
 		default:
-			return unknownWord(word)
+			hint := suggest(word, commandNames(), "ralph %s",
+				`ralph -h lists the commands; a prompt's text goes in quotes: ralph "fix the login bug"`)
+			return usagef("%q is no command and no file\nhint: %s", word, hint)
 		}
 	}
 	c.words = nil
 	return nil
 }
 
-func unknownWord(word string) error {
-	hint := `ralph -h lists the commands; a prompt's text goes in quotes: ralph "fix the login bug"`
-	if near := nearest(word, commandNames()); near != "" {
-		hint = "did you mean ralph " + near + "?"
-	}
-	return usagef("%q is no command and no file\nhint: %s", word, hint)
-}
-
 // checkUsage refuses words and flags that do not suit the command.
-func checkUsage(cmd command, words []string, settings []setting) error {
+func (cmd command) checkUsage(words []string, settings []setting) error {
 	if len(words) == 0 && cmd.args == "ID" {
 		return usagef("%s needs an id\nhint: ralph %[1]s %s", cmd.name, cmd.args)
 	}

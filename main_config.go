@@ -4,6 +4,7 @@ package main
 // name of a flag. The keys of other tools are in main_config_foreign.go.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,13 +15,13 @@ import (
 
 // A config is what a project's files say.
 type config struct {
-	settings   []setting // The weakest comes first.
+	settings   []setting // the weakest first
 	warnings   []string
-	kind       sandboxKind // A bare -sandbox means this.
+	kind       sandboxKind // what a bare -sandbox means
 	secretScan bool        // wreckit would scan a pull request for secrets.
 
 	// These are secrets, so they are not settings, which -dry-run prints.
-	agentEnv    []string // Each is NAME=value, for the agent alone.
+	agentEnv    []string // NAME=value, for the agent alone
 	spriteToken string
 }
 
@@ -29,22 +30,12 @@ type configFile struct {
 	config  *config
 	name    string
 	root    table
-	line    func(key string) int // It is nil for JSON, whose reader keeps no lines.
-	foreign map[string]foreignKey
+	line    func(key string) int // nil for JSON, whose reader keeps no lines.
+	foreign map[string]string    // the flag for each of the other tools' keys that this file may have
 
 	settings []setting
 	unused   []string
 }
-
-// Within a file, a setting of a higher rank wins: the narrower its table, the higher.
-const (
-	rankForeignTable = iota
-	rankAgentTable
-	rankTopLevel
-	rankLoopOrRun
-	rankNext
-	rankCommand
-)
 
 var (
 	// agentTables are the agents that can have a table, as in [agent.claude].
@@ -139,14 +130,14 @@ func (f *configFile) readKey(key string, value any) error {
 		return f.readMounts(key, value)
 	}
 	scope, generic := splitKey(key)
-	target, isForeign := f.findForeign(key, generic)
-	name := target.flag
-	if name == "" {
-		name = strings.ReplaceAll(generic, "_", "-")
-	}
-	option, isFlag := findFlag(defaults().flags(), name)
+	foreignFlag, isForeign := f.findForeign(key, generic)
+	name := cmp.Or(foreignFlag, strings.ReplaceAll(generic, "_", "-"))
+	option, isFlag := findFlag(defaultOptions().flags(), name)
 	if !isForeign && !isFlag && f.line != nil && !strings.Contains(key, ".") {
-		return f.unknownKey(key)
+		// A slip such as "checks" would leave the work unchecked, so a warning is not enough.
+		hint := suggest(strings.ToLower(name), flagNames(defaultOptions().flags()), "%s",
+			"a key is a flag's name, and ralph help lists them")
+		return fmt.Errorf("%s is no key that ralph knows\nhint: %s", f.origin(key), hint)
 	}
 	if !isForeign && (!isFlag || slices.Contains(commandLineOnly, option.name())) {
 		f.unused = append(f.unused, key)
@@ -164,7 +155,7 @@ func (f *configFile) readKey(key string, value any) error {
 
 	text := strings.Join(values, ",")
 	switch {
-	case isForeign && target.flag == "":
+	case isForeign && foreignFlag == "":
 		return f.readByOwnRule(key, scope, values)
 	case key == "validation.command":
 		f.readValidation(key, text)
@@ -175,24 +166,12 @@ func (f *configFile) readKey(key string, value any) error {
 	case name == "network" || name == "protected-branches":
 		f.add(name, text, key, scope)
 	default:
+		unit := foreignUnits[key[strings.LastIndex(key, "_")+1:]]
 		for _, value := range values {
-			f.add(option.name(), value+target.unit, key, scope)
+			f.add(option.name(), value+unit, key, scope)
 		}
 	}
 	return nil
-}
-
-// unknownKey refuses a top-level key, since a slip such as "checks" would leave the work unchecked.
-func (f *configFile) unknownKey(key string) error {
-	var names []string
-	for _, option := range defaults().flags() {
-		names = append(names, strings.Fields(option.names)...)
-	}
-	hint := "a key is a flag's name, and ralph help lists them"
-	if near := nearest(strings.ReplaceAll(strings.ToLower(key), "_", "-"), names); near != "" {
-		hint = "did you mean " + near + "?"
-	}
-	return fmt.Errorf("%s is no key that ralph knows\nhint: %s", f.origin(key), hint)
 }
 
 // wantedValue says in words what a key takes.
@@ -241,20 +220,21 @@ func (f *configFile) add(name, value, key, scope string) {
 	f.settings = append(f.settings, s)
 }
 
+// rankOfKey orders the keys of one file: the narrower a key's table, the higher its rank.
 func rankOfKey(key, scope string) int {
 	switch {
-	case scope == "" && strings.Contains(key, "."):
-		return rankForeignTable
+	case scope == "" && strings.Contains(key, "."): // another tool's table
+		return 0
 	case strings.HasPrefix(scope, "agent "):
-		return rankAgentTable
+		return 1
 	case scope == "":
-		return rankTopLevel
+		return 2
 	case scope == "loop" || scope == "run":
-		return rankLoopOrRun
+		return 3
 	case scope == "next":
-		return rankNext
+		return 4
 	}
-	return rankCommand
+	return 5
 }
 
 // origin says where a key is, for a message.

@@ -8,71 +8,70 @@ import (
 	"strings"
 )
 
-// A foreignKey says which flag another tool's key stands for. One with no flag is
-// read by a rule of its own, or asks for what ralph does anyway.
-type foreignKey struct {
-	flag string
-	unit string // It follows the key's bare number, to make a duration.
+// amackillopKeys gives the flag that each key of amackillop/ralph's ralph.toml stands for.
+// A key with none is read by a rule of its own, or asks for what ralph does anyway.
+var amackillopKeys = map[string]string{
+	"agent.provider":           "agent",
+	"agent.*.path":             "agent-path",
+	"agent.*.model":            "model",
+	"agent.*.timeout_minutes":  "timeout",
+	"agent.*.skip_permissions": "skip-permissions",
+	"agent.*.verbose":          "",
+	"agent.*.output_format":    "",
+	"agent.cursor.sandbox":     "",
+
+	"sandbox.enabled":                   "sandbox",
+	"sandbox.image":                     "image",
+	"sandbox.network.policy":            "",
+	"sandbox.network.allowed":           "",
+	"sandbox.resources.memory":          "memory",
+	"sandbox.resources.cpus":            "cpus",
+	"sandbox.resources.timeout_minutes": "timeout",
+
+	"git.auto_push":             "push",
+	"git.protected_branches":    "protected-branches",
+	"git.pr_base":               "base-branch",
+	"validation.enabled":        "",
+	"validation.command":        "check",
+	"completion.idle_threshold": "idle",
+
+	"monitoring.max_consecutive_errors":    "failures",
+	"monitoring.notifications.on_complete": "on-complete",
+	"monitoring.notifications.on_error":    "on-error",
 }
 
-var amackillopKeys = map[string]foreignKey{
-	"agent.provider":           {flag: "agent"},
-	"agent.*.path":             {flag: "agent-path"},
-	"agent.*.model":            {flag: "model"},
-	"agent.*.timeout_minutes":  {flag: "timeout", unit: "m"},
-	"agent.*.skip_permissions": {flag: "skip-permissions"},
-	"agent.*.verbose":          {},
-	"agent.*.output_format":    {},
-	"agent.cursor.sandbox":     {},
+// wreckitKeys does the same for wreckit's .wreckit/config.json.
+var wreckitKeys = map[string]string{
+	"schema_version":  "",
+	"base_branch":     "base-branch",
+	"branch_prefix":   "branch-prefix",
+	"merge_mode":      "merge-mode",
+	"max_iterations":  "n",
+	"timeout_seconds": "timeout",
 
-	"sandbox.enabled":                   {flag: "sandbox"},
-	"sandbox.image":                     {flag: "image"},
-	"sandbox.network.policy":            {},
-	"sandbox.network.allowed":           {},
-	"sandbox.resources.memory":          {flag: "memory"},
-	"sandbox.resources.cpus":            {flag: "cpus"},
-	"sandbox.resources.timeout_minutes": {flag: "timeout", unit: "m"},
+	"agent.completion_signal": "signal",
+	"agent.maxVMs":            "max-vms",
+	"agent.kind":              "",
+	"agent.mode":              "",
+	"agent.command":           "",
+	"agent.args":              "",
+	"agent.model":             "",
+	"agent.env":               "",
+	"agent.env.*":             "",
+	"agent.token":             "",
+	"agent.defaultMemory":     "",
+	"agent.defaultCPUs":       "",
 
-	"git.auto_push":             {flag: "push"},
-	"git.protected_branches":    {flag: "protected-branches"},
-	"git.pr_base":               {flag: "base-branch"},
-	"validation.enabled":        {},
-	"validation.command":        {flag: "check"},
-	"completion.idle_threshold": {flag: "idle"},
-
-	"monitoring.max_consecutive_errors":    {flag: "failures"},
-	"monitoring.notifications.on_complete": {flag: "on-complete"},
-	"monitoring.notifications.on_error":    {flag: "on-error"},
+	"branch_cleanup.enabled":              "clean-up",
+	"branch_cleanup.delete_remote":        "delete-remote",
+	"pr_checks.commands":                  "check",
+	"pr_checks.allow_unsafe_direct_merge": "",
+	"pr_checks.secret_scan":               "",
+	"pr_checks.require_all_stories_done":  "",
 }
 
-var wreckitKeys = map[string]foreignKey{
-	"schema_version":  {},
-	"base_branch":     {flag: "base-branch"},
-	"branch_prefix":   {flag: "branch-prefix"},
-	"merge_mode":      {flag: "merge-mode"},
-	"max_iterations":  {flag: "n"},
-	"timeout_seconds": {flag: "timeout", unit: "s"},
-
-	"agent.completion_signal": {flag: "signal"},
-	"agent.maxVMs":            {flag: "max-vms"},
-	"agent.kind":              {},
-	"agent.mode":              {},
-	"agent.command":           {},
-	"agent.args":              {},
-	"agent.model":             {},
-	"agent.env":               {},
-	"agent.env.*":             {},
-	"agent.token":             {},
-	"agent.defaultMemory":     {},
-	"agent.defaultCPUs":       {},
-
-	"branch_cleanup.enabled":              {flag: "clean-up"},
-	"branch_cleanup.delete_remote":        {flag: "delete-remote"},
-	"pr_checks.commands":                  {flag: "check"},
-	"pr_checks.allow_unsafe_direct_merge": {},
-	"pr_checks.secret_scan":               {},
-	"pr_checks.require_all_stories_done":  {},
-}
+// foreignUnits make a duration of a bare number, by the last word of its key.
+var foreignUnits = map[string]string{"minutes": "m", "seconds": "s"}
 
 const agentEnvPrefix = "agent.env."
 
@@ -140,13 +139,12 @@ func (f *configFile) readWreckitAgent() {
 
 // findForeign looks a key up among the other tools'. One that stands for a flag
 // may also be in a command's table, but a rule knows a key only by its full name.
-func (f *configFile) findForeign(key, generic string) (foreignKey, bool) {
-	target, found := f.foreign[generic]
-	if found && (target.flag != "" || strings.Contains(generic, "*")) {
-		return target, true
+func (f *configFile) findForeign(key, generic string) (flag string, isForeign bool) {
+	flag, isForeign = f.foreign[generic]
+	if !isForeign || flag == "" && !strings.Contains(generic, "*") {
+		_, isForeign = f.foreign[key]
 	}
-	_, found = f.foreign[key]
-	return foreignKey{}, found
+	return flag, isForeign
 }
 
 // readByOwnRule reads a foreign key that stands for no one flag.

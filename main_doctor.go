@@ -14,14 +14,23 @@ import (
 type diagnosis struct {
 	topic   string
 	good    string
-	isNote  bool // It is neither.
+	isNote  bool // The line is neither good news nor a problem.
 	problem error
 	fix     func() error
 }
 
 func doctorCommand(c *cli) error {
+	_, badConfig := loadConfig(c.repo.top)
+	all := []diagnosis{
+		{topic: "config", good: "read", problem: badConfig},
+		{topic: "agent", good: c.opts.agent, problem: examineAgents(c)},
+		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
+	}
+	all = append(all, examineInputs(c)...)
+	all = append(all, examineCheck(c), examineState(c.repo))
+
 	status := 0
-	for _, d := range examine(c) {
+	for _, d := range slices.Concat(all, examineSandbox(c), examineBacklog(c)) {
 		verdict := "ok"
 		if d.isNote {
 			verdict = "note"
@@ -47,18 +56,6 @@ func doctorCommand(c *cli) error {
 		}
 	}
 	return exitWith(status)
-}
-
-func examine(c *cli) []diagnosis {
-	_, badConfig := loadConfig(c.repo.top)
-	return slices.Concat([]diagnosis{
-		{topic: "config", good: "read", problem: badConfig},
-		{topic: "agent", good: c.opts.agent, problem: examineAgents(c)},
-		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
-	}, examineInputs(c), []diagnosis{
-		examineCheck(c),
-		examineState(c.repo),
-	}, examineSandbox(c), examineBacklog(c))
 }
 
 func examineAgents(c *cli) error {
@@ -104,10 +101,10 @@ func examineInputs(c *cli) []diagnosis {
 	all := []diagnosis{
 		examinePrompt(in),
 		examineList(in, c.opts),
-		{topic: "signal", good: in.signal() + " (" + in.why.Signal + ")"},
+		{topic: "signal", good: in.signal + " (" + in.why.Signal + ")"},
 	}
 	if len(in.passedOver) > 0 {
-		all = append(all, diagnosis{topic: "not used", good: in.leftAside(), isNote: true})
+		all = append(all, diagnosis{topic: "not used", good: in.notUsed(), isNote: true})
 	}
 	for _, warning := range in.warnings {
 		all = append(all, diagnosis{topic: "list", good: warning, isNote: true})
@@ -152,11 +149,11 @@ func examineCheck(c *cli) diagnosis {
 	}
 	// After a cd, a quote or a substitution, only a shell could tell what is a program.
 	const (
-		plainPart   = `^(?s)(.*?)(\bcd\s|["'$(\x60]|$)`
+		simplePart  = `^(?s)(.*?)(\bcd\s|["'$(\x60]|$)`
 		programWord = `(?:^|&&|\|\|?|;|\n)\s*(?:\w+=\S*\s+)*([\w./+-]+)(?:\s|$)`
 	)
-	plain := re(plainPart).FindStringSubmatch(check)[1]
-	for _, m := range re(programWord).FindAllStringSubmatch(plain, -1) {
+	simple := re(simplePart).FindStringSubmatch(check)[1]
+	for _, m := range re(programWord).FindAllStringSubmatch(simple, -1) {
 		if _, err := capture(c.ctx, "sh", "-c", `command -v -- "$0"`, m[1]); err != nil {
 			d.problem = fmt.Errorf("cannot find %s\nhint: install it, or mend the check: %s", m[1], check)
 		}

@@ -18,37 +18,37 @@ func printUsage(*cli) error {
 func helpCommand(c *cli) error {
 	switch first(c.words) {
 	case "":
-		return printData(helpPage(func(line string) string { return line }, topic.row))
+		return printData(helpPage(func(line string) string { return line }, helpTopic.row))
 	case "man":
 		return printData(manPage())
 	case "bash":
-		return printData(completion())
+		return printData(bashCompletion())
 	}
-	return explain(c.words[0])
+	return explainWord(c.words[0])
 }
 
 // A topic is a command, a flag or a key.
-type topic struct {
+type helpTopic struct {
 	id       string // such as "status", "-n" or "args =", which heads its lines in assets/examples.txt
 	synopsis string
 	meaning  string
 }
 
-func topics() (all []topic) {
+func helpTopics() (all []helpTopic) {
 	for _, cmd := range commands() {
-		all = append(all, topic{cmd.name, joinNonEmpty(" ", cmd.name, cmd.args), cmd.about})
+		all = append(all, helpTopic{cmd.name, joinNonEmpty(" ", cmd.name, cmd.args), cmd.about})
 	}
-	for _, f := range defaults().commandLineFlags() {
+	for _, f := range defaultOptions().commandLineFlags() {
 		meaning := joinNonEmpty(": ", strings.Join(flagCommands[f.name()], ", "), f.help)
-		all = append(all, topic{"-" + f.name(), f.synopsis(), meaning})
+		all = append(all, helpTopic{"-" + f.name(), f.synopsis(), meaning})
 	}
-	for _, f := range defaults().configKeys() {
-		all = append(all, topic{f.name() + " =", f.name() + " = " + cmp.Or(f.arg, "BOOL"), f.help})
+	for _, f := range defaultOptions().configKeys() {
+		all = append(all, helpTopic{f.name() + " =", f.name() + " = " + cmp.Or(f.arg, "BOOL"), f.help})
 	}
 	return all
 }
 
-func (t topic) row() string {
+func (t helpTopic) row() string {
 	const left, right = 26, 50
 	indent := "\n" + strings.Repeat(" ", left+4)
 	meaning := strings.ReplaceAll(wrap(t.meaning, right), "\n  ", indent)
@@ -58,7 +58,7 @@ func (t topic) row() string {
 	return fmt.Sprintf("  %-*s  %s\n", left, t.synopsis, meaning)
 }
 
-func (t topic) example() (text string) {
+func (t helpTopic) example() (text string) {
 	_, below, _ := strings.Cut("\n"+embedded("examples.txt"), "\n"+t.id+"\n")
 	for line := range strings.Lines(below) {
 		if !strings.HasPrefix(line, " ") {
@@ -71,8 +71,8 @@ func (t topic) example() (text string) {
 
 // helpPage formats assets/help.txt. There, a line that starts with @ stands for the
 // topics whose ids match its patterns, less those that are already on the page.
-func helpPage(prose func(line string) string, entry func(topic) string) (page string) {
-	left := topics()
+func helpPage(prose func(line string) string, entry func(helpTopic) string) (page string) {
+	left := helpTopics()
 	text := fill(embedded("help.txt"), map[string]string{"presets": strings.Join(presetNames(), " ")})
 	for line := range strings.Lines(text) {
 		patterns, isList := strings.CutPrefix(line, "@")
@@ -81,7 +81,7 @@ func helpPage(prose func(line string) string, entry func(topic) string) (page st
 			continue
 		}
 		for _, pattern := range strings.Fields(patterns) {
-			left = slices.DeleteFunc(left, func(t topic) bool {
+			left = slices.DeleteFunc(left, func(t helpTopic) bool {
 				matches, _ := path.Match(pattern, t.id)
 				if matches {
 					page += entry(t)
@@ -108,18 +108,18 @@ func manPage() string {
 		}
 		return `\&` + escape(line) // Without \&, roff takes a line that starts with a dot for a request.
 	}
-	entry := func(t topic) string {
+	entry := func(t helpTopic) string {
 		return fmt.Sprintf(".TP 4\n\\fB%s\\fR\n\\&%s\n%s", escape(t.synopsis), escape(t.meaning), escape(t.example()))
 	}
 	page := strings.Replace(helpPage(prose, entry), `\&ralph`, `ralph \-`, 1)
 	return ".TH RALPH 1\n.nh\n.ad l\n.SH NAME\n" + page
 }
 
-// completion is a script for bash, which zsh can load too.
-func completion() string {
+// bashCompletion is a script for bash, which zsh can load too.
+func bashCompletion() string {
 	var flags []string
 	var cases string
-	for _, f := range defaults().commandLineFlags() {
+	for _, f := range defaultOptions().commandLineFlags() {
 		names := strings.Fields("-" + strings.ReplaceAll(f.names, " ", " -"))
 		flags = append(flags, names...)
 		if f.arg != "" {
@@ -139,16 +139,16 @@ func completion() string {
 	})
 }
 
-// explain prints all that goes by one name: prompt is a command and a flag, and -prompt only the flag.
-func explain(word string) error {
+// explainWord prints all that goes by one name: prompt is a command and a flag, and -prompt only the flag.
+func explainWord(word string) error {
 	const width = 78
 	name := strings.ReplaceAll(strings.TrimLeft(word, "-"), "_", "-")
-	flags := defaults().flags()
+	flags := defaultOptions().flags()
 	if f, ok := findFlag(flags, name); ok {
 		name = f.name()
 	}
 	var texts []string
-	for _, t := range topics() {
+	for _, t := range helpTopics() {
 		switch t.id {
 		case "-" + name:
 		case word:
@@ -164,20 +164,13 @@ func explain(word string) error {
 		return printData(strings.Join(texts, "\n"))
 	}
 
-	known := commandNames()
-	for _, f := range flags {
-		known = append(known, strings.Fields(f.names)...)
-	}
-	hint := "ralph help lists them"
-	if near := nearest(name, known); near != "" {
-		hint = "did you mean ralph help " + near + "?"
-	}
+	hint := suggest(name, append(commandNames(), flagNames(flags)...), "ralph help %s", "ralph help lists them")
 	return usagef("%q is no command, flag or key\nhint: %s", word, hint)
 }
 
 func promptCommand(c *cli) error {
-	top, _ := fs.Glob(files, "prompts/*.md")
-	below, _ := fs.Glob(files, "prompts/*/*.md")
+	top, _ := fs.Glob(embeddedFiles, "prompts/*.md")
+	below, _ := fs.Glob(embeddedFiles, "prompts/*/*.md")
 	var names []string
 	for _, path := range append(top, below...) {
 		names = append(names, strings.TrimSuffix(strings.TrimPrefix(path, "prompts/"), ".md"))

@@ -14,7 +14,7 @@ import (
 // A starter is a file that init writes.
 type starter struct {
 	path, text string
-	data       bool // It will hold the user's own content, so even -force keeps it.
+	data       bool // The file will hold the user's own content, so even -force keeps it.
 }
 
 // initSums has the sum of each file as init last wrote it, by absolute path.
@@ -37,17 +37,22 @@ var releasedSums = map[string]string{
 
 var initKinds = []string{"plan", "prd", "todo", "backlog"}
 
-// initFolder takes the folder out of init's words, if they end in one.
-func initFolder(words []string) (rest []string, dir string, err error) {
-	if len(words) == 0 || slices.Contains(initKinds, words[len(words)-1]) {
-		return words, "", nil
+// takeInitFolder moves the folder that init's words may end in to -C.
+func takeInitFolder(c *cli) error {
+	last := len(c.words) - 1
+	if last < 0 || slices.Contains(initKinds, c.words[last]) {
+		return nil
 	}
-	dir = words[len(words)-1]
-	if near := nearest(dir, initKinds); near != "" && len(words) == 1 && !exists(dir) && editDistance(dir, near) == 1 {
-		const form = "init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s"
-		return nil, "", usagef(form, dir, near)
+	dir := c.words[last]
+	for _, kind := range initKinds {
+		if last == 0 && !exists(dir) && editDistance(dir, kind) == 1 {
+			const form = "init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s"
+			return usagef(form, dir, kind)
+		}
 	}
-	return words[:len(words)-1], dir, nil
+	c.words = c.words[:last]
+	c.opts.dir = pathFrom(c.opts.dir, dir)
+	return nil
 }
 
 func initCommand(c *cli) error {
@@ -220,26 +225,25 @@ func starterValues(c *cli) map[string]string {
 	if told.test == "" && c.opts.flagged("check") != "" {
 		test = c.opts.check
 	}
-	values := map[string]string{
+	build := cmp.Or(told.build, found.build)
+	lint := cmp.Or(told.lint, found.lint)
+
+	inTOML := func(text string) string {
+		if text == "" {
+			return ""
+		}
+		return jsonString(text)
+	}
+	return map[string]string{
 		"name":        cmp.Or(told.name, filepath.Base(cwd())),
 		"description": told.description,
 		"test":        test,
-		"build":       cmp.Or(told.build, found.build),
-		"lint":        cmp.Or(told.lint, found.lint),
-		"check":       "",
-		"agent":       "",
-		"sandbox":     "",
+		"build":       build,
+		"lint":        lint,
+		"check":       inTOML(cmp.Or(c.opts.flagged("check"), joinNonEmpty(" && ", build, lint, test))),
+		"agent":       inTOML(c.opts.flagged("agent")),
+		"sandbox":     c.opts.flagged("sandbox"),
 	}
-	if check := cmp.Or(c.opts.flagged("check"), joinNonEmpty(" && ", values["build"], values["lint"], test)); check != "" {
-		values["check"] = jsonString(check)
-	}
-	if agent := c.opts.flagged("agent"); agent != "" {
-		values["agent"] = jsonString(agent)
-	}
-	if c.opts.flagged("sandbox") != "" {
-		values["sandbox"] = c.opts.flagged("sandbox")
-	}
-	return values
 }
 
 // buildPromptFor gives the built-in build prompt, with other names for its two files.

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,20 +26,19 @@ const (
 	singleRunPattern = `--no-watch|--watch(All)?[= ]false|\bCI=|--single-run|--run\b`
 )
 
-var nodeLockFiles = map[string]string{
-	"bun.lock":       "bun",
-	"bun.lockb":      "bun",
-	"pnpm-lock.yaml": "pnpm",
-	"yarn.lock":      "yarn",
+// A project is what init is told, or detect finds out. Any of it may be empty.
+type projectFacts struct {
+	name, description string
+	test, build, lint string
 }
 
 // A projectDir is a folder whose files may say how it is built and tested.
 type projectDir string
 
 // detect goes by the first language that gives a test, and then by the Makefile.
-func detect(dir string) (found project) {
+func detect(dir string) (found projectFacts) {
 	d := projectDir(dir)
-	for _, language := range []func() project{d.node, d.compiled, d.python, d.others, d.makefile, d.scripts} {
+	for _, language := range []func() projectFacts{d.node, d.compiled, d.python, d.others, d.makefile, d.scripts} {
 		p := language()
 		found.build = cmp.Or(found.build, p.build)
 		found.lint = cmp.Or(found.lint, p.lint)
@@ -66,55 +64,55 @@ func (d projectDir) text(names ...string) (all string) {
 	return all
 }
 
-func (d projectDir) makefile() project {
+func (d projectDir) makefile() projectFacts {
 	targets := map[string]string{}
 	for _, rule := range re(makeRulePattern).FindAllStringSubmatch(d.text("GNUmakefile", "makefile", "Makefile"), -1) {
 		for _, name := range strings.Fields(rule[1]) {
 			targets[name] = "make " + name
 		}
 	}
-	return project{test: targets["test"], build: targets["build"], lint: targets["lint"]}
+	return projectFacts{test: targets["test"], build: targets["build"], lint: targets["lint"]}
 }
 
-func (d projectDir) compiled() project {
+func (d projectDir) compiled() projectFacts {
 	switch {
 	case d.has("Cargo.toml"):
-		return project{test: "cargo test", build: "cargo build", lint: "cargo clippy"}
+		return projectFacts{test: "cargo test", build: "cargo build", lint: "cargo clippy"}
 	case d.has("go.mod"):
-		return project{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}
+		return projectFacts{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}
 	}
-	return project{}
+	return projectFacts{}
 }
 
-func (d projectDir) others() project {
+func (d projectDir) others() projectFacts {
 	usesGradle := d.has("build.gradle", "build.gradle.kts")
 	switch {
 	case d.has("Gemfile"):
-		return project{test: "bundle exec rspec"}
+		return projectFacts{test: "bundle exec rspec"}
 	case d.has("pom.xml"):
-		return project{test: "mvn test", build: "mvn compile"}
+		return projectFacts{test: "mvn test", build: "mvn compile"}
 	case usesGradle && d.has("gradlew"):
-		return project{test: "./gradlew test"}
+		return projectFacts{test: "./gradlew test"}
 	case usesGradle:
-		return project{test: "gradle test"}
+		return projectFacts{test: "gradle test"}
 	case d.has("mix.exs"):
-		return project{test: "mix test", build: "mix compile"}
+		return projectFacts{test: "mix test", build: "mix compile"}
 	}
-	return project{}
+	return projectFacts{}
 }
 
 // python leaves the test to the Makefile, if that has one and nothing names pytest.
-func (d projectDir) python() project {
+func (d projectDir) python() projectFacts {
 	// A requirements.txt may be the prose that ralph prd is given.
 	listsPackages := d.has("requirements.txt") && !re(threeWordsPattern).MatchString(d.text("requirements.txt"))
 	if !d.has("pyproject.toml", "setup.py") && !listsPackages {
-		return project{}
+		return projectFacts{}
 	}
 	manifests := d.text("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt")
 	test := "pytest"
 	if !strings.Contains(manifests, "pytest") {
 		if d.makefile().test != "" {
-			return project{}
+			return projectFacts{}
 		}
 		test = cmp.Or(d.scripts().test, test)
 	}
@@ -125,34 +123,34 @@ func (d projectDir) python() project {
 	} else if d.has("poetry.lock") {
 		test = "poetry run " + test
 	}
-	return project{test: test}
+	return projectFacts{test: test}
 }
 
 // scripts finds Python's tests if each of them is written for unittest, which would skip any other.
-func (d projectDir) scripts() project {
+func (d projectDir) scripts() projectFacts {
 	if d.has("pytest.ini", "conftest.py", "tests/conftest.py") {
-		return project{}
+		return projectFacts{}
 	}
 	isOther := func(path string) bool {
 		text, _ := readText(path)
 		return !strings.Contains(text, "TestCase") || strings.Contains(text, "pytest")
 	}
 	for _, dir := range []string{"tests", "test", "."} {
-		tests := filesIn(d.path(dir), pythonTestPattern)
+		tests := filesMatching(d.path(dir), pythonTestPattern)
 		switch {
 		case len(tests) == 0:
 		case slices.ContainsFunc(tests, isOther):
-			return project{}
+			return projectFacts{}
 		case dir == "." || d.has(dir+"/__init__.py"):
-			return project{test: "python3 -m unittest"}
+			return projectFacts{test: "python3 -m unittest"}
 		default:
-			return project{test: "python3 -m unittest discover -s " + dir}
+			return projectFacts{test: "python3 -m unittest discover -s " + dir}
 		}
 	}
-	return project{}
+	return projectFacts{}
 }
 
-func (d projectDir) node() (found project) {
+func (d projectDir) node() (found projectFacts) {
 	var manifest struct {
 		PackageManager string
 		Scripts        map[string]string
@@ -199,10 +197,13 @@ func (d projectDir) nodeManager(declared string) string {
 	if manager := re(nodeManagerPattern).FindString(declared); manager != "" {
 		return manager
 	}
-	for _, lock := range slices.Sorted(maps.Keys(nodeLockFiles)) {
-		if d.has(lock) {
-			return nodeLockFiles[lock]
-		}
+	switch {
+	case d.has("bun.lock", "bun.lockb"):
+		return "bun"
+	case d.has("pnpm-lock.yaml"):
+		return "pnpm"
+	case d.has("yarn.lock"):
+		return "yarn"
 	}
 	return "npm"
 }

@@ -4,21 +4,22 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// A mode is what ralph loop is asked for. With none, the prompt decides.
-type mode string
+// A loopMode is what ralph loop is asked for. With none, the prompt decides.
+type loopMode string
 
 const (
-	modePlan  mode = "plan"
-	modeBuild mode = "build"
+	modePlan  loopMode = "plan"
+	modeBuild loopMode = "build"
 )
 
-func loopCommand(c *cli) error  { return runLoop(c, mode(first(c.words))) }
+func loopCommand(c *cli) error  { return runLoop(c, loopMode(first(c.words))) }
 func buildCommand(c *cli) error { return runLoop(c, modeBuild) }
 
 func planCommand(c *cli) error {
@@ -28,7 +29,7 @@ func planCommand(c *cli) error {
 	return runLoop(c, modePlan)
 }
 
-func runLoop(c *cli, asked mode) error {
+func runLoop(c *cli, asked loopMode) error {
 	if err := c.settle("loop", string(cmp.Or(asked, modeBuild))); err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func runLoop(c *cli, asked mode) error {
 		g.idleIsDone = true
 		// A plan is free to write any list, and to rewrite it, so it follows none.
 		g.watch = slices.Concat(filesToWatch(c, in), usualLists())
-		return follow(c, budget, g)
+		return runGoal(c, budget, g)
 	}
 	if err := checkJudges(c.opts); err != nil {
 		return err
@@ -82,29 +83,39 @@ func runLoop(c *cli, asked mode) error {
 	g.inputs = in
 	g.list = in.place
 	g.watch = filesToWatch(c, in)
-	return follow(c, budget, g)
+	return runGoal(c, budget, g)
 }
 
-// inputsOfRun takes an argument's text as it would the same text on stdin: as new work, with no file.
-func inputsOfRun(c *cli, asked mode) *inputs {
-	if c.text == "" {
-		return inputsFor(c, asked)
+// inputsOfRun are the usual inputs, unless an argument's text or stdin is the prompt. Either is new work, with no file.
+func inputsOfRun(c *cli, asked loopMode) *inputs {
+	if c.promptText != "" {
+		p := fixedPrompt("argument", c.promptText+"\n")
+		p.path = "-"
+		in := findInputs(c, asked, p)
+		in.why.Prompt = "it has a space, and no file has that name"
+		return in
 	}
-	p := fixedPrompt("argument", c.text+"\n")
-	p.path = "-"
-	in := findInputs(c, asked, p)
-	in.why.Prompt = "it has a space, and no file has that name"
-	return in
+	if c.opts.flagged("prompt") == "" && asked == "" && stdinIsPiped() {
+		piped := promptIn(c, "-")
+		if _, err := piped.read(); !errors.Is(err, errEmpty) {
+			return findInputs(c, asked, piped)
+		}
+	}
+	return findInputs(c, asked, promptIn(c, c.opts.prompt))
 }
 
 // filesToWatch are the lists whose changes count even if git ignores them. Each costs
 // every iteration a look, so of the other files that the prompt names only a few are.
 func filesToWatch(c *cli, in *inputs) []string {
-	const mostChecklists = 20
-	isChecklist := func(path string) bool { return slices.Contains(in.place.named, path) }
-	checklists := distinct(slices.Concat(keepIf(in.otherLists, isChecklist), keepIf(in.place.named, soundsLikeList)))
-	paths := slices.Concat(in.place.paths, in.unfollowed, checklists[:min(len(checklists), mostChecklists)])
-	paths = keepIf(paths, func(path string) bool { return canReach(c.opts, c.repo.top, path) })
+	isNamed := func(path string) bool { return slices.Contains(in.place.named, path) }
+	checklists := slices.Concat(keepIf(in.otherLists, isNamed), keepIf(in.place.named, soundsLikeList))
+
+	var paths []string
+	for _, path := range slices.Concat(in.listPaths, atMost(20, distinct(checklists))) {
+		if canReach(c, path) {
+			paths = append(paths, path)
+		}
+	}
 	if in.list != "" {
 		paths = append(paths, in.list)
 	}
@@ -143,11 +154,11 @@ func criticCommand(c *cli) error {
 		g.list = listPlace{paths: usualLists()}
 	}
 	g.watch = g.list.paths
-	return follow(c, budget, g)
+	return runGoal(c, budget, g)
 }
 
-// follow goes to the branch that a goal's list names, and runs the loop.
-func follow(c *cli, budget *budget, g goal) error {
+// runGoal goes to the branch that a goal's list names, and runs the loop.
+func runGoal(c *cli, budget *budget, g goal) error {
 	if _, err := g.prompt.read(); err != nil {
 		return err
 	}
@@ -195,7 +206,14 @@ func switchBranch(c *cli, branch string) error {
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.
 func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 	r := c.repo
-	ws := &workspace{dir: cwd(), configFiles: configFiles(r), accept: c.opts.accept, repo: r, out: c.out, budget: budget}
+	ws := &workspace{
+		dir:         cwd(),
+		configFiles: configFiles(r),
+		accept:      c.opts.accept,
+		repo:        r,
+		out:         c.out,
+		budget:      budget,
+	}
 	if c.opts.dryRun {
 		record, err := lastJobIn(r, ws.dir, g.branch)
 		if err != nil && !ws.accept {

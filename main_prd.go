@@ -24,7 +24,7 @@ func prdCommand(c *cli) error {
 	if err != nil {
 		return err
 	}
-	if strings.EqualFold(filepath.Ext(c.opts.tasks), ".md") {
+	if lowerExt(c.opts.tasks) == ".md" {
 		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan",
 			c.opts.tasks)
 	}
@@ -33,7 +33,7 @@ func prdCommand(c *cli) error {
 		return fmt.Errorf("%s exists already\nhint: -force moves it to archive/ and writes a new one", relative(path))
 	}
 	var script string
-	if detect(cwd()) == (project{}) { // Only a new project needs one.
+	if detect(cwd()) == (projectFacts{}) { // Only a new project needs an init.sh.
 		script = relative(filepath.Dir(path) + "/init.sh")
 	}
 
@@ -52,11 +52,11 @@ func prdCommand(c *cli) error {
 	if err != nil || c.opts.dryRun {
 		return err
 	}
+	remark := ""
 	if script != "" && !exists(script) {
-		c.out.say("read %s (the agent wrote no init.sh beside it), then type: ralph", relative(path))
-	} else {
-		c.out.say("read %s, then type: ralph", relative(path))
+		remark = " (the agent wrote no init.sh beside it)"
 	}
+	c.out.say("read %s%s, then type: ralph", relative(path), remark)
 	return nil
 }
 
@@ -109,7 +109,8 @@ func leftBehind(r *repo, list *taskList, branch string) error {
 		return nil // The loop reports a list that it cannot read.
 	}
 	there := tasksByKey(slices.Concat(theirs.tasks, theirs.leftOut))
-	if lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && there[t.key].key == "" }); len(lost) > 0 {
+	lost := keepIf(list.tasks, func(t task) bool { return t.unfinished() && there[t.key].key == "" })
+	if len(lost) > 0 {
 		return fmt.Errorf("%s has tasks that the branch %s lacks: %s\n"+
 			"hint: merge them into that branch, or name a new one", relative(list.path), branch, labels(lost))
 	}
@@ -150,7 +151,7 @@ func startFeature(c *cli, list *taskList) error {
 		old = ""
 	}
 	if !diaryCameWithBranch(c.repo, dir+"/progress.txt", last) {
-		if err := archive(c, dir, last, old); err != nil {
+		if err := archiveFeature(c, dir, last, old); err != nil {
 			return err
 		}
 	}
@@ -177,7 +178,7 @@ func retirePRD(c *cli, path string) error {
 	if err != nil {
 		return unlessAbsent(err)
 	}
-	if err := archive(c, filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
+	if err := archiveFeature(c, filepath.Dir(path), branchOf(string(old)), string(old)); err != nil {
 		return err
 	}
 	os.Remove(copyPath(c.repo, path))
@@ -185,8 +186,8 @@ func retirePRD(c *cli, path string) error {
 	return os.Remove(path)
 }
 
-// archive moves the progress in dir to a new folder, beside the PRD that it was about.
-func archive(c *cli, dir, branch, prd string) error {
+// archiveFeature moves the progress in dir to a new folder, beside the PRD that it was about.
+func archiveFeature(c *cli, dir, branch, prd string) error {
 	if err := trusted(c.opts.sandbox, filepath.Join(dir, "archive"), c.repo.top); err != nil {
 		return err
 	}

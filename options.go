@@ -39,7 +39,7 @@ type options struct {
 	last    int
 	all     bool
 	fix     bool
-	project project
+	project projectFacts
 
 	given []setting // what was set, in order
 }
@@ -129,7 +129,7 @@ type backlogOptions struct {
 	deleteRemote bool
 }
 
-func defaults() *options {
+func defaultOptions() *options {
 	return &options{
 		loopOptions:     loopOptions{n: 20, idle: 2, failures: 3, attempts: 5, timeout: time.Hour, strict: true},
 		deliveryOptions: deliveryOptions{protectedBranches: []string{"main", "master", "production"}},
@@ -144,7 +144,7 @@ func defaults() *options {
 type option struct {
 	names string // separated by spaces; the first is the one shown
 	arg   string // empty for a switch
-	set   func(string) error
+	set   setter
 	help  string
 }
 
@@ -163,7 +163,7 @@ func (o *options) flags() []option { return append(o.commandLineFlags(), o.confi
 func (o *options) commandLineFlags() []option {
 	return []option{
 		{"n max-iterations", "N", setNumber(&o.n, 0), "iterations, for each item in a backlog; 0 for no limit (20)"},
-		{"unlimited", "", setTo(&o.n, 0), "the same as -n 0"},
+		{"unlimited", "", standsFor(setNumber(&o.n, 0), "0"), "the same as -n 0"},
 		{"agent tool provider", "A", setText(&o.agent),
 			"a preset's name, a path to one, or a shell command (the first preset installed)"},
 		{"model", "M", setText(&o.model), "the agent's model"},
@@ -179,7 +179,8 @@ func (o *options) commandLineFlags() []option {
 		{"strict", "", setBool(&o.strict), "with =false, a doubt holds nothing back (true)"},
 		{"review", "A", setText(&o.review), "the agent that must approve the work, or none (a preset reviews its own)"},
 		{"accept", "", setBool(&o.accept), "take things as they stand, and forget what earlier runs held against them"},
-		{"idle", "N", setNumber(&o.idle, 0), "stop after this many iterations in a row change nothing; 0 for never (2)"},
+		{"idle", "N", setNumber(&o.idle, 0),
+			"stop after this many iterations in a row change nothing; 0 for never (2)"},
 		{"failures", "N", setNumber(&o.failures, 0),
 			"stop after this many failures in a row without progress; 0 for never (3)"},
 		{"attempts", "N", setNumber(&o.attempts, 0),
@@ -201,7 +202,8 @@ func (o *options) commandLineFlags() []option {
 			"gets the event on stdin when the run stops, waits or cannot start, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.setSandbox,
 			"fence, docker or sprite; alone, the configured kind, sprite in a wreckit project, else docker"},
-		{"no-sandbox", "", o.liftSandbox, "run unconfined: no fence, and no sandbox that the config names"},
+		{"no-sandbox", "", standsFor(o.setSandbox, "none"),
+			"run unconfined: no fence, and no sandbox that the config names"},
 		{"writable", "PATH", setEach(&o.writable), "let commands in the fence write here too; repeatable"},
 		{"image", "NAME", setText(&o.image), "the Docker image (ralph:latest)"},
 		{"network", "HOSTS", setHosts(&o.network),
@@ -269,6 +271,14 @@ func (o *options) isSet(name string) bool {
 	return slices.ContainsFunc(o.given, func(s setting) bool { return s.name == name })
 }
 
+// flagNames gives every name of each flag.
+func flagNames(flags []option) (names []string) {
+	for _, f := range flags {
+		names = append(names, strings.Fields(f.names)...)
+	}
+	return names
+}
+
 func findFlag(flags []option, name string) (option, bool) {
 	for _, f := range flags {
 		if slices.Contains(strings.Fields(f.names), name) {
@@ -289,7 +299,7 @@ type setting struct {
 
 // resolve applies, in order, the settings that are for all or for one of scopes.
 func resolve(settings []setting, scopes ...string) (*options, error) {
-	o := defaults()
+	o := defaultOptions()
 	flags := o.flags()
 	for _, s := range settings {
 		if s.scope != "" && !slices.Contains(scopes, s.scope) {
@@ -354,106 +364,76 @@ func (o *options) setSandbox(value string) error {
 	return nil
 }
 
-func (o *options) liftSandbox(value string) error {
-	var on bool
-	if err := setBool(&on)(value); err != nil || !on {
-		return err
-	}
-	return o.setSandbox("none")
-}
+// A setter stores a flag's value. Its error says what it would have accepted.
+type setter func(value string) error
 
-// The functions below make setters. A setter's error says what it would have accepted.
-
-func setText(p *string) func(string) error {
+func setText(p *string) setter {
 	return func(v string) error {
 		*p = v
 		return nil
 	}
 }
 
-func setEach(p *[]string) func(string) error {
+func setEach(p *[]string) setter {
 	return func(v string) error {
 		*p = append(*p, v)
 		return nil
 	}
 }
 
-func setNames(p *[]string) func(string) error {
+func setNames(p *[]string) setter {
 	return func(v string) error {
 		*p = commas(v)
 		return nil
 	}
 }
 
-func setHosts(p *string) func(string) error {
-	const hostList = `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`
-	return func(v string) error {
-		if !re(hostList).MatchString(v) {
-			return errors.New("all, none, or hosts such as example.com,*.example.org")
-		}
-		*p = v
-		return nil
-	}
-}
-
-func setBool(p *bool) func(string) error {
-	return func(v string) error {
-		on, err := strconv.ParseBool(v)
-		if err != nil {
-			return errors.New("true or false")
-		}
-		*p = on
-		return nil
-	}
-}
-
-// setTo makes a switch that stands for another flag's value. Off, it does nothing.
-func setTo[T any](p *T, value T) func(string) error {
+// standsFor makes a switch that gives another flag a value. Off, the switch does nothing.
+func standsFor(set setter, value string) setter {
 	return func(v string) error {
 		var on bool
-		err := setBool(&on)(v)
-		if on {
-			*p = value
+		if err := setBool(&on)(v); err != nil || !on {
+			return err
 		}
-		return err
+		return set(value)
 	}
 }
 
-func setNumber(p *int, least int) func(string) error {
+// setIf makes a setter that parses its value, and takes it if it is valid.
+func setIf[T any](p *T, parse func(string) (T, error), isValid func(T) bool, takes string) setter {
 	return func(v string) error {
-		n, err := strconv.Atoi(v)
-		if err != nil || n < least {
-			return fmt.Errorf("a whole number, %d or more", least)
+		value, err := parse(v)
+		if err != nil || !isValid(value) {
+			return errors.New(takes)
 		}
-		*p = n
+		*p = value
 		return nil
 	}
 }
 
-func setDuration(p *time.Duration) func(string) error {
-	return func(v string) error {
-		d, err := time.ParseDuration(v)
-		if err != nil || d < 0 {
-			return errors.New("a duration with its unit, such as 90s, 45m or 8h")
-		}
-		*p = d
-		return nil
-	}
+func setBool(p *bool) setter {
+	return setIf(p, strconv.ParseBool, func(bool) bool { return true }, "true or false")
 }
 
-func setAmount(p *float64) func(string) error {
-	return func(v string) error {
-		n, err := strconv.ParseFloat(strings.TrimPrefix(v, "$"), 64)
-		if err != nil || n < 0 || math.IsNaN(n) || math.IsInf(n, 0) {
-			return errors.New("an amount in dollars, such as 2.50")
-		}
-		*p = n
-		return nil
-	}
+func setNumber(p *int, least int) setter {
+	isValid := func(n int) bool { return n >= least }
+	return setIf(p, strconv.Atoi, isValid, "a whole number, "+strconv.Itoa(least)+" or more")
 }
 
-// A project is what init is told or finds out. Any of it may be empty.
-type project struct {
-	name, description string
-	test, build, lint string
+func setDuration(p *time.Duration) setter {
+	isValid := func(d time.Duration) bool { return d >= 0 }
+	return setIf(p, time.ParseDuration, isValid, "a duration with its unit, such as 90s, 45m or 8h")
+}
+
+func setAmount(p *float64) setter {
+	parse := func(v string) (float64, error) { return strconv.ParseFloat(strings.TrimPrefix(v, "$"), 64) }
+	isValid := func(n float64) bool { return n >= 0 && !math.IsInf(n, 0) }
+	return setIf(p, parse, isValid, "an amount in dollars, such as 2.50")
+}
+
+func setHosts(p *string) setter {
+	const hostList = `^([\s,]*((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d+)?([\s,]+|$))*$`
+	asIs := func(v string) (string, error) { return v, nil }
+	isValid := func(v string) bool { return re(hostList).MatchString(v) }
+	return setIf(p, asIs, isValid, "all, none, or hosts such as example.com,*.example.org")
 }

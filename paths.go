@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -118,3 +119,44 @@ func anyAbove(path string, passes func(string) bool) bool {
 	}
 	return passes(path) || anyAbove(filepath.Dir(path), passes)
 }
+
+// filesNamed lists the files of these names that a folder has.
+func filesNamed(dir string, names ...string) (paths []string) {
+	for _, name := range names {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return keepIf(paths, exists)
+}
+
+func filesMatching(dir, pattern string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !entry.IsDir() && re(pattern).MatchString(entry.Name()) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// distinctFiles keeps one name for each file that exists. A link gives a file two,
+// and so does a disk that ignores case.
+func distinctFiles(paths []string) []string {
+	var seen []os.FileInfo
+	return keepIf(distinct(paths), func(path string) bool {
+		info, err := os.Stat(path)
+		if err != nil {
+			return exists(path) // Whoever reads a broken link reports it.
+		}
+		isNew := !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) })
+		seen = append(seen, info)
+		return isNew
+	})
+}
+
+// filesOtherThan lists the distinct files among paths, apart from the chosen one under any name.
+func filesOtherThan(chosen string, paths []string) []string {
+	all := distinctFiles(append([]string{chosen}, paths...))
+	return slices.DeleteFunc(all, func(path string) bool { return path == chosen })
+}
+
+func lowerExt(path string) string { return strings.ToLower(filepath.Ext(path)) }

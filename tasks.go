@@ -32,11 +32,11 @@ type task struct {
 	Optional bool   `json:"optional,omitempty"`
 	Reason   string `json:"reason,omitempty"` // why it is blocked, if the list says so apart from the title
 
-	key      string   // It is the name, made unique within the list.
-	phase    int      // Tasks of one phase share it, and priority counts only among them.
+	key      string   // the name, made unique within the list
+	phase    int      // Priority counts only among the tasks of one phase.
 	priority float64  // The lowest comes first.
-	needs    []string // These ids or titles must be done first.
-	criteria []string // These are the acceptance criteria and the steps.
+	needs    []string // the ids or titles that must be done first
+	criteria []string // the acceptance criteria and the steps
 }
 
 func (t task) name() string     { return cmp.Or(t.ID, t.Title) }
@@ -107,9 +107,7 @@ func parseTasks(path, text string) (*taskList, error) {
 	return l, nil
 }
 
-func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
-
-func isYAML(path string) bool { return extension(path) == ".yaml" || extension(path) == ".yml" }
+func isYAML(path string) bool { return lowerExt(path) == ".yaml" || lowerExt(path) == ".yml" }
 
 func (l *taskList) add(t task) error {
 	if len(l.tasks) == maxTasks {
@@ -132,7 +130,7 @@ func (l *taskList) warn(text string) { l.warnings = append(l.warnings, text) }
 
 // isMarkdownList goes by the file's ending, and by its text if that says nothing.
 func isMarkdownList(path, text string) bool {
-	switch extension(path) {
+	switch lowerExt(path) {
 	case ".md":
 		return true
 	case ".json", ".jsonl", ".ndjson":
@@ -162,6 +160,9 @@ func (l *taskList) progress() *progress {
 	}
 	return p
 }
+
+// showsTasks tells a list from a JSON file of data, in which no entry says how it stands.
+func (l *taskList) showsTasks() bool { return l.markdown || l.hasStates || hasLoopName(l.path) }
 
 // owed counts the tasks that must still be done.
 func (l *taskList) owed() (n int) {
@@ -237,4 +238,75 @@ func (p *progress) bar() string {
 	}
 	full := 10 * p.Done / p.Total
 	return fmt.Sprintf("[%s%s] %d/%d", strings.Repeat("#", full), strings.Repeat("-", 10-full), p.Done, p.Total)
+}
+
+var (
+	// loopLists are written for loops. A spare list is often prose or wishes, so it counts only where they are missing.
+	loopLists  = []string{"prd.json", "feature_list.json", "IMPLEMENTATION_PLAN.md", "fix_plan.md"}
+	spareLists = []string{"RALPH_TASK.md", "PRD.md", wishList}
+)
+
+const (
+	wishList        = "TODO.md"
+	listLikePattern = `(?i)(prd|plan|task|todo|feature)s?(list)?([^a-z].*)?\.(md|txt|jsonl?|ya?ml)$`
+)
+
+// plainName is a file's name without its folder, or the @ that some put before it.
+func plainName(path string) string { return strings.TrimPrefix(filepath.Base(path), "@") }
+
+func isWishList(path string) bool { return plainName(path) == wishList }
+
+func hasLoopName(path string) bool {
+	return slices.Contains(loopLists, plainName(path)) || isWishList(path)
+}
+
+func soundsLikeList(path string) bool { return re(listLikePattern).MatchString(filepath.Base(path)) }
+
+// A listKind is what a file is worth as a list.
+type listKind int
+
+const (
+	listAbsent listKind = iota // There is no such file, or it is prose or data.
+	listEmpty                  // It has a loop's name, and no tasks yet.
+	listFinished
+	listOpen
+	listBroken // It cannot be read, so it may hold open tasks.
+)
+
+func kindOfList(path string) listKind {
+	if !exists(path) {
+		return listAbsent
+	}
+	list, err := readTasks(path)
+	switch {
+	case err != nil && !errors.Is(err, errNoList):
+		return listBroken
+	case err == nil && list.showsTasks() && list.owed() > 0:
+		return listOpen
+	case err == nil && list.showsTasks() && len(list.tasks) > 0:
+		return listFinished
+	case hasLoopName(path):
+		return listEmpty
+	}
+	return listAbsent
+}
+
+func owesTasks(path string) bool { return kindOfList(path) == listOpen }
+
+// findList is the first of paths that may have open tasks, or else the first that is finished, or else empty.
+func findList(paths []string) string {
+	var finished, empty string
+	for _, path := range paths {
+		switch kindOfList(path) {
+		case listOpen, listBroken:
+			if finished == "" || !isWishList(path) {
+				return path
+			}
+		case listFinished:
+			finished = cmp.Or(finished, path)
+		case listEmpty:
+			empty = cmp.Or(empty, path)
+		}
+	}
+	return cmp.Or(finished, empty)
 }

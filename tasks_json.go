@@ -410,11 +410,11 @@ func currentTag(list string) string {
 
 // isJSONLines goes by the file's ending, or else by a whole object on the first of several lines.
 func isJSONLines(path, text string) bool {
-	if slices.Contains([]string{".jsonl", ".ndjson"}, extension(path)) {
+	if slices.Contains([]string{".jsonl", ".ndjson"}, lowerExt(path)) {
 		return true
 	}
 	line, rest, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	return extension(path) != ".json" && strings.HasPrefix(rest, "{") && json.Valid([]byte(line))
+	return lowerExt(path) != ".json" && strings.HasPrefix(rest, "{") && json.Valid([]byte(line))
 }
 
 func (l *taskList) readJSONLines(name string) error {

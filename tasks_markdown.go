@@ -55,7 +55,7 @@ var boxMarks = map[string]taskState{
 // A markdownReader takes a list's lines in turn, apart from those in fences and comments.
 type markdownReader struct {
 	list     *taskList
-	headings outline
+	headings listOutline
 	title    string // the last heading or line of text, which is the title of a labelled box
 	blocked  *task  // the task on the last line, or whose reason that was, if it is blocked
 }
@@ -65,7 +65,7 @@ func (l *taskList) readMarkdown(name string) error {
 	reader := markdownReader{list: l}
 	var code fence
 	inComment := false
-	hiddenLine := 0 // It is that of the first task in the fence or comment that is open.
+	hiddenLine := 0 // the line of the first task in the fence or comment that is open.
 	number := 0
 	for line := range strings.SplitSeq(printable(l.text), "\n") {
 		number++
@@ -252,7 +252,7 @@ const (
 )
 
 // A section is a heading, and what holds for the tasks below it.
-type section struct {
+type listSection struct {
 	level, line int
 	phase       int // Only the headings under one parent are ranked against each other.
 	priority    float64
@@ -262,21 +262,21 @@ type section struct {
 }
 
 // An outline follows the headings from line to line.
-type outline struct {
-	open     []section // The outermost comes first.
+type listOutline struct {
+	open     []listSection // The outermost comes first.
 	lastRank float64
 }
 
 // current is the section that a task on the last line is in.
-func (o *outline) current() section {
+func (o *listOutline) current() listSection {
 	if len(o.open) == 0 {
-		return section{}
+		return listSection{}
 	}
 	return o.open[len(o.open)-1]
 }
 
 // take notes a line if it is a heading.
-func (o *outline) take(line string, number int) {
+func (o *listOutline) take(line string, number int) {
 	match := re(headingPattern).FindStringSubmatch(line)
 	if match == nil {
 		return
@@ -298,7 +298,7 @@ func (o *outline) take(line string, number int) {
 		s.priority, s.ranked = rankOf(words)
 		if s.ranked {
 			o.lastRank = s.priority
-		} else { // It must not overtake the heading before it.
+		} else { // A heading with no rank must not overtake the one before it.
 			s.priority = max(o.lastRank, priorityWords["medium"])
 		}
 	}

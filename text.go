@@ -25,14 +25,14 @@ const (
 	slugGapPattern     = `[\s-]+`
 )
 
-var patterns sync.Map
+var compiledPatterns sync.Map
 
 // re compiles a pattern on first use, which keeps start-up quick.
 func re(pattern string) *regexp.Regexp {
-	compiled, ok := patterns.Load(pattern)
+	compiled, ok := compiledPatterns.Load(pattern)
 	if !ok {
 		compiled = regexp.MustCompile(pattern)
-		patterns.Store(pattern, compiled)
+		compiledPatterns.Store(pattern, compiled)
 	}
 	return compiled.(*regexp.Regexp)
 }
@@ -58,6 +58,8 @@ func first(words []string) string {
 	}
 	return words[0]
 }
+
+func atMost(n int, list []string) []string { return list[:min(len(list), n)] }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(printable(text)), " ") }
 
@@ -122,17 +124,18 @@ func count(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// nearest is the name that word is most likely a slip for, if any.
-func nearest(word string, names []string) (best string) {
+// suggest fills form with the name that word is most likely a slip for. If none is near, it gives otherwise.
+func suggest(word string, names []string, form, otherwise string) string {
+	hint := otherwise
 	allowed := min(len(word)/3+1, 2)
 	for _, name := range names {
 		// A name that would have to be changed whole is not near, however short it is.
 		if distance := editDistance(word, name); distance <= allowed && distance < len(name) {
-			best = name
+			hint = "did you mean " + fmt.Sprintf(form, name) + "?"
 			allowed = distance - 1
 		}
 	}
-	return best
+	return hint
 }
 
 // editDistance is Levenshtein's: how many bytes must be added, dropped or changed to make b of a.

@@ -16,16 +16,16 @@ const (
 )
 
 // A container is a block quote, or a list item whose text is indented by so much.
-type container int
+type blockContainer int
 
-const blockQuote container = 0
+const blockQuote blockContainer = 0
 
 // A fence follows code fences from line to line. A fence also ends with the quote or item that it is in.
 type fence struct {
-	mark        string // It opened the current fence, and is empty outside any.
-	containers  []container
+	mark        string // what opened the current fence; empty outside any
+	containers  []blockContainer
 	inParagraph bool
-	opened      int // This many fences have begun.
+	opened      int // how many fences have begun
 }
 
 func (f *fence) isOpen() bool { return f.mark != "" }
@@ -60,7 +60,7 @@ func (f *fence) holds(line string) bool {
 		return false
 	}
 	if indent >= codeIndent { // This is indented code, so it ends with its indent.
-		f.containers = append(f.containers, container(indent))
+		f.containers = append(f.containers, blockContainer(indent))
 	}
 	f.opened++
 	return true
@@ -86,13 +86,13 @@ func (f *fence) continueContainers(line string) (rest string, continued int) {
 }
 
 // openContainers takes off the markers of up to most new containers.
-func openContainers(line string, most int) (rest string, added []container) {
+func openContainers(line string, most int) (rest string, added []blockContainer) {
 	for line != "" && len(added) < most {
 		if marker := re(quoteMarkerPattern).FindString(line); marker != "" {
 			added = append(added, blockQuote)
 			line = line[len(marker):]
 		} else if marker := re(itemMarkerPattern).FindString(line); marker != "" {
-			added = append(added, container(len(marker)))
+			added = append(added, blockContainer(len(marker)))
 			line = line[len(marker):]
 		} else {
 			break

@@ -31,8 +31,8 @@ type tomlReader struct {
 	text    string
 	at      int
 	depth   int
-	offsets map[string]int  // It has where each dotted key was set.
-	opened  map[string]bool // It has the tables that have had a header.
+	offsets map[string]int  // where each dotted key was set
+	opened  map[string]bool // the tables that have had a header
 }
 
 // A tomlError leaves the reader by panic, and parseTOML as an error.
@@ -62,9 +62,9 @@ func (r *tomlReader) document() table {
 	for r.skipBlankLines(); r.at < len(r.text); r.skipBlankLines() {
 		switch {
 		case r.take("[["):
-			current, prefix = r.arrayHeader(root)
+			current, prefix = r.header(root, "]]")
 		case r.take("["):
-			current, prefix = r.tableHeader(root)
+			current, prefix = r.header(root, "]")
 		default:
 			r.pair(current, prefix)
 		}
@@ -76,42 +76,26 @@ func (r *tomlReader) document() table {
 	return root
 }
 
-// tableHeader reads the rest of [a.b]. It returns that table, and the prefix of its keys.
-func (r *tomlReader) tableHeader(root table) (table, string) {
+// header reads the rest of [a.b], or of [[a.b]], which adds a table to an array of them.
+// It returns that table, and the prefix of its keys.
+func (r *tomlReader) header(root table, end string) (table, string) {
 	keys := r.keys()
-	r.need("]")
+	r.need(end)
 	name := strings.Join(keys, ".")
+	exactName := fmt.Sprintf("%q", keys) // This tells a.b from "a.b".
 	parent, last := r.parent(root, keys)
-	if _, isArray := parent[last].([]any); isArray || r.opened[exactName(keys)] {
+
+	switch list, isArray := parent[last].([]any); {
+	case end == "]]" && (isArray || parent[last] == nil):
+		parent[last] = append(list, table{})
+		clear(r.opened) // Each table of the array may have the same tables inside it.
+	case end == "]]" || isArray || r.opened[exactName]:
 		r.fail("the table %s is defined twice; join the two", name)
 	}
-	return r.open(parent, keys)
-}
-
-// arrayHeader reads the rest of [[a.b]], which adds a table to an array of them.
-func (r *tomlReader) arrayHeader(root table) (table, string) {
-	keys := r.keys()
-	r.need("]]")
-	name := strings.Join(keys, ".")
-	parent, last := r.parent(root, keys)
-	list, isArray := parent[last].([]any)
-	if !isArray && parent[last] != nil {
-		r.fail("the table %s is defined twice; join the two", name)
-	}
-	parent[last] = append(list, table{})
-	clear(r.opened) // Each table of the array may have the same tables inside it.
-	return r.open(parent, keys)
-}
-
-func (r *tomlReader) open(parent table, keys []string) (table, string) {
-	name := strings.Join(keys, ".")
-	r.opened[exactName(keys)] = true
+	r.opened[exactName] = true
 	r.offsets[name] = r.at
-	return r.child(parent, keys[len(keys)-1]), name + "."
+	return r.child(parent, last), name + "."
 }
-
-// exactName tells a.b from "a.b".
-func exactName(keys []string) string { return fmt.Sprintf("%q", keys) }
 
 // parent gives the table that holds the last of a dotted key's parts, and that part.
 func (r *tomlReader) parent(t table, keys []string) (table, string) {
@@ -157,24 +141,20 @@ func (r *tomlReader) keys() []string {
 	var keys []string
 	for {
 		r.skipSpace()
-		keys = append(keys, r.key())
+		key, isQuoted := r.quoted()
+		if !isQuoted {
+			key = r.match(tomlBareKeyPattern)
+		}
+		if !isQuoted && key == "" {
+			r.fail("expected a key, found %s", r.upcoming())
+		}
+		keys = append(keys, key)
 		r.limitDepth(len(keys))
 		r.skipSpace()
 		if !r.take(".") {
 			return keys
 		}
 	}
-}
-
-func (r *tomlReader) key() string {
-	if key, ok := r.quoted(); ok {
-		return key
-	}
-	key := r.match(tomlBareKeyPattern)
-	if key == "" {
-		r.fail("expected a key, found %s", r.upcoming())
-	}
-	return key
 }
 
 func (r *tomlReader) value(prefix string) any {
