@@ -610,6 +610,38 @@ func (r *repo) push(ctx context.Context, branch string, protected []string) erro
 	return r.send(ctx, "--verify", remote, ref+":"+ref)
 }
 
+// checkPushNeedsNoHook refuses a push that would be wrong with hooks off. They are off with Docker or a Sprite,
+// because a hook may run what the agent wrote.
+func checkPushNeedsNoHook(r *repo) error {
+	const wayOut = "hint: use -sandbox fence, where hooks run; or push by hand, with no -push and no backlog"
+	if !r.isGit() {
+		return nil
+	}
+	inUse, _ := r.git("ls-files", "--cached", "--others", "--exclude-standard", ":(attr:filter=lfs)")
+	if inUse != "" || r.ok("grep", "-q", "--untracked", "^[^#]*filter=lfs", "--", "*.gitattributes") {
+		return errors.New("this sandbox turns hooks off, so a push would upload no Git LFS objects\n" + wayOut)
+	}
+
+	// An item's worktree lacks the hooks that the user's checkout has in an ignored folder.
+	for _, dir := range []string{r.top, cwd()} {
+		hook, err := capture(r.ctx, "git", "-C", dir, "rev-parse", "--git-path", "hooks/pre-push")
+		if err != nil {
+			return err
+		}
+		hook = pathFrom(dir, hook)
+
+		// husky installs every hook, and each runs the user's script of that name if there is one.
+		husky, isHusky := strings.CutSuffix(hook, "/_/pre-push")
+		if isHusky && exists(husky+"/_/h") && !exists(husky+"/pre-push") {
+			continue
+		}
+		if installed(hook) {
+			return fmt.Errorf("this sandbox turns hooks off, so a push would skip %s\n%s", relative(hook), wayOut)
+		}
+	}
+	return nil
+}
+
 // pushEntersSubmodules reports whether the user's settings give a push of ref work to do in a submodule.
 func (r *repo) pushEntersSubmodules(remote, ref string) bool {
 	setting, err := r.git("config", "--type=bool-or-str", "push.recurseSubmodules")

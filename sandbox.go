@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -362,38 +361,6 @@ func (g *sandboxGit) env() []string {
 
 func inConfigHome(name string) string {
 	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config")), name)
-}
-
-// checkPushNeedsNoHook refuses a push that would be wrong with hooks off. They are off with Docker or a Sprite,
-// because a hook may run what the agent wrote.
-func checkPushNeedsNoHook(r *repo) error {
-	const wayOut = "hint: use -sandbox fence, where hooks run; or push by hand, with no -push and no backlog"
-	if !r.isGit() {
-		return nil
-	}
-	inUse, _ := r.git("ls-files", "--cached", "--others", "--exclude-standard", ":(attr:filter=lfs)")
-	if inUse != "" || r.ok("grep", "-q", "--untracked", "^[^#]*filter=lfs", "--", "*.gitattributes") {
-		return errors.New("this sandbox turns hooks off, so a push would upload no Git LFS objects\n" + wayOut)
-	}
-
-	// An item's worktree lacks the hooks that the user's checkout has in an ignored folder.
-	for _, dir := range []string{r.top, cwd()} {
-		hook, err := capture(r.ctx, "git", "-C", dir, "rev-parse", "--git-path", "hooks/pre-push")
-		if err != nil {
-			return err
-		}
-		hook = pathFrom(dir, hook)
-
-		// husky installs every hook, and each runs the user's script of that name if there is one.
-		husky, isHusky := strings.CutSuffix(hook, "/_/pre-push")
-		if isHusky && exists(husky+"/_/h") && !exists(husky+"/pre-push") {
-			continue
-		}
-		if installed(hook) {
-			return fmt.Errorf("this sandbox turns hooks off, so a push would skip %s\n%s", relative(hook), wayOut)
-		}
-	}
-	return nil
 }
 
 // stopPatience is how long a call may hold up a run that is stopping.
