@@ -8,11 +8,44 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
+	"unicode"
 )
 
 func main() { os.Exit(runRalph(os.Args[1:])) }
+
+// runRalph goes from the arguments to a command, and from its error to an exit status.
+// Every way out leads through here, so that cleaning up always happens.
+func runRalph(args []string) int {
+	switch first(args) { // ralph starts itself again in these two roles.
+	case "__keep":
+		return keep()
+	case "__relay":
+		return relay()
+	}
+	for _, name := range []string{"PHASE", "TASKS", "TASK", "ITEM", "ITEM_DIR"} {
+		os.Unsetenv("RALPH_" + name) // An outer ralph set it for its agent, who has started this one.
+	}
+
+	c := &cli{config: &config{}, opts: defaultOptions(), out: &printer{}}
+	c.ctx, c.stop = context.WithCancelCause(context.Background())
+	console.start(c.ctx, c.stop)
+	defer closeKeepers()
+
+	cmd, err := c.parse(args)
+	if err == nil {
+		err = c.dispatch(cmd)
+	}
+	console.hide(statusView)
+	return c.exitStatus(cmd, err)
+}
 
 type command struct {
 	name   string
@@ -72,6 +105,25 @@ func commands() []command {
 	}
 }
 
+// flagCommands names the commands that take a flag, for the flags that not all take.
+var flagCommands = map[string][]string{
+	"j":             {"run", "revise"},
+	"ask":           {"ideas"},
+	"force":         {"init", "prd", "run", "next", "research", "plan", "implement", "critique", "pr", "complete"},
+	"file":          {"ideas", "image"},
+	"print":         {"image"},
+	"watch":         {"status"},
+	"after":         {"cancel"},
+	"last":          {"revert"},
+	"all":           {"clean"},
+	"fix":           {"doctor"},
+	"project-name":  {"init"},
+	"description":   {"init"},
+	"test-command":  {"init"},
+	"build-command": {"init"},
+	"lint-command":  {"init"},
+}
+
 func commandNames() (names []string) {
 	for _, cmd := range commands() {
 		names = append(names, cmd.name)
@@ -80,6 +132,40 @@ func commandNames() (names []string) {
 }
 
 func (cmd command) is(trait commandTraits) bool { return cmd.traits&trait != 0 }
+
+// checkUsage refuses words and flags that do not suit the command.
+func (cmd command) checkUsage(words []string, settings []setting) error {
+	if len(words) == 0 && cmd.args == "ID" {
+		return usagef("%s needs an id\nhint: ralph %[1]s %s", cmd.name, cmd.args)
+	}
+	if len(words) > 0 && !wordsFit(cmd.args, words) {
+		return usagef("%s cannot take %s\nhint: ralph %[1]s %[3]s", cmd.name, quote(words...), cmd.args)
+	}
+	for _, s := range settings {
+		if only := flagCommands[s.name]; only != nil && !slices.Contains(only, cmd.name) {
+			return usagef("-%s does not apply here\nhint: it is for ralph %s", s.name, strings.Join(only, ", "))
+		}
+	}
+	return nil
+}
+
+// wordsFit compares words with a command's synopsis, such as "[plan|build]" or "[ID] [N]".
+func wordsFit(synopsis string, words []string) bool {
+	if strings.HasSuffix(synopsis, "...") {
+		return true
+	}
+	places := strings.Fields(synopsis)
+	if len(words) > len(places) {
+		return false
+	}
+	for i, word := range words {
+		choices := strings.Split(strings.Trim(places[i], "[]"), "|")
+		if len(choices) > 1 && !slices.Contains(choices, word) {
+			return false
+		}
+	}
+	return true
+}
 
 // A cli is one invocation: what a command is given to work with.
 type cli struct {
@@ -92,44 +178,6 @@ type cli struct {
 	opts       *options
 	out        *printer
 	repo       *repo
-}
-
-// reported is an exit status, other than 0, whose cause the user has been told.
-type reported int
-
-func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
-
-func exitWith(status int) error {
-	if status == 0 {
-		return nil
-	}
-	return reported(status)
-}
-
-// runRalph goes from the arguments to a command, and from its error to an exit status.
-// Every way out leads through here, so that cleaning up always happens.
-func runRalph(args []string) int {
-	switch first(args) { // ralph starts itself again in these two roles.
-	case "__keep":
-		return keep()
-	case "__relay":
-		return relay()
-	}
-	for _, name := range []string{"PHASE", "TASKS", "TASK", "ITEM", "ITEM_DIR"} {
-		os.Unsetenv("RALPH_" + name) // An outer ralph set it for its agent, who has started this one.
-	}
-
-	c := &cli{config: &config{}, opts: defaultOptions(), out: &printer{}}
-	c.ctx, c.stop = context.WithCancelCause(context.Background())
-	console.start(c.ctx, c.stop)
-	defer closeKeepers()
-
-	cmd, err := c.parse(args)
-	if err == nil {
-		err = c.dispatch(cmd)
-	}
-	console.hide(statusView)
-	return c.exitStatus(cmd, err)
 }
 
 // parse finds the command, and resolves the options as far as the command line gives them.
@@ -160,6 +208,37 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		err = takeInitFolder(c)
 	}
 	return cmd, cmp.Or(err, cmd.checkUsage(c.words, c.settings))
+}
+
+// readBareWords reads words that come with no command: a number is -n, and one other
+// is the prompt's file or, if it has a space and is no file, the prompt's text.
+func (c *cli) readBareWords() error {
+	const wholeNumber = `^\d+$`
+	hasPrompt := c.opts.prompt != ""
+	for _, word := range c.words {
+		isFile := exists(pathFrom(c.opts.dir, word))
+		switch {
+		case re(wholeNumber).MatchString(word):
+			c.settings = append(c.settings, setting{name: "n", value: word})
+		case hasPrompt:
+			return usagef("unexpected word %q\n"+
+				"hint: ralph takes one prompt; quote its text, or a flag's value, if it has spaces", word)
+		case word != "" && blank(word):
+			return usagef("the prompt is empty\nhint: write down what the agent is to do")
+		case !isFile && strings.ContainsFunc(word, unicode.IsSpace):
+			c.promptText = word
+			hasPrompt = true
+		case isFile || word == "-" || strings.ContainsAny(word, "./"):
+			c.settings = append(c.settings, setting{name: "prompt", value: word})
+			hasPrompt = true
+		default:
+			hint := suggest(word, commandNames(), "ralph %s",
+				`ralph -h lists the commands; a prompt's text goes in quotes: ralph "fix the login bug"`)
+			return usagef("%q is no command and no file\nhint: %s", word, hint)
+		}
+	}
+	c.words = nil
+	return nil
 }
 
 // dispatch goes to the project, reads its config and runs the command.
@@ -243,6 +322,21 @@ func (c *cli) configure(cmd command) error {
 	return nil
 }
 
+// settle makes the options for these scopes the command's own.
+func (c *cli) settle(scopes ...string) error {
+	opts, err := c.optionsFor(scopes...)
+	if err != nil {
+		return err
+	}
+	c.opts = opts
+	c.out = newPrinter(opts.reportOptions)
+	c.repo.limit = opts.timeout
+	if opts.sandbox != noSandbox {
+		c.repo.guarded = true
+	}
+	return nil
+}
+
 // optionsFor resolves the settings for some commands or phases.
 func (c *cli) optionsFor(scopes ...string) (*options, error) {
 	opts, err := resolveWithAgent(c.settings, scopes)
@@ -260,70 +354,168 @@ func (c *cli) optionsFor(scopes ...string) (*options, error) {
 	return opts, err
 }
 
-// reviewerFor gives the options of the agent that reviews, if any does. A preset reviews its own work.
-// One that -review or [review] names gets none of the first agent's settings.
-func reviewerFor(opts *options, all []setting, scopes []string) (*options, error) {
-	ofTheAgent := []string{"agent", "model", "args", "agent-path", "fallback"}
-	settings := slices.DeleteFunc(slices.Clone(all), func(s setting) bool {
-		isOwn := s.scope == string(phaseReview) || strings.HasPrefix(s.scope, "agent ")
-		return slices.Contains(ofTheAgent, s.name) && !isOwn
-	})
-	for _, s := range settings {
-		if s.name == "agent" && !opts.isSet("review") {
-			opts.review = s.value
-		}
-	}
-
-	_, isPreset := presetFor(opts.agent)
-	switch {
-	case opts.review == "none", opts.review == "" && (opts.isSet("review") || !isPreset):
-		return nil, nil
-	case opts.review != "":
-		return resolveWithAgent(append(settings, setting{name: "agent", value: opts.review}), scopes)
-	}
-	same, err := resolveWithAgent(all, scopes)
-	if err == nil {
-		same.agentEnv = opts.agentEnv
-	}
-	return same, err
-}
-
-// resolveWithAgent resolves twice, since only the first time shows which agent's own table applies.
-func resolveWithAgent(settings []setting, scopes []string) (*options, error) {
-	opts, err := resolve(settings, scopes...)
-	if err != nil {
-		return nil, err
-	}
-	agent := opts.agent
-	if agent == "" {
-		agent = firstInstalled()
-	}
-	if agent == "" && opts.sandbox != noSandbox {
-		agent = presetNames()[0]
-	}
-	p, _ := presetFor(agent)
-	if opts, err = resolve(settings, append(scopes, "agent "+p.name)...); err != nil {
-		return nil, err
-	}
-	opts.agent = agent
-	return opts, nil
-}
-
-// settle makes the options for these scopes the command's own.
-func (c *cli) settle(scopes ...string) error {
-	opts, err := c.optionsFor(scopes...)
-	if err != nil {
-		return err
-	}
-	c.opts = opts
-	c.out = newPrinter(opts.reportOptions)
-	c.repo.limit = opts.timeout
-	if opts.sandbox != noSandbox {
-		c.repo.guarded = true
-	}
-	return nil
-}
-
 func (c *cli) newBudget() (*budget, error) {
 	return newBudget(c.ctx, c.stop, c.repo, c.opts.budgetOptions, c.opts.dryRun)
+}
+
+// reported is an exit status, other than 0, whose cause the user has been told.
+type reported int
+
+func (r reported) Error() string { return fmt.Sprint("exit status ", int(r)) }
+
+func exitWith(status int) error {
+	if status == 0 {
+		return nil
+	}
+	return reported(status)
+}
+
+// sandboxWords are the words that belong to a -sandbox before them.
+var sandboxWords = []string{"fence", "docker", "sprite", "none"}
+
+// parseArgs separates settings from words.
+func parseArgs(args []string) (settings []setting, words []string, err error) {
+	const dashedText = `^-+\s` // a prompt that starts with a list item or front matter
+	flags := defaultOptions().commandLineFlags()
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		switch {
+		case arg == "--":
+			for _, word := range args {
+				settings = append(settings, setting{name: "args", value: word})
+			}
+			return settings, words, nil
+		case arg == "sprite" && len(words) == 0: // The rest is for the sprite CLI.
+			return settings, append([]string{arg}, args...), nil
+		case len(args) == 0 && slices.Equal(words, []string{"help"}): // Here a flag is the word to explain.
+			words = append(words, arg)
+		case arg == "-" || !strings.HasPrefix(arg, "-") || re(dashedText).MatchString(arg):
+			words = append(words, arg)
+		default:
+			var s setting
+			if s, args, err = parseFlag(flags, arg, args); err != nil {
+				return nil, nil, err
+			}
+			settings = append(settings, s)
+		}
+	}
+	return settings, words, nil
+}
+
+// parseFlag reads one flag, and returns the arguments that are left after its value.
+func parseFlag(flags []option, arg string, args []string) (setting, []string, error) {
+	const withNumber = `^([nj])(\d+)$` // as in make -j4
+	name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
+	if m := re(withNumber).FindStringSubmatch(name); m != nil {
+		name = m[1]
+		value = m[2]
+		joined = true
+	}
+	f, known := findFlag(flags, name)
+	if !known {
+		hint := suggest(name, flagNames(flags), "-%s", "ralph help lists them; flags for the agent go after --")
+		return setting{}, nil, usagef("unknown flag -%s\nhint: %s", name, hint)
+	}
+
+	bareSandbox := name == "sandbox" && !slices.Contains(sandboxWords, first(args))
+	switch {
+	case joined:
+	case f.arg == "" || bareSandbox:
+		value = "true"
+	case len(args) == 0:
+		return setting{}, nil, usagef("-%s needs a value\nhint: -%[1]s %s", name, f.arg)
+	default:
+		value = args[0]
+		args = args[1:]
+	}
+	return setting{name: f.name(), value: value}, args, nil
+}
+
+var stopSignals = map[syscall.Signal]string{
+	syscall.SIGHUP:  "a hang-up (SIGHUP)",
+	syscall.SIGINT:  "Ctrl-C (SIGINT)",
+	syscall.SIGQUIT: "SIGQUIT",
+	syscall.SIGTERM: "SIGTERM",
+}
+
+// watchSignals stops the run at the first signal, and hurries at the second.
+func watchSignals(stop context.CancelCauseFunc) {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGTSTP)
+	for sig := range stopSignals {
+		// Asking for SIGHUP would undo nohup.
+		if sig != syscall.SIGHUP || !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	// This turns a closed pipe into a write error, so that ralph can clean up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	go func() {
+		received := 0
+		for s := range signals {
+			sig := s.(syscall.Signal)
+			if sig == syscall.SIGTSTP {
+				suspend(console.clear)
+				continue
+			}
+			stop(interruptedBy(sig, "by "+stopSignals[sig]))
+			received++
+			if received == 2 {
+				close(hurry)
+				// If even that does not end the run, the keepers are left to clean up.
+				time.AfterFunc(3*time.Second, func() { os.Exit(exitStopped) })
+			}
+		}
+	}()
+}
+
+var version string // set by release.sh
+
+func printVersion(c *cli) error {
+	name := version
+	if name == "" {
+		name = stampedCommit()
+	}
+	if name == "" {
+		name = checkoutsCommit(c.ctx)
+	}
+	if name == "" {
+		name = "(commit unknown: build it in a clone, with -buildvcs=true)"
+	}
+	return printData("ralph " + name + "\n")
+}
+
+// stampedCommit is the commit that Go recorded in the binary, if it did.
+func stampedCommit() string {
+	var commit, dirty string
+	info, _ := debug.ReadBuildInfo()
+	for _, s := range info.Settings {
+		if s.Key == "vcs.revision" {
+			commit = s.Value
+		}
+		if s.Key == "vcs.modified" && s.Value == "true" {
+			dirty = "-dirty"
+		}
+	}
+	return fmt.Sprintf("%.12s%s", commit, dirty)
+}
+
+// checkoutsCommit is the commit that the source folder was at when the binary was written.
+// Go records none for go run, with -buildvcs=false, or in a linked worktree.
+func checkoutsCommit(ctx context.Context) string {
+	_, file, _, _ := runtime.Caller(0)
+	source := filepath.Dir(file)
+	binary, err := os.Executable()
+	if err != nil || !filepath.IsAbs(source) {
+		return ""
+	}
+
+	then := fmt.Sprintf("HEAD@{%d}", modTime(binary).Unix())
+	commit, err := (&repo{top: source}).host(ctx, "", "--git-dir=.git", "rev-parse", "--short=12", then)
+	if err != nil {
+		return ""
+	}
+	return commit + " (from the reflog of " + source + ")"
 }

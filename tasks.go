@@ -109,6 +109,17 @@ func parseTasks(path, text string) (*taskList, error) {
 
 func isYAML(path string) bool { return lowerExt(path) == ".yaml" || lowerExt(path) == ".yml" }
 
+// isMarkdownList goes by the file's ending, and by its text if that says nothing.
+func isMarkdownList(path, text string) bool {
+	switch lowerExt(path) {
+	case ".md":
+		return true
+	case ".json", ".jsonl", ".ndjson":
+		return false
+	}
+	return !re(jsonStartPattern).MatchString(text)
+}
+
 func (l *taskList) add(t task) error {
 	if len(l.tasks) == maxTasks {
 		return l.tooLarge()
@@ -127,17 +138,6 @@ func (l *taskList) tooLarge() error {
 }
 
 func (l *taskList) warn(text string) { l.warnings = append(l.warnings, text) }
-
-// isMarkdownList goes by the file's ending, and by its text if that says nothing.
-func isMarkdownList(path, text string) bool {
-	switch lowerExt(path) {
-	case ".md":
-		return true
-	case ".json", ".jsonl", ".ndjson":
-		return false
-	}
-	return !re(jsonStartPattern).MatchString(text)
-}
 
 // assignKeys numbers the tasks that share a name, so that each can be followed through a run.
 func (l *taskList) assignKeys() {

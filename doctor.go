@@ -1,6 +1,6 @@
 package main
 
-// ralph doctor.
+// ralph doctor finds what would stop a run, and gives each problem its remedy.
 
 import (
 	"cmp"
