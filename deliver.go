@@ -177,6 +177,13 @@ func (d *deliverer) objection(ctx context.Context, j *job, e evidence) error {
 		return err
 	}
 
+	for _, other := range j.neighbours() {
+		if other.Open && other.isInQuestion(ctx, j.store) && other.Head != other.Start {
+			return fmt.Errorf("something stands against the job in the folder %s, whose commits would go too\n"+
+				"hint: run ralph there, which says what it is", other.Folder)
+		}
+	}
+
 	// HEAD may have a change that has been undone only in the work tree.
 	committed, err := j.repo.diff(j.Start, j.Head)
 	undone := pathsOf(keepIf(committed, func(e diffEntry) bool { return j.now.isDirty(e.path) && !j.isAgents(e.path) }))

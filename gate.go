@@ -129,7 +129,8 @@ func noCodeGate(isUntouched bool) gate {
 		for _, work := range []map[string]diffEntry{before, j.agents} {
 			for path := range work {
 				isIgnoredList := j.Watch[path] && !j.now.isDirty(path) && !j.now.tracked[path]
-				if !before[path].hasSameResult(j.agents[path]) && !j.isDiary(path) && !isIgnoredList {
+				isNoCode := isIgnoredList || isLitter(path) && j.now.isUntracked(path)
+				if !before[path].hasSameResult(j.agents[path]) && !j.isDiary(path) && !isNoCode {
 					touched.add(path)
 				}
 			}

@@ -370,10 +370,12 @@ func (r *repo) stashed(commit string) []diffEntry {
 // A pastCommit is known by its author, date and subject too, since a rebase keeps those.
 type pastCommit struct {
 	hash     string
-	isMerge  bool
+	parents  string
 	authored time.Time
 	identity string
 }
+
+func (c pastCommit) isMerge() bool { return strings.Contains(c.parents, " ") }
 
 // compare gives, oldest first, the commits that only from has and those that only to has. A commit
 // and its rebased copy are in neither.
@@ -391,16 +393,18 @@ func (r *repo) compare(from, to string) (gone, come []pastCommit, err error) {
 		}
 		seconds, _ := strconv.ParseInt(fields[3], 10, 64)
 		identity := fields[3] + strings.TrimSpace(fields[4])
-		c := pastCommit{fields[1], strings.Contains(fields[2], " "), time.Unix(seconds, 0), identity}
+		c := pastCommit{fields[1], fields[2], time.Unix(seconds, 0), identity}
 		if fields[0] != "<" && to != "" {
 			come = append(come, c)
-		} else if !c.isMerge {
+		} else if !c.isMerge() {
 			gone = append(gone, c)
 		}
 	}
 
 	gone = slices.DeleteFunc(gone, func(old pastCommit) bool {
-		i := slices.IndexFunc(come, func(c pastCommit) bool { return c.identity == old.identity })
+		// With the same parent, the commit was amended.
+		isRebased := func(c pastCommit) bool { return c.identity == old.identity && c.parents != old.parents }
+		i := slices.IndexFunc(come, isRebased)
 		if i >= 0 {
 			come = slices.Delete(come, i, i+1)
 		}

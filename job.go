@@ -109,6 +109,9 @@ func (j *job) resume(ctx context.Context, watch []string, accept bool) (change, 
 	j.tips = nil
 	var c change
 	if j.Open {
+		if who == byAgent && j.repo.isGit() { // Since the kill, the user may have added a secret.
+			j.Private.Ignored.add(j.usersIgnored()...)
+		}
 		j.setWatch(watch)
 		c, err = j.look(ctx, who)
 	} else {
@@ -318,8 +321,8 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	edits := asFiles(names)
 	c := change{by: who}
 	c.edits = keepIf(edits, func(e diffEntry) bool { return !j.isDiary(e.path) && !j.isMade(e, now) })
-	if who == byUser && len(work) == 0 && len(j.work) > 0 {
-		j.Rejected = "" // The user has undone all that was rejected.
+	if who == byUser {
+		j.noteUndone(work)
 	}
 	j.Base, j.Seen, j.Head = base, now.tree, now.head
 	j.now = now
@@ -330,6 +333,19 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	j.noteLeaks(j.Private, moved.changes)
 	j.isSeen = true
 	return c, nil
+}
+
+// noteUndone remembers what the user has taken out of the work, since git stash pop may bring it back.
+func (j *job) noteUndone(work []diffEntry) {
+	left := byPath(work)
+	for _, e := range j.work {
+		if left[e.path].path == "" {
+			j.Shelved.add(e.newID + e.path)
+		}
+	}
+	if len(work) == 0 && len(j.work) > 0 {
+		j.Rejected = ""
+	}
 }
 
 // unreadable explains a failure to compare trees.
@@ -362,7 +378,7 @@ func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *l
 	others := keepIf(names, func(e diffEntry) bool {
 		e.path = pathOf(e.path)
 		switch {
-		case j.isAgents(e.path):
+		case j.isAgents(e.path), j.Shelved[e.newID+e.path]:
 			return false
 		case j.isMade(e, now):
 			return true
@@ -449,7 +465,7 @@ func (j *job) moveTo(head string, who actor) (m movement, err error) {
 
 	var theirs string
 	for _, c := range come {
-		if fresh[c.hash] && !c.isMerge && c.authored.After(since) {
+		if fresh[c.hash] && !c.isMerge() && c.authored.After(since) {
 			m.own = append(m.own, c.hash)
 		} else if !fresh[c.hash] && !slices.Contains(j.Commits, c.hash) {
 			theirs = c.hash
@@ -592,6 +608,10 @@ func (j *job) approve() {
 func (j *job) accept() {
 	j.Left.add(j.uncommitted()...)
 	j.Private.release()
+	for _, other := range j.neighbours() {
+		other.Private.release()
+		j.store.writeJob(other) // If this fails, the push stays held.
+	}
 	j.Base, j.Start, j.Tip = j.Seen, j.Head, j.Head
 	j.setWork(nil)
 	j.caseFile = caseFile{IsAccepted: true}
@@ -629,6 +649,9 @@ func (j *job) lend(ctx context.Context, who actor, do func() error) (change, err
 // the last turn, it leaves the job as a kill would.
 func (j *job) leave(ctx context.Context, isOver bool) error {
 	const keptIDs = 50
+	if !j.isSeen && j.now != nil {
+		return j.handTo(j.Turn) // The agent may have deleted the record.
+	}
 	if !j.isSeen {
 		return nil
 	}
@@ -805,14 +828,8 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 			ignored.add(path)
 		}
 	}
-	for _, path := range slices.Concat(j.repo.ignored(), now.hidden) {
-		// What is new since the job began, and was there at the last look, is the agent's.
-		path = filepath.Clean(path)
-		isKnown := p.wasIgnored(path) || slices.Contains(now.hidden, path)
-		if isKnown || isWrittenSince(pathFrom(j.repo.top, path), j.Looked) {
-			ignored.add(path)
-		}
-	}
+	ignored.add(j.usersIgnored()...)
+	ignored.add(now.hidden...)
 	j.Private.Files, j.Private.Ignored = files, ignored
 	maps.DeleteFunc(p.Staged, func(path string, _ bool) bool { return !files[path] || !now.isStaged(path) })
 
@@ -828,6 +845,17 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 		j.Private.Leaked = pathSet{}
 		j.Private.Leaked.add(j.unpushed(p.Leaked)...)
 	}
+}
+
+// usersIgnored lists what git ignores, except what came in this job and was there at the last look.
+func (j *job) usersIgnored() (paths []string) {
+	for _, path := range j.repo.ignored() {
+		path = filepath.Clean(path)
+		if j.Private.wasIgnored(path) || isWrittenSince(pathFrom(j.repo.top, path), j.Looked) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // isWrittenSince reports whether a file, or any in a folder, has changed after a time.
@@ -887,12 +915,22 @@ func (j *job) unpushed(paths pathSet) []string {
 	return keepIf(paths.sorted(), func(path string) bool { return err != nil || inCommits[path].path != "" })
 }
 
+// neighbours are the jobs of other folders on this branch, whose commits a push would take along.
+func (j *job) neighbours() []*jobRecord {
+	all, _ := j.store.readJobs()
+	return keepIf(all, func(other *jobRecord) bool { return other.Branch == j.Branch && other.Folder != j.Folder })
+}
+
 // leak fails if a push would publish a private file.
 func (j *job) leak() error {
-	if len(j.Private.Leaked) == 0 {
+	leaked := maps.Clone(j.Private.Leaked)
+	for _, other := range j.neighbours() {
+		maps.Copy(leaked, other.Private.Leaked)
+	}
+	if len(leaked) == 0 {
 		return nil
 	}
-	paths := slices.DeleteFunc(j.unpushed(j.Private.Leaked), j.isPaper)
+	paths := slices.DeleteFunc(j.unpushed(leaked), j.isPaper)
 	if len(paths) == 0 {
 		return nil
 	}

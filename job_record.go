@@ -3,6 +3,7 @@ package main
 // A job as the store keeps it: one JSON file for each branch and folder.
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"path/filepath"
@@ -65,6 +66,7 @@ type caseFile struct {
 	AgentCommits bool        `json:"agent_commits,omitempty"` // Some of those are the agent's own.
 	Dropped      []string    `json:"dropped,omitempty"`       // the commits of Tip that HEAD lacks
 
+	Shelved pathSet           `json:"shelved"`           // the id and path of each of the agent's changes that the user has undone
 	Fullest map[string]string `json:"fullest,omitempty"` // for each test, the blob that had the most assertions
 	Pinned  []pinnedDoubt     `json:"pinned,omitempty"`
 	Remarks findings          `json:"remarks,omitempty"` // notes on what has happened, which no tree shows
@@ -105,7 +107,7 @@ type mergeRecord struct {
 // fillIn makes the maps that are missing.
 func (r *jobRecord) fillIn() {
 	p := &r.Private
-	sets := []*pathSet{&r.Watch, &r.Left, &r.Made, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents}
+	sets := []*pathSet{&r.Watch, &r.Left, &r.Made, &r.Shelved, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents}
 	for _, set := range sets {
 		if *set == nil {
 			*set = pathSet{}
@@ -127,6 +129,12 @@ func (r *jobRecord) rejection() *review {
 		return nil
 	}
 	return &r.Rejections[len(r.Rejections)-1]
+}
+
+// isInQuestion reports whether a job had doubts, a rejection or a changed protected path when it was last looked at.
+func (r *jobRecord) isInQuestion(ctx context.Context, s *store) bool {
+	altered, _ := s.diff(ctx, r.Base, r.Seen, pathFrom(s.project.top, r.Folder), r.Protect...)
+	return len(r.Doubts) > 0 || r.rejection() != nil || len(r.Protect) > 0 && len(altered) > 0
 }
 
 // remark adds a note, unless it is there.

@@ -265,7 +265,6 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 		return "", nil
 	}
 	var typed, printed string
-	began := time.Now()
 	c, err := l.ws.job.lend(ctx, byUser, func() (err error) {
 		if steps {
 			typed, err = askUser(l)
@@ -282,7 +281,7 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return joinNonEmpty("\n\n", typed, printed), l.ws.keepUsersWork(ctx, c, began)
+	return joinNonEmpty("\n\n", typed, printed), l.ws.keepUsersWork(ctx, c)
 }
 
 // note is all that ralph ever adds to a prompt.
@@ -732,7 +731,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 			ws.out.warnOnce("-protect matches no file: " + abbreviate(specs))
 		}
 	}
-	return c, ws.keepUsersWork(ctx, c, time.Time{})
+	return c, ws.keepUsersWork(ctx, c)
 }
 
 // objections name what would keep the next run from succeeding.

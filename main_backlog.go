@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"time"
 )
 
 func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
@@ -158,7 +157,7 @@ func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
 		for _, loss := range sf.losses(c.ctx, now, func(string) bool { return false }) {
 			c.out.print(true, red, rows("lost", loss))
 		}
-	}, sf.keep(c.ctx, now, isUsers, time.Time{}, now.stashes)
+	}, sf.keep(c.ctx, now, checkout.ignored(), isUsers, now.stashes)
 }
 
 // findBacklogDir is the backlog's folder, or "" if there is none.

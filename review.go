@@ -130,6 +130,9 @@ func reviewValues(j *job, removed []removedLine, lastMessage string) map[string]
 		rejections = append(rejections, clip(v.String(), longestText))
 	}
 
+	// A reviewer that repeats the message must not seem to give a verdict which the agent wrote.
+	lastMessage = re(`(?i)"(status)"`).ReplaceAllString(lastMessage, "$1")
+
 	values := map[string]string{
 		"removed":    strings.Join(lines, "\n"),
 		"rejections": strings.Join(rejections, "\n\n"),

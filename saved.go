@@ -76,10 +76,10 @@ func (sf *safe) owner() string {
 	return name
 }
 
-// keep saves HEAD, some stashes, the dirty and hidden files for which isUsers holds, and the small ignored
-// files that have been written since a time. It passes over what this run has saved before.
-func (sf *safe) keep(ctx context.Context, now *look, isUsers pathTest, since time.Time, stashes []stash) error {
-	files, err := sf.choose(now, isUsers, since)
+// keep saves HEAD, some stashes, and the dirty, hidden and small ignored files for which isUsers holds.
+// It passes over what this run has saved before.
+func (sf *safe) keep(ctx context.Context, now *look, ignored []string, isUsers pathTest, stashes []stash) error {
+	files, err := sf.choose(now, ignored, isUsers)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (sf *safe) isNew(key string) bool {
 }
 
 // choose gives the files to save, the smallest first.
-func (sf *safe) choose(now *look, isUsers pathTest, since time.Time) (files []savedFile, err error) {
+func (sf *safe) choose(now *look, ignored []string, isUsers pathTest) (files []savedFile, err error) {
 	for path, state := range now.files {
 		info, err := os.Lstat(filepath.Join(sf.repo.top, path))
 		isCopyable := err == nil && (info.Mode().IsRegular() || info.Mode()&fs.ModeSymlink != 0)
@@ -112,11 +112,11 @@ func (sf *safe) choose(now *look, isUsers pathTest, since time.Time) (files []sa
 			files = append(files, savedFile{savedFiles, path, state.id, state.size})
 		}
 	}
-	for _, path := range sf.repo.ignored() {
+	for _, path := range ignored {
 		full := filepath.Join(sf.repo.top, path)
 		info, err := os.Lstat(full)
 		isSmall := err == nil && !info.IsDir() && info.Size() <= largestIgnored && !isLitter(path)
-		if isSmall && time.Unix(0, changeTime(info)).After(since) && now.files[path].id == "" && isUsers(path) {
+		if isSmall && now.files[path].id == "" && isUsers(path) {
 			files = append(files, savedFile{savedFiles, path, sf.store.idOf(full), info.Size()})
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 )
 
 type workspace struct {
@@ -86,8 +85,8 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 }
 
 // keepUsersWork saves what is the user's, whenever ralph takes the tree from them. c is
-// what has changed since ralph last had it, which was at since if that is in this run.
-func (ws *workspace) keepUsersWork(ctx context.Context, c change, since time.Time) error {
+// what has changed since ralph last had it.
+func (ws *workspace) keepUsersWork(ctx context.Context, c change) error {
 	j := ws.job
 	changed := byPath(c.edits)
 	if !ws.repo.isGit() || j.Disposable && !slices.ContainsFunc(pathsOf(c.edits), j.now.isDirty) {
@@ -102,7 +101,7 @@ func (ws *workspace) keepUsersWork(ctx context.Context, c change, since time.Tim
 		return changed[path].path != "" || !j.Disposable && !j.isAgents(path) && !j.Left[path] && !j.Made[path]
 	}
 	stashes := keepIf(j.now.stashes, func(s stash) bool { return j.Stashes[s.commit] == byUser || c.by == byAgent })
-	return ws.safe.keep(ctx, j.now, isUsers, since, stashes)
+	return ws.safe.keep(ctx, j.now, j.Private.Ignored.sorted(), isUsers, stashes)
 }
 
 // record puts an event in the journal, with the commits that have been made since the last.
