@@ -47,6 +47,7 @@ func runRalph(args []string) int {
 	return c.exitStatus(cmd, err)
 }
 
+// A command is the first word of a command line. With none, it is loop.
 type command struct {
 	name   string
 	args   string
@@ -247,7 +248,7 @@ func (c *cli) dispatch(cmd command) (err error) {
 		return cmd.run(c)
 	}
 	if c.opts.dryRun {
-		os.Setenv("GIT_OPTIONAL_LOCKS", "0") // Or git status would refresh the index.
+		os.Setenv("GIT_OPTIONAL_LOCKS", "0") // Without this, git status would refresh the index.
 	}
 	if cmd.name == "init" && c.opts.dir != "" && !exists(c.opts.dir) {
 		if c.opts.dryRun {
@@ -464,7 +465,7 @@ func watchSignals(stop context.CancelCauseFunc) {
 			received++
 			if received == 2 {
 				close(hurry)
-				// If even that does not end the run, the keepers are left to clean up.
+				// If the second signal does not end the run in time, the keepers are left to clean up.
 				time.AfterFunc(3*time.Second, func() { os.Exit(exitStopped) })
 			}
 		}

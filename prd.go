@@ -20,6 +20,7 @@ func prdCommand(c *cli) error {
 		return err
 	}
 	defer budget.close()
+
 	requirements, err := readRequirements(c)
 	if err != nil {
 		return err

@@ -137,9 +137,10 @@ func criticCommand(c *cli) error {
 		return err
 	}
 	defer budget.close()
+
 	p := builtInPrompt("critic", c.opts)
 	if path := cmp.Or(c.opts.prompt, firstExisting("critic.md")); path != "" {
-		p = filePrompt(c.ctx, path, c.repo.top, c.opts, c.out)
+		p = promptIn(c, path)
 	}
 	reviewed := resultGate("the review is finished", func(t *turn) string {
 		if t.worked() {
@@ -236,7 +237,7 @@ func runHere(c *cli, budget *budget, g goal, prepare func() error) (err error) {
 		return err
 	}
 	defer lock.Close()
-	old := oldCheckout(r, ws.dir) // The journal writes over some of it.
+	old := oldCheckout(r, ws.dir) // This is read first, because the journal writes over some of its files.
 	if ws.journal, err = openJournal(r, "", c.out); err != nil {
 		return err
 	}

@@ -93,7 +93,7 @@ func parseTasks(path, text string) (*taskList, error) {
 		err = l.readMarkdown(name)
 	case hasTooManyValues(text):
 		err = l.tooLarge()
-	case isJSONLines(path, text):
+	case lowerExt(path) == ".jsonl", lowerExt(path) == ".ndjson":
 		err = l.readJSONLines(name)
 	default:
 		err = l.readJSON(name)

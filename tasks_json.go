@@ -408,15 +408,6 @@ func currentTag(list string) string {
 	return state.CurrentTag
 }
 
-// isJSONLines goes by the file's ending, or else by a whole object on the first of several lines.
-func isJSONLines(path, text string) bool {
-	if slices.Contains([]string{".jsonl", ".ndjson"}, lowerExt(path)) {
-		return true
-	}
-	line, rest, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	return lowerExt(path) != ".json" && strings.HasPrefix(rest, "{") && json.Valid([]byte(line))
-}
-
 func (l *taskList) readJSONLines(name string) error {
 	number := 0
 	for line := range strings.Lines(l.text) {
