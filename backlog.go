@@ -57,15 +57,15 @@ func readBacklog(dir string) *backlog {
 // itemID gives the id of the item in a folder, such as bugs/001-crash or items/001-crash.
 func itemID(folder string) string { return strings.TrimPrefix(folder, "items/") }
 
-// spell gives the change that sets a state, in the word that wreckit expects in its layout.
-func (b *backlog) spell(state itemState) member {
+// stateField gives the change to item.json that sets a state. In its flat layout, wreckit calls raw "idea".
+func (b *backlog) stateField(state itemState) member {
 	if b.flat && state == raw {
 		return field("state", "idea")
 	}
 	return field("state", state)
 }
 
-// find gives the one item that word names, by its whole id, for short, or by its pull request.
+// find gives the one item that word names: by its whole id, by a short form, or by its pull request.
 func (b *backlog) find(word string) (*item, error) {
 	if it := b.byID[strings.TrimSuffix(word, "/")]; it != nil {
 		return it, nil
@@ -85,26 +85,22 @@ func (b *backlog) find(word string) (*item, error) {
 	return b.byID[ids[0]], nil
 }
 
+// dependencies are the items that an item names in depends_on, less any unknown name.
+func (b *backlog) dependencies(it *item) (items []*item) {
+	for _, id := range it.DependsOn {
+		if other, err := b.find(id); err == nil {
+			items = append(items, other)
+		}
+	}
+	return items
+}
+
 // awaits lists the items that must be merged before this one can start.
 func (b *backlog) awaits(it *item) []string {
 	return keepIf(it.DependsOn, func(id string) bool {
 		other, err := b.find(id)
 		return err != nil || other.State != merged
 	})
-}
-
-// dependents lists the items that name one in depends_on.
-func (b *backlog) dependents(id string) (ids []string) {
-	isThatOne := func(word string) bool {
-		it, err := b.find(word)
-		return err == nil && it.id == id
-	}
-	for _, it := range b.items {
-		if it.State.before(inPR) && slices.ContainsFunc(it.DependsOn, isThatOne) {
-			ids = append(ids, it.id)
-		}
-	}
-	return ids
 }
 
 func (b *backlog) isWreckits() bool { return filepath.Base(b.dir) == wreckitBacklog }

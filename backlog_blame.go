@@ -8,34 +8,32 @@ import (
 
 // Telling an item's failure from the worker's, which would make every other item fail too.
 
-// blame is where the cause of an item's failure lies.
+// A blame is how strongly an item's ending suggests that every other item would fail too.
 type blame int
 
 const (
 	onItem   blame = iota
-	onEither       // The agent only ever failed, which one item's prompt can cause too.
-	onWorker       // the account, the agent or the sandbox
+	onEither       // The agent only ever failed. One item's prompt can cause that, so it takes two in a row.
+	onWorker       // The account, the agent or the sandbox is at fault.
 )
 
-// assign notes the blame for one item's ending.
+// assign adds up the blame of the items in a row that have any, until that is enough to stop the worker.
 func (w *worker) assign(b blame) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if b == onItem {
-		w.suspects = 0
-		return
+	if b == onItem && w.blame < onWorker {
+		w.blame = onItem
 	}
-	w.suspects++
-	w.isUnfit = w.isUnfit || b == onWorker || w.suspects > 1
+	w.blame += b
 }
 
 func (w *worker) canGoOn() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !w.isUnfit
+	return w.blame < onWorker
 }
 
-// noteTurn is a gate that only watches.
+// noteTurn is a gate that finds nothing, and keeps what blame and the claim need to know of each turn.
 func (r *itemRun) noteTurn(_ context.Context, _ *job, e evidence) (findings, error) {
 	if e.turn.ran {
 		r.lastTurn = e.turn

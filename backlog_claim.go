@@ -5,84 +5,137 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
+	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
-// claim takes the item or renews its claim.
-func (r *itemRun) claim() error {
-	m := r.worker.remote
-	it := r.item
-	last, foreign := m.claimOn(it.name())
+// An itemClaim is this clone's hold on one item.
+type itemClaim struct {
+	item   *item
+	branch *itemBranch
+	remote *remote
+
+	isHeld    bool // and the item is not yet handed over in a pull request
+	isResumed bool // The claim was this clone's before this run.
+}
+
+// take claims the item or renews its claim.
+func (c *itemClaim) take() error {
+	it := c.item
+	last, foreign := c.remote.claimOn(it.name())
 	t := ticket{State: it.State}
 	if it.State == inPR {
-		t = r.pullTicket()
-		t.Answered = last.Answered // What this clone answers counts for others once it is pushed.
+		t = ticket{State: inPR, URL: it.URL, Number: int(it.Number), Branch: c.branch.name, Revising: true}
+		t.Answered = last.Answered // What this clone answers counts for others only once it is pushed.
 		t.Tries = last.Tries
-		t.Revising = true
 	}
-	if err := m.claim(it.name(), t); err != nil {
+	if err := c.push(t); err != nil {
 		return err
 	}
-	if !r.hasClaim {
-		r.isResumed = last.Clone != "" && !foreign
+	if !c.isHeld {
+		c.isResumed = last.Clone != "" && !foreign
 	}
-	r.hasClaim = true
+	c.isHeld = true
 	return nil
 }
 
-// pullTicket tells every clone that the pull request is open, and that nobody is at work on it.
-func (r *itemRun) pullTicket() ticket {
-	it := r.item
-	return ticket{State: inPR, URL: it.URL, Number: int(it.Number), Branch: r.branch, Answered: r.answered()}
+// handOver tells every clone that the pull request is open at a commit, and that nobody is at work on it.
+func (c *itemClaim) handOver(p pull, commit string) error {
+	t := ticket{State: inPR, URL: p.URL, Number: p.Number, Branch: c.branch.name}
+	t.Answered = c.remote.answered(c.item)
+	t.Tries = tries{commit, c.item.Tries}
+	err := c.push(t)
+	c.isHeld = err != nil
+	return err
 }
 
-// releaseIfIdle gives back a claim that has no work behind it, even after an interruption.
-func (r *itemRun) releaseIfIdle() {
-	m := r.worker.remote
-	if !r.hasClaim || m.name == "" || r.hasWork() {
-		return
+// push makes a ticket this clone's claim. An item whose pull request is open may be
+// taken from another clone, if nobody is at work on it.
+func (c *itemClaim) push(t ticket) (err error) {
+	m := c.remote
+	name := c.item.name()
+	if m.name == "" {
+		return nil
 	}
-	ctx, release := withGrace(m.ctx, 5*time.Second)
-	defer release()
-	last, foreign := m.claimOn(r.item.name())
-	if foreign {
-		return
+	for range 3 {
+		last, foreign := m.claimOn(name)
+		if foreign && (last.isAtWork() || t.State != inPR) {
+			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(last.Holder), stamp(last.At))
+		}
+		t.Clone = last.Clone
+		stored, _ := readText(claimFile(m.repo, name))
+		if foreign || !slices.Contains(strings.Fields(stored), last.Clone) {
+			t.Clone = fmt.Sprintf("%016x", rand.Uint64())
+			if err := writeFile(claimFile(m.repo, name), []byte(stored+t.Clone+"\n"), 0o644); err != nil {
+				return err
+			}
+		}
+		if err = m.post(m.ctx, name, t, last); err == nil {
+			return nil
+		}
+		// The push may have been refused because another clone came first.
+		if err := m.fetch(); err != nil {
+			return err
+		}
 	}
-	if err := m.release(ctx, r.item.name(), last); err != nil {
-		r.ws.out.warn("cannot release the claim: %s", firstLine(err))
-	}
+	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
 }
 
-// hasWork reports whether this clone has something of the item that another would have to do again.
-func (r *itemRun) hasWork() bool {
-	it := r.item
-	if j := r.ws.job; j != nil && j.Uncommitted {
-		return true
+// drop releases the claim, and tells other clones not to take the item up.
+func (c *itemClaim) drop() error {
+	last, foreign := c.remote.claimOn(c.item.name())
+	if c.remote.name == "" || foreign {
+		return nil
 	}
-	if r.hasChanged && it.State != inPR {
-		return true
+	err := c.remote.post(c.remote.ctx, c.item.name(), ticket{State: dropped}, last)
+	c.isHeld = err != nil
+	return err
+}
+
+// releaseIfIdle gives the claim back, even after an interruption, unless
+// this clone has commits or files that another would have to make again.
+func (c *itemClaim) releaseIfIdle(out *printer) {
+	m := c.remote
+	it := c.item
+	last, foreign := m.claimOn(it.name())
+	if !c.isHeld || m.name == "" || foreign {
+		return
 	}
-	// Git cannot answer long after an interruption, and then the work must be taken to be there.
-	beyond := []string{"rev-list", "-1", "--ignore-missing", "refs/heads/" + r.branch, "--not", r.worker.remote.base}
+	beyond := []string{"rev-list", "-1", "--ignore-missing", c.branch.ref(), "--not", m.base}
 	if it.State == inPR {
-		beyond = append(beyond, r.worker.remote.tracking(r.branch))
+		beyond = append(beyond, c.branch.tracking())
+	} else if c.isResumed && it.text("research.md")+it.text("plan.md")+it.text("prd.json") != "" {
+		return
 	}
-	if commit, err := r.worker.repo.git(beyond...); commit != "" || err != nil {
-		return true
+	// Git is not run long after an interruption, and without its answer the claim is kept.
+	if commit, err := m.repo.git(beyond...); commit != "" || err != nil {
+		return
 	}
-	isWritten := func(name string) bool { return it.text(name) != "" }
-	hasFiles := slices.ContainsFunc([]string{"research.md", "plan.md", "prd.json"}, isWritten)
-	return it.State != inPR && r.isResumed && hasFiles
+
+	ctx, cancel := withGrace(m.ctx, 5*time.Second)
+	defer cancel()
+	if err := m.release(ctx, it.name(), last); err != nil {
+		out.warn("cannot release the claim: %s", firstLine(err))
+	}
+}
+
+// answered gives the keys of an item's feedback that this clone or another has made stories of.
+func (m *remote) answered(it *item) []string {
+	t, _ := m.claimOn(it.name())
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(t.Answered, it.Answered))))
 }
 
 // adoptClaim takes an item's state from its claim, if that knows of a drop or a newer pull request.
 func (w *worker) adoptClaim(it *item) {
-	t, foreign := w.remote.claimOn(it.name())
 	if it.broken != nil || !it.State.before(merged) {
 		return
 	}
-	// An item that has been dropped here and is back is one that the user wants after all.
+	t, foreign := w.remote.claimOn(it.name())
+
+	// If the item was dropped here and the user has set its state back, they want it after all.
 	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
 		it.markDropped()
 	}
@@ -90,46 +143,48 @@ func (w *worker) adoptClaim(it *item) {
 	if t.State != inPR || !isNewer {
 		return
 	}
-	if !foreign { // The item has been reset here, perhaps to be done again.
+	if !foreign { // The item has been reset here, and may be built again if its pull request is closed.
 		if p, _ := w.hub.view(fmt.Sprint(t.Number)); p.State == pullClosed {
 			return
 		}
 	}
 	if it.State.before(inPR) {
-		r := w.newRun(it)
-		if err := r.giveWay(foreign); err != nil {
-			r.ws.out.warn("it has a pull request, at %s, but its work here is in the way: %v", oneLine(t.URL), err)
+		if err := w.giveWay(it, foreign); err != nil {
+			const form = "it has a pull request, at %s, but its work here is in the way: %v"
+			w.printerFor(it).warn(form, oneLine(t.URL), err)
 			return
 		}
 	}
-	branch := cmp.Or(t.Branch, w.branchOf(it))
-	it.set(w.backlog.spell(inPR), field("branch", branch), field("pr_url", t.URL), field("pr_number", t.Number))
+	branch := cmp.Or(t.Branch, w.branchOf(it).name)
+	it.set(field("state", inPR), field("branch", branch), field("pr_url", t.URL), field("pr_number", t.Number))
 }
 
 // giveWay ends this clone's own attempt at an item whose pull request is open. Its stories and
-// commits would otherwise pass for a revision, and be added to that pull request.
-func (r *itemRun) giveWay(toOtherClone bool) error {
-	w := r.worker
-	if r.item.hasOpenStories() {
-		if err := readStories(r.item).finishAll(); err != nil {
+// commits are set aside, or they would pass for a revision and be added to that pull request.
+func (w *worker) giveWay(it *item, toOtherClone bool) error {
+	if it.hasOpenStories() {
+		if err := os.Rename(it.path("prd.json"), unusedName(it.path("prd.json.bak"))); err != nil {
 			return err
 		}
 	}
-	if !toOtherClone || w.repo.checkBranch(r.branch) != nil || r.localTip() == "" {
+	branch := w.branchOf(it)
+	if !toOtherClone || w.repo.checkBranch(branch.name) != nil || branch.tip() == "" {
 		return nil
 	}
-	lock, err := loopSlot.take(r.item.dir)
+	lock, err := loopSlot.take(it.dir)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := retireWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil || !r.isUnpushed() {
+
+	out := w.printerFor(it)
+	if err := retireWorktree(w.ctx, w.repo, worktreeOf(w.repo, it), out); err != nil || !branch.isUnpushed() {
 		return err
 	}
-	aside := r.branch + "-" + r.localTip()[:7]
-	if _, err := w.repo.git("branch", "-m", r.branch, aside); err != nil {
+	aside := branch.name + "-" + branch.tip()[:7]
+	if _, err := w.repo.git("branch", "-m", branch.name, aside); err != nil {
 		return err
 	}
-	r.ws.out.say("another clone has done it; what was begun here is on the branch %s", aside)
+	out.say("another clone has done it; what was begun here is on the branch %s", aside)
 	return nil
 }

@@ -7,70 +7,50 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 )
 
 // Making an item's worktree ready for a phase.
 
-// enter makes sure of the claim and the worktree.
+// enter renews the claim and, the first time, opens the item's worktree and its job.
 func (r *itemRun) enter() (err error) {
 	w := r.worker
+	ws := r.ws
+	branch := r.branch
 	w.show(r.item)
-	if err := r.claim(); err != nil || r.ws.repo != nil {
+	if err := r.claim.take(); err != nil || ws.repo != nil {
 		return err
 	}
-	// What it depends on may have just been merged, and a reviewer may have pushed.
-	if err := w.remote.fetch(r.branch); err != nil {
+	// An item that this one depends on may have just been merged, and a reviewer may have pushed.
+	if err := branch.fetch(); err != nil {
 		return err
 	}
-	if r.item.State == raw && r.item.Branch == "" {
-		if err := r.startAfresh(); err != nil {
+	if r.item.State == raw && r.item.Branch == "" { // Any worktree or branch is an earlier item's, of the same name.
+		if err := retireWorktree(w.ctx, w.repo, r.tree, ws.out); err != nil {
 			return err
 		}
+		branch.avoidEarlierWork(w.remote.keptBranches(r.opts), ws.out)
 	}
-	start := cmp.Or(r.localTip(), r.pushedTip(), w.remote.base)
+	start := cmp.Or(branch.tip(), branch.pushedTip(), w.remote.base)
 	if folder := w.folder(); folder != "." && !w.repo.ok("cat-file", "-e", start+":"+folder) {
 		return fmt.Errorf("the item's branch has no folder %s\nhint: commit and push that, or run ralph from above it",
 			folder)
 	}
-	if r.tree, err = placeWorktree(r); err != nil {
-		return err
-	}
-	r.ws.dir = filepath.Join(r.tree, w.folder())
-	if r.ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
-		return err
-	}
-	if r.ws.job, err = openItemJob(r.ws.repo, r.ws.dir, r.branch, r.ws.accept); err != nil {
-		return err
-	}
-	if err := copyHooks(w.ctx, w.repo, r.ws.repo); err != nil {
-		return err
-	}
-	return r.item.set(field("branch", r.branch))
-}
 
-// startAfresh keeps a new item from inheriting the work of an earlier one that had its name.
-// That branch stays, here and on the remote, so the new one needs another name.
-func (r *itemRun) startAfresh() error {
-	w := r.worker
-	if err := retireWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
+	if r.tree, err = placeWorktree(w.ctx, r.item.name(), branch, ws.out); err != nil {
 		return err
 	}
-	isEmpty := w.repo.isAncestor("refs/heads/"+r.branch, w.remote.base)
-	if isEmpty && !slices.Contains(keptBranches(r), r.branch) {
-		w.repo.git("branch", "-q", "-D", r.branch)
+	ws.dir = filepath.Join(r.tree, w.folder())
+	if ws.repo, err = openWorktree(w.ctx, r.tree); err != nil {
+		return err
 	}
-	usual := r.branch
-	for n := 2; r.localTip() != "" || r.pushedTip() != ""; n++ {
-		r.branch = fmt.Sprint(usual, "-", n)
+	if ws.job, err = openItemJob(ws.repo, ws.dir, branch.name, ws.accept); err != nil {
+		return err
 	}
-	if s, err := findStore(w.repo); err == nil {
-		s.forgetJob(jobKey{r.branch, itemFolder})
+	if err := copyHooks(w.ctx, w.repo, ws.repo); err != nil {
+		return err
 	}
-	if r.branch != usual {
-		r.ws.out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, r.branch)
-	}
-	return nil
+	return r.item.set(field("branch", branch.name))
 }
 
 // copyHooks gives a worktree the hooks that git does not bring, such as those that husky installs.
@@ -130,32 +110,37 @@ var installers = []struct{ manifest, lock, command string }{
 }
 
 // guessSetup installs what the project's tests need, since a worktree has none of the ignored files.
-// A workspace's package has its lock file in a folder above it.
 func (r *itemRun) guessSetup() {
-	if r.opts.isSet("setup") {
+	opts := r.opts
+	if opts.isSet("setup") {
 		return
 	}
+	opts.setup = installCommand(r.tree, r.ws.dir)
+	if opts.reviewer != nil && !opts.reviewer.isSet("setup") {
+		opts.reviewer.setup = opts.setup
+	}
+	if opts.setup != "" && r.ws.box == nil {
+		r.ws.out.say("setup %s, going by the lock file; -setup names another", opts.setup)
+	}
+}
+
+// installCommand installs from the lock files in workDir, and in the folders above
+// it up to top, since that is where a monorepo keeps the one for all its packages.
+func installCommand(top, workDir string) string {
 	var commands []string
 	isCovered := map[string]bool{}
-	for dir := r.ws.dir; dir != filepath.Dir(r.tree); dir = filepath.Dir(dir) {
+	for dir := workDir; dir != filepath.Dir(top); dir = filepath.Dir(dir) {
 		for _, i := range installers {
 			if isCovered[i.manifest] || !exists(dir+"/"+i.lock) || !exists(dir+"/"+i.manifest) {
 				continue
 			}
 			isCovered[i.manifest] = true
 			command := i.command
-			if up, _ := filepath.Rel(r.ws.dir, dir); up != "." {
+			if up, _ := filepath.Rel(workDir, dir); up != "." {
 				command = fmt.Sprintf("(cd %s && %s)", up, command)
 			}
 			commands = append(commands, command)
 		}
 	}
-
-	r.opts.setup = joinNonEmpty(" && ", commands...)
-	if r.opts.reviewer != nil && !r.opts.reviewer.isSet("setup") {
-		r.opts.reviewer.setup = r.opts.setup
-	}
-	if r.opts.setup != "" && r.ws.box == nil {
-		r.ws.out.say("setup %s, going by the lock file; -setup names another", r.opts.setup)
-	}
+	return strings.Join(commands, " && ")
 }

@@ -10,15 +10,18 @@ import (
 	"strings"
 )
 
-// feedback is what nobody has yet made a story of.
+// feedback is what holds a pull request up, and has not yet been made a story.
 type feedback struct {
-	pull     pull
-	conflict bool
-	checks   []checkRun
-	comments []comment
+	*proposal
+	text string // from the user, in place of all the rest
 
-	givenUp []string       // the red checks that have had all their tries
-	tries   map[string]int // as they will stand after one more revision
+	pull      pull
+	conflict  bool
+	checks    []checkRun
+	comments  []comment
+	outsiders []string       // those who have commented, and cannot write to the repository
+	givenUp   []string       // the red checks that have had all their tries
+	tries     map[string]int // as they will stand after one more revision
 }
 
 const mostTries = 3
@@ -30,7 +33,7 @@ type tries struct {
 	Checks map[string]int `json:"checks,omitempty"`
 }
 
-func (f feedback) String() string {
+func (f *feedback) String() string {
 	var parts []string
 	if f.conflict {
 		parts = append(parts, "a conflict with the base")
@@ -97,7 +100,8 @@ type checkRun struct {
 }
 
 func (c checkRun) title() string { return joinNonEmpty(" / ", c.WorkflowName, c.Name, c.Context) }
-func (c checkRun) link() string  { return cmp.Or(c.DetailsURL, c.TargetURL) }
+
+func (c checkRun) link() string { return cmp.Or(c.DetailsURL, c.TargetURL) }
 
 // key makes a failure new once for each commit.
 func (c checkRun) key(p pull) string { return shortDigest(c.title(), p.HeadRefOid) }
@@ -105,18 +109,19 @@ func (c checkRun) key(p pull) string { return shortDigest(c.title(), p.HeadRefOi
 func (c checkRun) result() string { return cmp.Or(c.Conclusion, c.State) }
 
 // actionsIDs are empty for a check that did not run in GitHub Actions.
-func (c checkRun) actionsIDs() (run, job string) {
+func (c checkRun) actionsIDs() (run, ciJob string) {
 	if match := re(`/actions/runs/(\d+)(?:/job/(\d+))?`).FindStringSubmatch(c.link()); match != nil {
 		return match[1], match[2]
 	}
 	return "", ""
 }
 
-// redResults have the most telling first. A job that timed out is CANCELLED, but so are a failed job's siblings.
+// redResults have the most telling first. A CI job that timed out is CANCELLED,
+// but so are the siblings of one that failed.
 var redResults = []string{"FAILURE", "ERROR", "STARTUP_FAILURE", "TIMED_OUT", "CANCELLED"}
 
 // redChecks leaves out those that have been run again. A run on push is no second run of one on pull_request.
-func redChecks(h *hub, p pull) (red []checkRun) {
+func (h *hub) redChecks(p pull) (red []checkRun) {
 	for _, result := range redResults {
 		for _, c := range p.StatusCheckRollup {
 			replaces := func(other checkRun) bool {
@@ -137,42 +142,38 @@ func quotation(heading, text string) string {
 	return heading + "\n" + fenced(strings.TrimSpace(hide(printable(text))))
 }
 
-// findFeedback asks git about a conflict, and gh about the rest.
-func findFeedback(r *itemRun) (f feedback, err error) {
-	h := r.worker.hub
-	f.pull, err = h.view(r.selector(), "headRefOid", "mergeable", "reviews", "comments", "statusCheckRollup")
+// find asks git about a conflict, and gh about the rest.
+func (f *feedback) find() (err error) {
+	if f.text != "" {
+		f.pull, err = f.view()
+		return err
+	}
+	f.pull, err = f.view("headRefOid", "mergeable", "reviews", "comments", "statusCheckRollup")
 	if isRefusal(err) {
-		if f.pull, err = h.view(r.selector(), "headRefOid", "mergeable", "reviews", "comments"); err == nil {
-			r.ws.out.warn("gh's token may not read checks, so failed ones go unseen\n" +
+		if f.pull, err = f.view("headRefOid", "mergeable", "reviews", "comments"); err == nil {
+			f.out.warn("gh's token may not read checks, so failed ones go unseen\n" +
 				"hint: let it read checks, statuses and actions")
 		}
 	}
 	if err != nil || f.pull.isOver() {
-		return f, err
+		return err
 	}
-	f.pull.HeadRefOid = cmp.Or(f.pull.HeadRefOid, r.pushedTip())
-	f.conflict = conflictsWithBase(r, f.pull)
+	f.pull.HeadRefOid = cmp.Or(f.pull.HeadRefOid, f.branch.pushedTip())
+	f.conflict = conflictsWithBase(f.branch, f.pull)
 
-	answered := r.answered()
-	inline, err := h.inlineComments(f.pull)
-	if err != nil {
-		return f, err
+	answered := f.hub.remote.answered(f.item)
+	if err := f.addComments(answered); err != nil {
+		return err
 	}
-	unanswered := keepIf(slices.Concat(f.pull.Reviews, f.pull.Comments, inline), func(c comment) bool {
-		return c.asksForWork() && !slices.Contains(answered, c.key())
-	})
-	if f.comments, err = fromWriters(r, f.pull, unanswered); err != nil {
-		return f, err
-	}
-	f.addChecks(r, answered)
-	return f, nil
+	f.addChecks(answered)
+	return nil
 }
 
-// addChecks takes the failures that are new, and still worth paying for.
-func (f *feedback) addChecks(r *itemRun, answered []string) {
-	t, _ := r.worker.remote.claimOn(r.item.name())
+// addChecks takes the failures that are new, unless the check has had all its tries.
+func (f *feedback) addChecks(answered []string) {
+	t, _ := f.hub.remote.claimOn(f.item.name())
 	before := t.Tries.Checks
-	if t.Tries.Commit != r.pushedTip() || len(f.comments) > 0 { // A person has pushed or spoken.
+	if t.Tries.Commit != f.branch.pushedTip() || len(f.comments) > 0 { // A person has pushed or commented.
 		before = nil
 	}
 	f.tries = map[string]int{}
@@ -183,7 +184,7 @@ func (f *feedback) addChecks(r *itemRun, answered []string) {
 			delete(f.tries, c.title())
 		}
 	}
-	for _, c := range redChecks(r.worker.hub, f.pull) {
+	for _, c := range f.hub.redChecks(f.pull) {
 		f.tries[c.title()] = before[c.title()] + 1
 		if before[c.title()] >= mostTries {
 			f.givenUp = append(f.givenUp, oneLine(c.title()))
@@ -193,59 +194,58 @@ func (f *feedback) addChecks(r *itemRun, answered []string) {
 	}
 }
 
-// givenUpText says why revise leaves some checks red, if it does.
-func (f feedback) givenUpText(it *item) string {
-	if len(f.givenUp) == 0 {
-		return ""
-	}
+func (f *feedback) givenUpText() string {
 	return fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
 		"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
-		abbreviate(distinct(f.givenUp)), it.id)
+		abbreviate(distinct(f.givenUp)), f.item.id)
 }
 
-// fromWriters keeps the comments of those who are shown to have write access. The agent acts
-// on these words with the user's rights, and anybody can comment on a public repository.
-func fromWriters(r *itemRun, p pull, comments []comment) (kept []comment, err error) {
+// addComments takes the new comments of those who are shown to have write access. The agent
+// acts on these words with the user's rights, and anybody can comment on a public repository.
+func (f *feedback) addComments(answered []string) error {
 	const personsLogin = `^\w[\w-]*$` // An app's ends in [bot].
+	inline, err := f.hub.inlineComments(f.pull)
+	if err != nil {
+		return err
+	}
 	canWrite := map[string]bool{}
-	for _, c := range comments {
+	for _, c := range slices.Concat(f.pull.Reviews, f.pull.Comments, inline) {
 		login := c.login()
-		if !re(personsLogin).MatchString(login) {
+		if !c.asksForWork() || slices.Contains(answered, c.key()) || !re(personsLogin).MatchString(login) {
 			continue
 		}
 		if cmp.Or(c.AuthorAssociation, c.UserAssociation) == "OWNER" {
 			canWrite[login] = true
 		}
 		if _, isKnown := canWrite[login]; !isKnown {
-			canWrite[login], err = r.worker.hub.canWrite(p, login)
+			canWrite[login], err = f.hub.canWrite(f.pull, login)
 			switch {
 			case isRefusal(err):
-				r.ws.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
+				f.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
 			case err != nil:
-				return nil, fmt.Errorf("cannot tell whether %s has write access: %w", login, err)
-			case !canWrite[login] && r.worker.order.phase == phaseRevise:
-				r.ws.out.say("passed over %s, who cannot write to the repository", login)
+				return fmt.Errorf("cannot tell whether %s has write access: %w", login, err)
+			case !canWrite[login]:
+				f.outsiders = append(f.outsiders, login)
 			}
 		}
 		if canWrite[login] {
-			kept = append(kept, c)
+			f.comments = append(f.comments, c)
 		}
 	}
-	return kept, nil
+	return nil
 }
 
 // conflictsWithBase tries the merge in memory. Git before 2.38 cannot, and then GitHub's word counts.
-func conflictsWithBase(r *itemRun, p pull) bool {
-	repo := r.worker.repo
-	base := r.worker.remote.base
-	tip := r.pushedTip()
-	if tip == "" || r.isUnpushed() {
-		tip = r.localTip()
+func conflictsWithBase(branch *itemBranch, p pull) bool {
+	m := branch.remote
+	tip := branch.pushedTip()
+	if tip == "" || branch.isUnpushed() {
+		tip = branch.tip()
 	}
-	if tip == "" || repo.isAncestor(base, tip) {
+	if tip == "" || m.repo.isAncestor(m.base, tip) {
 		return false
 	}
-	tree, err := repo.git("merge-tree", "--write-tree", "--no-messages", tip, base)
+	tree, err := m.repo.git("merge-tree", "--write-tree", "--no-messages", tip, m.base)
 	if tree == "" {
 		return p.Mergeable == "CONFLICTING"
 	}

@@ -91,14 +91,13 @@ func (h *hub) gh(stdin string, args ...string) (string, error) {
 	if h.name != "" && args[0] != "api" {
 		args = append(args, "--repo", h.name)
 	}
-	j := cmd{
+	return cmd{
 		argv:  append([]string{"gh"}, args...),
 		stdin: stdin,
 		dir:   h.remote.repo.top,
 		env:   []string{"GH_PROMPT_DISABLED=1", "NO_COLOR=1", "CLICOLOR_FORCE=", "GH_FORCE_TTY="},
 		limit: 2 * time.Minute,
-	}
-	return j.output(h.remote.ctx, execute)
+	}.output(h.remote.ctx, execute)
 }
 
 // reach fails unless gh is there, is logged in, and can see the repository's pull requests.
@@ -116,7 +115,7 @@ func (h *hub) reach() error {
 	return nil
 }
 
-// isRefusal tells what the token may not see from a failure that may pass.
+// isRefusal reports whether gh failed because its token may not see something, so that to try again is no use.
 func isRefusal(err error) bool {
 	return err != nil && re(`not accessible|HTTP 40[34]`).MatchString(err.Error()) &&
 		!strings.Contains(err.Error(), "rate limit")
@@ -135,18 +134,6 @@ func (h *hub) api(p pull, stdin, path string, flags ...string) (string, error) {
 	return h.gh(stdin, args...)
 }
 
-// selector names an item's pull request to gh. In another repository, its number would be another's.
-func (h *hub) selector(it *item, branch string) string {
-	match := re(pullURL).FindStringSubmatch(it.URL)
-	if match != nil && h.name != "" && !strings.HasSuffix(strings.ToLower("/"+h.name), strings.ToLower("/"+match[2])) {
-		return it.URL
-	}
-	if it.Number > 0 {
-		return fmt.Sprint(it.Number)
-	}
-	return branch
-}
-
 // view takes a pull request's number, address or branch, and any fields besides the usual ones.
 func (h *hub) view(which string, more ...string) (p pull, err error) {
 	wanted := append([]string{"url", "number", "state", "baseRefName", "mergeCommit", "mergedAt"}, more...)
@@ -156,22 +143,6 @@ func (h *hub) view(which string, more ...string) (p pull, err error) {
 	}
 	err = parseJSON("gh's answer", out, &p)
 	return p, err
-}
-
-// describe sets a pull request's text. Older releases of gh pr edit ask for a field that GitHub
-// has withdrawn, and so fail.
-func (h *hub) describe(p pull, which, title, body string) error {
-	args := []string{"pr", "edit", which, "--body-file", "-"}
-	changes := object{field("body", body)}
-	if title != "" {
-		args = append(args, "--title", title)
-		changes = append(changes, field("title", title))
-	}
-	if _, err := h.gh(body, args...); err == nil {
-		return nil
-	}
-	_, err := h.api(p, string(encode(changes, "")), fmt.Sprint("pulls/", p.Number), "--method", "PATCH", "--input", "-")
-	return err
 }
 
 // inlineComments gives the comments on lines of the diff, which gh pr view leaves out.
@@ -213,9 +184,9 @@ func (h *hub) shareEvent(p pull, a, b checkRun) bool {
 	return runA == runB || eventOf(runA) == eventOf(runB)
 }
 
-// jobLog gives a check's whole log, or nothing if it did not run in GitHub Actions.
+// checkLog gives a check's whole log, or nothing if it did not run in GitHub Actions.
 // gh run view --log-failed needs a log for each step, which GitHub does not always keep.
-func (h *hub) jobLog(p pull, c checkRun) (string, error) {
+func (h *hub) checkLog(p pull, c checkRun) (string, error) {
 	_, id := c.actionsIDs()
 	if id == "" {
 		return "", nil

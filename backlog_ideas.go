@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -42,17 +43,11 @@ func (i idea) overview() string { return strings.TrimSpace(printable(cmp.Or(i.Bo
 // title is the start of the text, if the idea has no title of its own.
 func (i idea) title() string { return cmp.Or(oneLine(i.Title), clip(oneLine(i.overview()), 80)) }
 
-const (
-	bugWords   = `(?i)\b(bugs?|fix(es)?)\b`
-	infraWords = `(?i)\b(infra|ci|deploy|config)\b`
-	docsWords  = `(?i)\b(docs?|readme)\b`
-)
-
 // sectionsByWord is in order, because a title may have words of several sections.
 var sectionsByWord = []struct{ section, words string }{
-	{"bugs", bugWords},
-	{"infra", infraWords},
-	{"docs", docsWords},
+	{"bugs", `(?i)\b(bugs?|fix(es)?)\b`},
+	{"infra", `(?i)\b(infra|ci|deploy|config)\b`},
+	{"docs", `(?i)\b(docs?|readme)\b`},
 }
 
 func (i idea) section() string {
@@ -91,7 +86,7 @@ func parseIdeas(source, text string) (ideas []idea, passedOver []string, err err
 	text = re(ideaComment).ReplaceAllString(printable(text), "")
 
 	r := &ideaReader{lines: strings.Split(text, "\n")}
-	doubter := newListDoubter(r.lines)
+	doubter := &listDoubter{isMarkedUp: slices.ContainsFunc(r.lines, isMarkup)}
 	for len(r.lines) > 0 {
 		line := strings.TrimRight(r.next(), " \t")
 		if blank(line) || re(ideaDivider).MatchString(line) {
@@ -154,9 +149,7 @@ func (r *ideaReader) ideaAt(line string) (idea, bool) {
 // a list is no idea, because it only groups others. Nor is one over lesser headings,
 // if it has no text of its own or is the title of the page.
 func (r *ideaReader) ideaUnderHeading(marks, title string) (idea, bool) {
-	for len(r.lines) > 0 && blank(r.peek()) {
-		r.next()
-	}
+	r.takeWhile(blank)
 	overList := re(ideaBullet).MatchString(r.peek())
 	body := r.takeWhile(func(next string) bool {
 		return !overList && !blank(next) && !re(ideaHeading).MatchString(next)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -40,18 +39,16 @@ const (
 	upperStart    = `^\W*\p{Lu}`
 )
 
-// A listDoubter follows a text from one would-be idea to the next.
+// A listDoubter follows a text from one would-be idea to the next, to tell whether it is a list at all.
+// Each idea costs a pull request, so a text that would be misread is refused whole.
 type listDoubter struct {
 	isMarkedUp bool   // The text has headings or bullets.
 	section    string // the heading of the part of a specification that it is in, if any
 	depth      int    // of that heading; 0 for a mere label
 }
 
-func newListDoubter(lines []string) *listDoubter {
-	isMarkup := func(line string) bool {
-		return indentOf(line) == 0 && (re(ideaHeading).MatchString(line) || re(ideaBullet).MatchString(line))
-	}
-	return &listDoubter{isMarkedUp: slices.ContainsFunc(lines, isMarkup)}
+func isMarkup(line string) bool {
+	return indentOf(line) == 0 && (re(ideaHeading).MatchString(line) || re(ideaBullet).MatchString(line))
 }
 
 // objection says why a line, with the one after it, shows that the text is no list.

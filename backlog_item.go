@@ -3,6 +3,7 @@ package main
 // One item of the backlog: a folder with an item.json, and what its phases have written.
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ const (
 	inPR         itemState = "in_pr"
 	merged       itemState = "done"
 	dropped      itemState = "dropped" // The file says done, with a dropped_at, since wreckit has no such state.
+	broken       itemState = "broken"  // It is only shown, for an item.json that cannot be used.
 )
 
 // itemStates are in the order in which an item reaches them.
@@ -96,14 +98,6 @@ var noError = member{"last_error", json.RawMessage("null")}
 // timestamp gives the time in the form that wreckit writes.
 func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// shownState is the state as the user is told it.
-func (it *item) shownState() itemState {
-	if it.broken != nil {
-		return "broken"
-	}
-	return it.State
-}
-
 func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
 
 // name is the id as one word, for branches and folders.
@@ -149,8 +143,6 @@ func (it *item) hasOpenStories() bool {
 	list, err := it.stories()
 	return err == nil && slices.ContainsFunc(list.tasks, task.unfinished)
 }
-
-func (it *item) priority() float64 { return priorityOf(map[string]any{"priority": it.Priority}) }
 
 // issueReference gives an issue's number or address as a pull request would name it, and nothing for other text.
 func issueReference(value any) string {
@@ -207,21 +199,14 @@ func (it *item) markDropped() error {
 func (it *item) edit(change func(object) object) error {
 	o, err := readObject(it.path("item.json"))
 	if err == nil {
-		err = it.write(change(o))
+		o = change(o).with(field("updated_at", timestamp()))
+		err = writeObject(it.path("item.json"), o)
 	}
-
-	// If the file is broken, that is the cause of err too, and it comes with a hint.
 	it.load()
-	if it.broken != nil {
-		return it.broken
-	}
-	return err
+	return cmp.Or(it.broken, err) // A broken file is the cause of err too, and comes with a hint.
 }
 
-func (it *item) write(o object) error {
-	o = o.with(field("updated_at", timestamp()))
-	return writeFile(it.path("item.json"), encode(o, "  "), 0o644)
-}
+func writeObject(path string, o object) error { return writeFile(path, encode(o, "  "), 0o644) }
 
 // restore undoes an agent's edits to the progress keys, given the file as it was
 // before the agent ran. A file that has been broken is put back whole.
@@ -234,31 +219,31 @@ func (it *item) restore(old object, out *printer) error {
 		}
 		out.warn("%s; ralph has put it back, and kept any broken copy as %s",
 			firstLine(it.broken), filepath.Base(backup))
-		if err := it.write(old); err != nil {
+		if err := writeObject(it.path("item.json"), old); err != nil {
 			return err
 		}
 	}
-	return it.edit(func(edited object) object { return withProgressOf(old, edited) })
-}
 
-// withProgressOf gives edited, with the progress keys of old in place of its own.
-func withProgressOf(old, edited object) object {
 	// encoding/json matches keys in any case, so "State" would be read as the state.
 	isProgress := func(m member) bool { return slices.Contains(progressKeys, strings.ToLower(m.key)) }
-
-	var restored object
-	for _, m := range edited {
-		added := !slices.ContainsFunc(old, func(was member) bool { return was.key == m.key })
-		if added && isProgress(m) {
-			continue
-		}
-		// Unlike append, this keeps one copy of a key, so a second cannot override the old value.
-		restored = restored.with(m)
-	}
-	return restored.with(keepIf(old, isProgress)...)
+	isAdded := func(m member) bool { return isProgress(m) && valueOf(old, m.key) == nil }
+	return it.edit(func(edited object) object {
+		edited = object{}.with(edited...) // One copy of each key stays, so that no second one overrides the old value.
+		return slices.DeleteFunc(edited, isAdded).with(keepIf(old, isProgress)...)
+	})
 }
 
-// newItemJSON has the keys that wreckit writes for a new item, so that it can read ours.
+// valueOf gives what an object has under this very key, or nil.
+func valueOf(o object, key string) json.RawMessage {
+	for _, m := range o {
+		if m.key == key {
+			return m.value
+		}
+	}
+	return nil
+}
+
+// newItemJSON has the keys that wreckit writes for a new item, so that wreckit can read ours.
 func newItemJSON(b *backlog, id string, from idea) object {
 	const null = nullable("")
 	now := timestamp()
@@ -267,7 +252,7 @@ func newItemJSON(b *backlog, id string, from idea) object {
 		field("id", id),
 		field("title", from.title()),
 		field("section", from.section()),
-		b.spell(raw),
+		b.stateField(raw),
 		field("overview", from.overview()),
 		field("branch", null),
 		field("pr_url", null),

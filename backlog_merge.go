@@ -15,34 +15,40 @@ const (
 	kindConflict findingKind = "conflict" // This is a note, so users see its name.
 )
 
-// mergeGate holds the work back until the branch contains all that it must.
-func (r *itemRun) mergeGate(ctx context.Context, j *job, e evidence) (findings, error) {
-	repo := j.repo
+// A merger brings into an open item's branch what a reviewer has pushed, and the base if the
+// two conflict. ralph starts and concludes each merge, so that what comes in is not taken
+// for the agent's work. The agent only resolves conflicts.
+type merger struct {
+	branch *itemBranch
+	out    *printer
+}
+
+// gate holds the work back until the branch contains all that it must.
+func (m merger) gate(ctx context.Context, j *job, e evidence) (findings, error) {
 	if unresolved, err := concludeMerge(ctx, j, e.turn.worked()); len(unresolved) > 0 || err != nil {
 		return unresolved, err
 	}
-	if j.now.problem(r.branch) != "" {
-		return nil, nil // The branch's gate says so.
+	if j.now.problem(m.branch.name) != "" {
+		return nil, nil // gitGate reports the problem.
 	}
 
-	pushed := r.worker.remote.tracking(r.branch)
-	tip := repo.resolve(pushed)
-	if tip != "" && !repo.isAncestor(j.Head, tip) && repo.wasOn(pushed, j.Head) {
+	tip := j.repo.resolve(m.branch.tracking())
+	if tip != "" && !j.repo.isAncestor(j.Head, tip) && j.repo.wasOn(m.branch.tracking(), j.Head) {
 		// Someone has rewritten the branch, and to merge would bring back what they took out.
-		stuck, err := r.takeIn(ctx, tip, "the rewritten branch", "reset", "-q", "--keep", tip)
+		stuck, err := m.takeIn(ctx, j, tip, "the rewritten branch", "reset", "-q", "--keep", tip)
 		if len(stuck) > 0 || err != nil {
 			return stuck, err
 		}
 	}
 	for _, wanted := range []struct{ commit, name string }{
-		{tip, "what was pushed to " + r.branch},
-		{j.Merge.Base, r.worker.remote.baseName},
+		{tip, "what was pushed to " + m.branch.name},
+		{j.Merge.Base, m.branch.remote.baseName},
 	} {
-		if wanted.commit == "" || repo.isAncestor(wanted.commit, j.Head) {
+		if wanted.commit == "" || j.repo.isAncestor(wanted.commit, j.Head) {
 			continue
 		}
 		args := []string{"merge", "-q", "--ff", "--no-edit", "-m", "Merge " + wanted.name, wanted.commit}
-		if stuck, err := r.takeIn(ctx, wanted.commit, wanted.name, args...); len(stuck) > 0 || err != nil {
+		if stuck, err := m.takeIn(ctx, j, wanted.commit, wanted.name, args...); len(stuck) > 0 || err != nil {
 			return stuck, err
 		}
 	}
@@ -51,15 +57,13 @@ func (r *itemRun) mergeGate(ctx context.Context, j *job, e evidence) (findings, 
 }
 
 // takeIn runs a git command whose changes are someone else's. It gives what the agent must do about them.
-func (r *itemRun) takeIn(ctx context.Context, theirs, name string, args ...string) (findings, error) {
-	ws := r.ws
-	j := ws.job
+func (m merger) takeIn(ctx context.Context, j *job, theirs, name string, args ...string) (findings, error) {
 	before := j.now
 	var refusal error
 	c, err := j.lend(ctx, byMerge, func() error {
-		_, refusal = ws.repo.work(ctx, ws.repo.top, "", args...)
-		if err := ws.repo.updateSubmodules(ctx, before); err != nil {
-			ws.out.warn("cannot update the submodules: %s", firstLine(err))
+		_, refusal = j.repo.work(ctx, j.repo.top, "", args...)
+		if err := j.repo.updateSubmodules(ctx, before); err != nil {
+			m.out.warn("cannot update the submodules: %s", firstLine(err))
 		}
 		return nil
 	})
@@ -67,7 +71,7 @@ func (r *itemRun) takeIn(ctx context.Context, theirs, name string, args ...strin
 		return nil, err
 	}
 
-	// A file with markers has both sides' tests, so beside it any resolution would seem to lose some.
+	// A file with markers has both sides' tests, so compared with it any resolution would seem to lose some.
 	shared := append(keepIf(pathsOf(c.edits), j.isAgents), j.now.unmerged...)
 	if err := j.takeTheirs(ctx, theirs, shared); err != nil {
 		return nil, err
@@ -75,11 +79,11 @@ func (r *itemRun) takeIn(ctx context.Context, theirs, name string, args ...strin
 
 	if refusal == nil {
 		j.HasMerged = true
-		ws.out.say("took in %s", name)
+		m.out.say("took in %s", name)
 		return nil, nil
 	}
-	if ws.repo.mergeHead() != "" {
-		ws.out.say("merging %s, with conflicts in %s", name, abbreviate(ws.repo.unmerged()))
+	if j.repo.mergeHead() != "" {
+		m.out.say("merging %s, with conflicts in %s", name, abbreviate(j.repo.unmerged()))
 		return concludeMerge(ctx, j, false)
 	}
 	advice := fmt.Sprintf("ralph must merge %s, and git refuses. Commit your work, and restore the other files "+
@@ -103,8 +107,8 @@ func concludeMerge(ctx context.Context, j *job, isAttempted bool) (findings, err
 	marked := j.repo.withConflictMarkers(record.Conflicts, record.Theirs)
 	if len(marked) > 0 || theirs != "" && !isAttempted {
 		text := "a merge has conflicts to resolve in " + abbreviate(record.Conflicts)
-		advice := "A merge has conflicts in " + abbreviate(record.Conflicts) + ". Resolve them first: keep what both sides " +
-			"meant, and leave no marker. ralph then commits the merge. Do not abort it, and do not rebase."
+		advice := "A merge has conflicts in " + abbreviate(record.Conflicts) + ". Resolve them first: keep what both " +
+			"sides meant, and leave no marker. ralph then commits the merge. Do not abort it, and do not rebase."
 		return findings{{Level: levelFault, Kind: kindMerge, Text: text, advice: advice}}, nil
 	}
 

@@ -8,45 +8,69 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // errNothingDue ends the work on an item, and is no failure.
 var errNothingDue = errors.New("nothing is due")
 
+// A phase is one step in the life of an item.
 type phase struct {
+	name    phaseName
 	needs   itemState
-	reaches itemState // empty if the phase sets the state itself
+	reaches itemState // empty if run sets the state itself
 	run     func(*itemRun) error
+
+	// These describe its loop, which runs in the item's worktree.
+	loop       phaseName // whose prompt and name the loop has; empty if there is no loop
+	writes     []string  // the item's files that end the loop, once they are written
+	writesCode bool      // The loop builds the stories, runs the check and commits.
+	judgeOnly  bool      // The loop calls no agent, and pushes nothing.
 }
 
-func phases() map[phaseName]phase {
-	return map[phaseName]phase{
-		phaseResearch:  {raw, researched, research},
-		phasePlan:      {researched, planned, plan},
-		phaseImplement: {planned, implementing, implement},
-		phaseCritique:  {implementing, implementing, critique},
-		phasePR:        {implementing, inPR, propose},
-		phaseComplete:  {implementing, "", complete},
-		phaseRevise:    {inPR, "", revise},
-		phaseDrop:      {raw, "", drop},
+func phases() []phase {
+	return []phase{
+		{name: phaseResearch, needs: raw, reaches: researched, run: writeFiles,
+			loop: phaseResearch, writes: []string{"research.md"}},
+		{name: phasePlan, needs: researched, reaches: planned, run: writeFiles,
+			loop: phasePlan, writes: []string{"plan.md", "prd.json"}},
+		{name: phaseImplement, needs: planned, reaches: implementing, run: implement,
+			loop: phaseImplement, writesCode: true},
+		{name: phaseCritique, needs: implementing, reaches: implementing, run: critique,
+			loop: phaseCritique},
+		{name: phasePR, needs: implementing, reaches: inPR, run: propose,
+			loop: phaseImplement, writesCode: true, judgeOnly: true},
+		{name: phaseComplete, needs: implementing, run: complete},
+		{name: phaseRevise, needs: inPR, run: revise},
+		{name: phaseDrop, needs: raw, run: drop},
 	}
+}
+
+// phaseCalled gives the zero phase for no name.
+func phaseCalled(name phaseName) phase {
+	for _, p := range phases() {
+		if p.name == name {
+			return p
+		}
+	}
+	return phase{}
 }
 
 // An itemRun is the work on one item, in its own worktree.
 type itemRun struct {
 	worker *worker
 	item   *item
-	branch string
+	branch *itemBranch
+	claim  *itemClaim
+	pull   *proposal
 	tree   string // the worktree, if there is one
 	ws     *workspace
 
-	phase    phaseName // the current one
-	opts     *options  // of the current phase
-	force    bool      // The phase must be done again, even if its files are there.
-	verified string    // the proof, as of the last time that the check passed
+	phase    phase    // the current one
+	opts     *options // of the current phase
+	force    bool     // The phase must be done again, even if its files are there.
+	verified string   // the proof, as of the last time that the check passed
 
-	hasClaim   bool // and the item is not yet handed over in a pull request
-	isResumed  bool // The claim was this clone's before this run.
 	hasChanged bool // An agent has changed something.
 	hasWorked  bool // Some call of an agent has succeeded.
 	lastTurn   *turn
@@ -63,7 +87,7 @@ func (r *itemRun) due() phaseName {
 	it := r.item
 	list, err := it.stories()
 	switch {
-	case inPR.before(it.State), it.State == inPR && !r.isUnfinished():
+	case inPR.before(it.State), it.State == inPR && !r.pull.lacksWork():
 		return ""
 	case it.State == raw:
 		return phaseResearch
@@ -71,60 +95,62 @@ func (r *itemRun) due() phaseName {
 		return phasePlan
 	case r.verified == "" || err != nil || !list.progress().finished():
 		return phaseImplement
-	case !r.isReviewed(r.head()):
+	case !r.isReviewed(r.ws.job.Head):
 		return phaseCritique
 	}
 	return phasePR
 }
 
-// isReviewed reports whether the critic's verdict is about a commit, and any doubts about it have had their hearing.
+// isReviewed reports whether the critic's verdict is about a commit. An approval
+// no longer counts once there are doubts that the critic was not shown.
 func (r *itemRun) isReviewed(commit string) bool {
 	v := r.item.Review
 	hasNewDoubts := v.Status == approved && len(r.ws.job.Doubts) > 0
 	return v.Commit != "" && v.Commit == commit && !hasNewDoubts
 }
 
-// head is the worktree's commit at the last look.
-func (r *itemRun) head() string { return r.ws.job.Head }
-
 // proof is what a passing check vouches for.
-func (r *itemRun) proof() string { return quote(r.head(), r.opts.check, r.opts.until) }
+func (r *itemRun) proof() string { return quote(r.ws.job.Head, r.opts.check, r.opts.until) }
 
 // advance runs one phase by hand or, given none, all that are due.
 func (r *itemRun) advance(only phaseName) error {
 	it := r.item
-	it.load()
+	it.load() // Another run may have worked on the item before this one got its lock.
 	if it.broken != nil {
 		return it.broken
 	}
-	r.branch = r.worker.branchOf(it)
-	if err := r.worker.repo.checkBranch(r.branch); err != nil {
+	r.branch.name = r.worker.branchOf(it).name
+	if err := r.worker.repo.checkBranch(r.branch.name); err != nil {
 		return err
 	}
-	if only != "" && it.State.before(phases()[only].needs) {
+	if it.State.before(phaseCalled(only).needs) {
 		return fmt.Errorf("%s is %s, which is too early for %s\nhint: ralph %s %[1]s", it.id, it.State, only, r.due())
 	}
-	defer r.releaseIfIdle()
-	r.force = r.worker.opts.force && (only != "" || it.State.before(inPR))
+	defer func() {
+		hasWork := r.ws.job != nil && r.ws.job.Uncommitted || r.hasChanged && it.State != inPR
+		if !hasWork {
+			r.claim.releaseIfIdle(r.ws.out)
+		}
+	}()
+
+	var opening []phaseName
 	if only != "" {
-		if err := r.take(only); err != nil {
+		opening = []phaseName{only}
+	} else if r.worker.opts.force && it.State.before(inPR) { // The other phases follow from a new plan.
+		opening = []phaseName{phaseResearch, phasePlan}
+	}
+	r.force = r.worker.opts.force
+	for _, name := range opening {
+		if err := r.take(name); err != nil {
 			return err
 		}
-		if only != phaseRevise {
-			if it.State == inPR {
-				r.showPending()
-			}
-			return nil
-		}
 	}
-	if r.force { // The other phases follow from a new plan.
-		for _, name := range []phaseName{phaseResearch, phasePlan} {
-			if err := r.take(name); err != nil {
-				return err
-			}
-		}
-		r.force = false
+	if only != "" && only != phaseRevise {
+		r.pull.showPending()
+		return nil
 	}
+
+	r.force = false
 	for name := r.due(); name != ""; name = r.due() {
 		if err := r.take(name); err != nil || name == phasePR {
 			return err
@@ -133,65 +159,75 @@ func (r *itemRun) advance(only phaseName) error {
 	return nil
 }
 
-// take runs one phase.
-func (r *itemRun) take(name phaseName) (err error) {
-	r.phase = name
-	if r.opts, err = r.worker.optionsFor(r.worker.order.scopes(name)...); err != nil {
-		r.opts = r.worker.opts
+// take runs one phase or, in a dry run, prints what its agent would be given.
+func (r *itemRun) take(name phaseName) error {
+	w := r.worker
+	r.phase = phaseCalled(name)
+	opts, err := w.optionsFor(w.order.scopes(name)...)
+	if err != nil {
 		return err
 	}
-	if phases()[name].reaches != "" { // The others need no worktree, or not always.
+	r.opts = opts
+	if w.opts.dryRun {
+		r.ws.repo = w.repo
+		r.ws.job = &job{jobRecord: &jobRecord{}, repo: w.repo, dir: cwd()}
+		return newLoop(r.ws, opts, r.goal(nil)).dryRun()
+	}
+
+	if r.phase.loop != "" {
 		if err := r.enter(); err != nil {
 			return err
 		}
 		r.guessSetup()
 	}
-	if err := phases()[name].run(r); err != nil {
+	if err := r.phase.run(r); err != nil {
 		return err
 	}
-	return r.reach(phases()[name].reaches)
+	return r.reach(r.phase.reaches)
 }
 
 // reach moves the state forward, never back.
 func (r *itemRun) reach(state itemState) error {
 	defer r.worker.show(r.item)
 	if r.item.State.before(state) {
-		return r.item.set(r.worker.backlog.spell(state), noError)
+		return r.item.set(field("state", state), noError)
 	}
 	return nil
 }
 
 // fail reports an error, unless a loop has, and keeps it with the item. It returns the exit status.
 func (r *itemRun) fail(phase phaseName, err error) int {
+	it := r.item
 	var u unfinished
 	if !errors.As(err, &u) {
 		u.end = outcomeOf(r.worker.ctx, err)
 		r.ws.announce(phase, r.opts, u.end)
 	}
-	isLasting := err != errUnmerged && !errors.Is(err, errTaken) && r.item.broken == nil &&
-		r.item.State.before(merged) && !r.item.State.before(phases()[r.worker.order.phase].needs)
 	text := firstLine(u)
-	if r.item.State == inPR && r.isUnpushed() {
+	if it.State == inPR && r.branch.isUnpushed() {
 		text = notPushed + text
 	}
-	if isLasting && text != r.item.LastError {
-		r.item.set(field("last_error", text))
+
+	// A command that came too early, or found the item taken, says nothing about the item.
+	isEarly := err == errUnmerged || it.State.before(phaseCalled(r.worker.order.phase).needs)
+	if !isEarly && !errors.Is(err, errTaken) && it.broken == nil && it.State.before(merged) && text != it.LastError {
+		it.set(field("last_error", text))
 	}
-	r.worker.show(r.item)
-	return cmp.Or(u.end.exit, exitStuck) // Going idle is no way to end a phase.
+	r.worker.show(it)
+	return cmp.Or(u.end.exit, exitStuck) // A loop that went idle has exit status 0, but its phase is unfinished.
 }
 
-// pursue runs a loop. The agent can write item.json, but its word there is no evidence.
-func (r *itemRun) pursue(g goal) error {
+// pursue runs the current phase's loop, with any gates of its own. The agent can
+// write item.json, so its edits to the item's progress are undone afterwards.
+func (r *itemRun) pursue(own ...gate) error {
 	before, err := readObject(r.item.path("item.json"))
 	if err != nil {
 		return err
 	}
 	r.lastTurn = &turn{}
-	g.firstGates = append([]gate{r.noteTurn}, g.firstGates...)
 	calls := r.ws.iterations
-	checkout := lookAtCheckout(r)
-	end := r.ws.pursue(r.worker.ctx, r.opts, g, false)
+	checkout := lookAtCheckout(r.worker, r.opts.sandbox)
+	end := r.ws.pursue(r.worker.ctx, r.opts, r.goal(own), false)
 	if err := r.item.restore(before, r.ws.out); err != nil {
 		return err
 	}
@@ -200,7 +236,8 @@ func (r *itemRun) pursue(g goal) error {
 			return err
 		}
 	}
-	// A story that is given an id could no longer be told from one that has vanished.
+
+	// While a story is missing, to give the others ids would hide which one it is.
 	if r.worker.backlog.isWreckits() && r.ws.job.isSeen && len(r.ws.job.List.lost()) == 0 {
 		if err := readStories(r.item).fitForWreckit(); err != nil {
 			return err
@@ -212,93 +249,94 @@ func (r *itemRun) pursue(g goal) error {
 	return nil
 }
 
-func (r *itemRun) dryRun(only phaseName) (err error) {
+// dryRun says which phase would run and, for an item that was named, what its agent would be given.
+func (r *itemRun) dryRun(only phaseName) error {
 	w := r.worker
-	name := cmp.Or(only, r.due())
+	p := phaseCalled(cmp.Or(only, r.due()))
 	line := fmt.Sprintf("%s: %s, on the branch %s from %s\n",
-		r.item.id, cmp.Or(name, "nothing to do"), r.branch, w.remote.baseName)
-	if err := printData(line); err != nil || w.order.id == "" || builtIn("backlog/"+string(name)) == "" {
+		r.item.id, cmp.Or(p.name, "nothing to do"), r.branch.name, w.remote.baseName)
+	if err := printData(line); err != nil || w.order.id == "" || p.loop == "" || p.judgeOnly {
 		return err
 	}
-	if r.opts, err = w.optionsFor(w.order.scopes(name)...); err != nil {
-		return err
-	}
-	r.ws.repo = w.repo
-	r.ws.job = &job{jobRecord: &jobRecord{}, repo: w.repo, dir: cwd()}
-	return newLoop(r.ws, r.opts, r.goal(name)).dryRun()
+	return r.take(p.name)
 }
 
-// goal is a phase as the loop sees it. own are the gates of a phase that may change no code.
-func (r *itemRun) goal(name phaseName, own ...gate) goal {
+// goal is the current phase as the loop sees it.
+func (r *itemRun) goal(own []gate) goal {
 	it := r.item
-	g := goal{
-		phase:           name,
-		title:           string(name),
-		event:           eventIteration,
-		prompt:          r.prompt(name),
+	p := r.phase
+	first := []gate{r.noteTurn}
+	var list listPlace
+	var delivery deliveryOptions
+	if p.writesCode {
+		list = requiredList(it.path("prd.json"))
+		delivery = r.opts.deliveryOptions
+		delivery.commit = true
+
+		// An open pull request gets only reviewed work, and no pushed commit may point at an unpushed submodule.
+		mustWait := it.State == inPR || exists(filepath.Join(r.tree, ".gitmodules"))
+		delivery.push = delivery.push && !p.judgeOnly && !mustWait
+	} else {
+		own = append(own, noCodeGate(it.State.before(implementing) && !r.force))
+	}
+	if p.writesCode && it.State == inPR {
+		first = append(first, merger{r.branch, r.ws.out}.gate)
+	}
+
+	return goal{
+		phase:  p.loop,
+		title:  string(p.loop),
+		event:  eventIteration,
+		prompt: r.prompt(),
+		variables: func(seenAs func(string) string) map[string]string {
+			return map[string]string{"RALPH_ITEM": it.id, "RALPH_ITEM_DIR": seenAs(it.dir)}
+		},
+		list:            list,
 		watch:           []string{it.path("research.md"), it.path("plan.md"), it.path("prd.json")},
-		branch:          r.branch,
-		writesCode:      name == phaseImplement,
+		firstGates:      first,
+		ownGates:        own,
+		branch:          r.branch.name,
+		deliveryOptions: delivery,
+		publishes:       p.writesCode,
+		writesCode:      p.writesCode,
+		judgeOnly:       p.judgeOnly,
 		isReviewedLater: r.opts.review != "none", // The critique is the review, and may settle the doubts.
 
 		// A copy of the backlog's files in the pull request would block git pull.
 		protect: append(slices.Clone(r.opts.protect), ":(top)"+r.worker.backlogPath()),
 	}
-	g.variables = func(seenAs func(string) string) map[string]string {
-		return map[string]string{"RALPH_ITEM": it.id, "RALPH_ITEM_DIR": seenAs(it.dir)}
-	}
-	if !g.writesCode {
-		g.ownGates = append(own, noCodeGate(it.State.before(implementing) && !r.force))
-		return g
-	}
-
-	g.list = requiredList(it.path("prd.json"))
-	g.publishes = true
-	g.deliveryOptions = r.opts.deliveryOptions
-	g.commit = true
-	if it.State == inPR {
-		g.firstGates = []gate{r.mergeGate}
-	}
-
-	// An open pull request gets only reviewed work, and none may point at an unpushed submodule.
-	if it.State == inPR || exists(filepath.Join(r.tree, ".gitmodules")) {
-		g.push = false
-	}
-	return g
 }
 
-// writes makes the gate of a phase that ends when some files are written.
-func (r *itemRun) writes(made string, missing func() string) gate {
-	return resultGate(made, func(t *turn) string {
+// writeFiles is a phase that ends when the files in its row of the table are written.
+func writeFiles(r *itemRun) error {
+	names := r.phase.writes
+	made := strings.Join(names, " and ") + " are written"
+	if len(names) == 1 {
+		made = names[0] + " is written"
+	}
+	return r.pursue(resultGate(made, func(t *turn) string {
+		var lacking []string
+		for _, name := range names {
+			if blank(r.item.text(name)) {
+				lacking = append(lacking, r.ws.seenAs(r.item.path(name))+" has not been written")
+			} else if name == "prd.json" {
+				lacking = append(lacking, storyProblems(r.item))
+			}
+		}
 		if r.force && !t.worked() {
-			return joinNonEmpty("; ", missing(), "it has not been done again")
+			lacking = append(lacking, "it has not been done again")
 		}
-		return missing()
-	})
+		return joinNonEmpty("; ", lacking...)
+	}))
 }
 
-// lacks says that one of the item's files is missing, if it is.
-func (r *itemRun) lacks(name string) string {
-	if blank(r.item.text(name)) {
-		return r.ws.seenAs(r.item.path(name)) + " has not been written"
+// storyProblems says why an item's prd.json cannot be built from, or added to.
+func storyProblems(it *item) string {
+	problems := prdProblems(it.path("prd.json"))
+	if problems == "" && readStories(it).key == "" {
+		return `prd.json must have its stories under "user_stories"`
 	}
-	return ""
-}
-
-func research(r *itemRun) error {
-	missing := func() string { return r.lacks("research.md") }
-	return r.pursue(r.goal(phaseResearch, r.writes("research.md is written", missing)))
-}
-
-func plan(r *itemRun) error {
-	missing := func() string {
-		prd := cmp.Or(r.lacks("prd.json"), prdProblems(r.item.path("prd.json")))
-		if prd == "" && readStories(r.item).key == "" {
-			prd = `prd.json must have its stories under "user_stories"`
-		}
-		return joinNonEmpty("; ", r.lacks("plan.md"), prd)
-	}
-	return r.pursue(r.goal(phasePlan, r.writes("plan.md and prd.json are written", missing)))
+	return problems
 }
 
 func implement(r *itemRun) error {
@@ -306,7 +344,7 @@ func implement(r *itemRun) error {
 		return err
 	}
 	r.verified = ""
-	if err := r.pursue(r.goal(phaseImplement)); err != nil {
+	if err := r.pursue(); err != nil {
 		return err
 	}
 	r.verified = r.proof()
@@ -318,24 +356,23 @@ func implement(r *itemRun) error {
 // a story, twice at most. With -review, that agent is the critic.
 func critique(r *itemRun) error {
 	it := r.item
-	if !r.force && r.isReviewed(r.localTip()) {
+	if !r.force && r.isReviewed(r.branch.tip()) {
 		r.ws.out.say("this commit has been reviewed; -force does it again")
 		return nil
 	}
-	if r.opts.reviewer != nil {
-		r.opts = r.opts.reviewer
-	}
+	r.opts = cmp.Or(r.opts.reviewer, r.opts)
 	var v review
-	if err := r.pursue(r.goal(phaseCritique, verdictGate(&v))); err != nil {
+	if err := r.pursue(verdictGate(&v)); err != nil {
 		return err
 	}
-	v.Commit = r.head()
+	v.Commit = r.ws.job.Head
 	if v.Status == approved {
 		r.ws.job.approve()
 	}
 	if err := r.ws.job.handTo(byUser); err != nil {
 		return err
 	}
+
 	stories := readStories(it)
 	if v.Status == approved || stories.key == "" || stories.rejections() >= mostRejections-1 {
 		return it.set(field("review", v))
@@ -343,5 +380,5 @@ func critique(r *itemRun) error {
 	if err := it.set(field("review", nullable(""))); err != nil { // An earlier approval no longer stands.
 		return err
 	}
-	return stories.add(reviewStory+v.Reason, cmp.Or(v.Critique, v.Reason), "The check passes")
+	return stories.add(story{reviewStory + v.Reason, []string{cmp.Or(v.Critique, v.Reason), "The check passes"}})
 }

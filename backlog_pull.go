@@ -14,169 +14,236 @@ import (
 func propose(r *itemRun) error {
 	w := r.worker
 	it := r.item
+	branch := r.branch.name
 	if err := verify(r); err != nil {
 		return err
 	}
-	proposedBefore := it.Head == r.head()
-	if it.State != inPR { // Tidying deletes a branch at this commit, so an open item gets it only once it is pushed.
-		if err := it.set(field("head_sha", r.head())); err != nil {
+	head := r.ws.job.Head
+	proposedBefore := it.Head == head
+
+	// complete deletes a branch that is at head_sha, so an open item gets a new one only after the push.
+	if it.State != inPR {
+		if err := it.set(field("head_sha", head)); err != nil {
 			return err
 		}
 	}
 	const unfinishable = "the work is finished on the branch %s, but a pull request needs %s\n" +
 		"hint: add that and run ralph again, or: git merge %[1]s"
 	if w.remote.name == "" {
-		return fmt.Errorf(unfinishable, r.branch, "a remote")
+		return fmt.Errorf(unfinishable, branch, "a remote")
 	}
 	if !installed("gh") {
-		return fmt.Errorf(unfinishable+" && git push", r.branch, "gh")
+		return fmt.Errorf(unfinishable+" && git push", branch, "gh")
 	}
-	if it.State == inPR && !r.force { // It may have been merged or closed while the agent worked.
-		if p, err := w.hub.view(r.selector()); err == nil && p.isOver() {
-			return fmt.Errorf("%s is no longer open\nhint: the work stays on the branch %s", p.URL, r.branch)
+	isRevision := it.State == inPR && !r.force
+	if isRevision { // The pull request may have been merged or closed while the agent worked.
+		if p, err := r.pull.view(); err == nil && p.isOver() {
+			return fmt.Errorf("%s is no longer open\nhint: the work stays on the branch %s", p.URL, branch)
 		}
 	}
-	if err := w.repo.push(w.ctx, r.branch, keptBranches(r)); err != nil {
-		return hinted(err, "the work is on the branch "+r.branch+"; ralph run tries again")
+
+	if err := w.repo.push(w.ctx, branch, w.remote.keptBranches(r.opts)); err != nil {
+		return hinted(err, "the work is on the branch "+branch+"; ralph run tries again")
 	}
-	w.repo.git("update-ref", w.remote.tracking(r.branch), r.head()) // A clone of one branch would not note the push.
-	p, err := openPull(r, proposedBefore)
+	w.repo.git("update-ref", r.branch.tracking(), head) // A clone of one branch would not note the push.
+
+	var p pull
+	var err error
+	if report := workReport(it, r.ws.job, r.opts.checkOptions); isRevision {
+		p, err = r.pull.describeRevision(report)
+	} else {
+		p, err = r.pull.open(report, proposedBefore, w.opts.force)
+	}
 	if err != nil {
-		return hinted(err, "the work is pushed as "+r.branch+"; see gh auth status, then run ralph again")
+		return hinted(err, "the work is pushed as "+branch+"; see gh auth status, then run ralph again")
 	}
-	it.URL = p.URL
-	it.Number = looseNumber(p.Number)
-	t := r.pullTicket()
-	t.Tries = tries{r.head(), it.Tries}
-	if err := w.remote.claim(it.name(), t); err != nil {
+	if err := r.claim.handOver(p, head); err != nil {
 		return err
 	}
-	r.hasClaim = false
 	r.ws.announce(phasePR, r.opts, because(reasonDone, "%s", p.URL))
 	return it.edit(func(o object) object {
 		return o.without("revising").without("tries").with(
-			w.backlog.spell(inPR),
+			field("state", inPR),
 			field("pr_url", p.URL),
 			field("pr_number", p.Number),
-			field("head_sha", r.head()),
+			field("head_sha", head),
 			noError)
 	})
 }
 
 // verify makes sure that the branch, as it is now, passes the gates and holds all the work.
 func verify(r *itemRun) error {
+	w := r.worker
 	j := r.ws.job
 	isBehind := false
 	if r.item.State == inPR { // A reviewer may have pushed while the agent worked.
-		if err := r.worker.remote.fetch(r.branch); err != nil {
+		if err := r.branch.fetch(); err != nil {
 			return err
 		}
-		tip := r.pushedTip()
-		isBehind = tip != "" && !r.worker.repo.isAncestor(tip, r.head())
+		tip := r.branch.pushedTip()
+		isBehind = tip != "" && !w.repo.isAncestor(tip, j.Head)
 	}
 	if r.verified != r.proof() || len(j.uncommitted()) > 0 || isBehind {
-		g := r.goal(phaseImplement)
-		g.judgeOnly = true
-		g.push = false
-		if err := r.pursue(g); err != nil {
+		if err := r.pursue(); err != nil {
 			return err
 		}
 	}
+
 	const accept = "\nhint: mend that in %s; or -accept takes things as they stand"
-	isAccepted := r.worker.opts.accept || r.item.State == inPR && r.item.Head == r.head()
+	isAccepted := w.opts.accept || r.item.State == inPR && r.item.Head == j.Head
 	if v := r.item.Review; v.Status == rejected && !isAccepted {
 		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
 	}
 	if err := j.leak(); err != nil {
 		return halt{because(reasonBlocked, "no pull request is opened: %v", err)}
 	}
-	if doubts := j.Doubts; r.opts.strict && len(doubts) > 0 {
-		shown := doubts.lines(shownFindings, "  ")
+	if r.opts.strict && len(j.Doubts) > 0 {
+		shown := j.Doubts.lines(shownFindings, "  ")
 		return halt{because(reasonDoubted, "the work is in doubt:\n%s"+accept, shown, relative(r.tree))}
 	}
-	if r.worker.repo.ok("diff", "--quiet", "--no-ext-diff", r.worker.remote.base+"..."+r.head(), "--") {
+
+	fork, _ := w.repo.git("merge-base", w.remote.base, j.Head)
+	if w.repo.ok("diff", "--quiet", "--no-ext-diff", fork, j.Head, "--") {
 		return errors.New("every story is done, but the branch changes nothing\n" +
 			"hint: open a story again in prd.json, or ralph drop the item")
 	}
-	return refuseUnpushedSubmodules(r)
+	if paths := j.repo.unpushedSubmodules(w.ctx, fork, r.branch.pushedTip()); len(paths) > 0 {
+		return fmt.Errorf("the branch points at a commit in the submodule %s that is not pushed\n"+
+			"hint: git -C %s push origin HEAD:%s, then run ralph again",
+			abbreviate(paths), quote(relative(filepath.Join(r.tree, paths[0]))), r.branch.ref())
+	}
+	return nil
 }
 
-func refuseUnpushedSubmodules(r *itemRun) error {
-	w := r.worker
-	fork, _ := w.repo.git("merge-base", w.remote.base, r.head())
-	paths := r.ws.repo.unpushedSubmodules(w.ctx, fork, r.pushedTip())
-	if len(paths) == 0 {
-		return nil
-	}
-	return fmt.Errorf("the branch points at a commit in the submodule %s that is not pushed\n"+
-		"hint: git -C %s push origin HEAD:refs/heads/%s, then run ralph again",
-		abbreviate(paths), quote(relative(filepath.Join(r.tree, paths[0]))), r.branch)
+// A proposal is an item's pull request, whether or not it has been opened.
+type proposal struct {
+	hub    *hub
+	item   *item
+	branch *itemBranch
+	out    *printer
 }
 
-// openPull gives the branch's pull request, and creates it if need be. A merged
-// one is about older work, unless this very commit was proposed before.
-func openPull(r *itemRun, proposedBefore bool) (pull, error) {
-	w := r.worker
-	title := clip(r.item.Title, 200)
-	which := r.branch
-	isRevision := r.item.State == inPR && !r.force
-	if isRevision {
-		which = r.selector()
+// selector names the pull request to gh. If it is in another repository, its number here would be another's.
+func (pr *proposal) selector() string {
+	it := pr.item
+	ours := strings.ToLower("/" + pr.hub.name)
+	match := re(pullURL).FindStringSubmatch(it.URL)
+	if match != nil && pr.hub.name != "" && !strings.HasSuffix(ours, strings.ToLower("/"+match[2])) {
+		return it.URL
 	}
-	p, err := w.hub.view(which)
-	if !isRevision && (err != nil || p.State == pullClosed || p.State == pullMerged && !proposedBefore) {
-		_, err := w.hub.gh(pullBody(r),
-			"pr", "create", "--base", w.remote.baseName, "--head", r.branch, "--title", title, "--body-file", "-")
-		if err != nil {
-			return p, err
+	if it.Number > 0 {
+		return fmt.Sprint(it.Number)
+	}
+	return pr.branch.name
+}
+
+func (pr *proposal) view(more ...string) (pull, error) { return pr.hub.view(pr.selector(), more...) }
+
+// open gives the branch's pull request, and creates it if need be. A merged one is about older
+// work, unless this very commit was proposed before. With rewrite, an open one gets a new text.
+func (pr *proposal) open(report string, proposedBefore, rewrite bool) (pull, error) {
+	h := pr.hub
+	branch := pr.branch.name
+	title := clip(pr.item.Title, 200)
+	body := pr.body(report)
+	p, err := h.view(branch)
+	if err == nil && p.State != pullClosed && (p.State != pullMerged || proposedBefore) {
+		if rewrite {
+			pr.describe(p, fmt.Sprint(p.Number), title, body)
 		}
-		return w.hub.view(r.branch)
+		return p, nil
 	}
+	base := h.remote.baseName
+	_, err = h.gh(body, "pr", "create", "--base", base, "--head", branch, "--title", title, "--body-file", "-")
 	if err != nil {
 		return p, err
 	}
-	if isRevision {
-		err = describeRevision(r)
-	} else if w.opts.force {
-		err = w.hub.describe(p, fmt.Sprint(p.Number), title, pullBody(r))
+	return h.view(branch)
+}
+
+// describe sets the pull request's text, and only warns if it cannot, since the work has been pushed.
+// Older releases of gh pr edit ask for a field that GitHub has withdrawn, so the API is tried next.
+func (pr *proposal) describe(p pull, which, title, body string) {
+	args := []string{"pr", "edit", which, "--body-file", "-"}
+	changes := object{field("body", body)}
+	if title != "" {
+		args = append(args, "--title", title)
+		changes = append(changes, field("title", title))
 	}
-	if err != nil {
-		r.ws.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s",
-			p.URL, firstLine(err))
+	if _, err := pr.hub.gh(body, args...); err == nil {
+		return
 	}
-	return p, nil
+	path := fmt.Sprint("pulls/", p.Number)
+	if _, err := pr.hub.api(p, string(encode(changes, "")), path, "--method", "PATCH", "--input", "-"); err != nil {
+		pr.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s", p.URL, firstLine(err))
+	}
+}
+
+// lacksWork reports whether there is work, done or not, that the open pull request does not have.
+func (pr *proposal) lacksWork() bool {
+	return pr.item.Revising || pr.item.hasOpenStories() || pr.branch.isUnpushed()
+}
+
+// showPending keeps in an open item's last error whatever its pull request still lacks.
+func (pr *proposal) showPending() {
+	it := pr.item
+	if it.State != inPR {
+		return
+	}
+	var text string
+	if pr.branch.isUnpushed() {
+		text = fmt.Sprintf("%sthe branch %s has new commits", notPushed, pr.branch.name)
+	} else if it.Revising {
+		text = "a revision is unfinished; ralph revise goes on with it"
+	}
+	saysWhy := it.LastError != "" && !strings.Contains(it.LastError, closedUnmerged)
+	if text != it.LastError && (text == "" || !saysWhy) {
+		it.set(field("last_error", nullable(text)))
+	}
 }
 
 var errUnmerged = errors.New("it has not been merged yet")
 
-const closedUnmerged = " was closed without being merged into "
+// These are parts of an item's last error.
+const (
+	closedUnmerged = " was closed without being merged into "
+	notPushed      = "not pushed: "
+)
 
-func closedError(r *itemRun, p pull) error {
+func (pr *proposal) closedError(p pull) error {
 	return fmt.Errorf("%s%s%s\nhint: reopen it, or open another with ralph pr -force %s, or give it up with ralph drop",
-		p.URL, closedUnmerged, r.worker.remote.baseName, r.item.id)
+		p.URL, closedUnmerged, pr.hub.remote.baseName, pr.item.id)
 }
 
-// complete marks the item done if it has been merged.
+// complete marks the item done if it has been merged, and removes its worktree
+// and branches unless they hold more than was merged.
 func complete(r *itemRun) error {
-	if !r.item.State.before(merged) {
+	w := r.worker
+	it := r.item
+	if !it.State.before(merged) {
 		return nil
 	}
-	p, err := findMerge(r)
+	p, err := r.pull.findMerge()
 	if err != nil {
 		return err
 	}
 	var leftOver string
-	if r.item.State == inPR && r.localTip() != r.item.Head && r.isUnpushed() {
-		leftOver = notPushed + "the branch " + r.branch + " has commits that came too late for the merge"
+	if it.State == inPR && r.branch.tip() != it.Head && r.branch.isUnpushed() {
+		leftOver = notPushed + "the branch " + r.branch.name + " has commits that came too late for the merge"
 		r.ws.out.warn("%s", leftOver)
 	}
-	if err := tidy(r); err != nil {
-		r.ws.out.warn("%v", err)
+	if r.opts.cleanUp && it.Head != "" && !slices.Contains(w.remote.keptBranches(r.opts), r.branch.name) {
+		if err := removeWorktree(w.ctx, w.repo, r.tree); err != nil {
+			r.ws.out.warn("%v", err)
+		} else {
+			r.branch.deleteAt(it.Head, r.opts.deleteRemote)
+		}
 	}
+
 	r.ws.announce(phaseComplete, r.opts, because(reasonDone, "merged"))
-	return r.item.edit(func(o object) object {
+	return it.edit(func(o object) object {
 		return o.without("dropped_at").without("revising").with(
-			r.worker.backlog.spell(merged),
+			field("state", merged),
 			field("completed_at", timestamp()),
 			field("merged_at", nullable(p.MergedAt)),
 			field("merge_commit_sha", nullable(p.MergeCommit.Oid)),
@@ -184,52 +251,28 @@ func complete(r *itemRun) error {
 	})
 }
 
-// findMerge finds out how the item was merged, with gh or by hand, if it was.
-func findMerge(r *itemRun) (pull, error) {
+// findMerge finds out how the item was merged, on GitHub or by hand, if it was.
+func (pr *proposal) findMerge() (pull, error) {
 	const commitID = `^\w+$`
-	w := r.worker
-	it := r.item
-	if it.State != inPR {
-		if re(commitID).MatchString(it.Head) && w.repo.isAncestor(it.Head, w.remote.base) {
+	m := pr.hub.remote
+	if it := pr.item; it.State != inPR {
+		if re(commitID).MatchString(it.Head) && m.repo.isAncestor(it.Head, m.base) {
 			return pull{MergedAt: timestamp()}, nil
 		}
 		return pull{}, errUnmerged
 	}
-	p, err := w.hub.view(r.selector())
-	if err != nil || p.State == pullMerged && p.BaseRefName == w.remote.baseName {
+	p, err := pr.view()
+	if err != nil || p.State == pullMerged && p.BaseRefName == m.baseName {
 		return p, err
 	}
 	if p.isOver() {
-		return p, closedError(r, p)
+		return p, pr.closedError(p)
 	}
-	if r.isUnpushed() { // Someone may have pushed it from elsewhere.
-		if err := w.remote.fetch(r.branch); err != nil {
+	if pr.branch.isUnpushed() { // Someone may have pushed those commits from elsewhere.
+		if err := pr.branch.fetch(); err != nil {
 			return p, err
 		}
 	}
-	r.showPending()
+	pr.showPending()
 	return p, errUnmerged
-}
-
-// tidy removes a merged item's worktree and branches, unless they hold more than was merged.
-func tidy(r *itemRun) error {
-	w := r.worker
-	head := r.item.Head
-	if !r.opts.cleanUp || head == "" || slices.Contains(keptBranches(r), r.branch) {
-		return nil
-	}
-	if err := removeWorktree(w.ctx, w.repo, r.tree, r.ws.out); err != nil {
-		return err
-	}
-	if r.localTip() == head {
-		w.repo.git("branch", "-q", "-D", r.branch)
-	}
-	if w.remote.name == "" || !r.opts.deleteRemote {
-		return nil
-	}
-	ref := "refs/heads/" + r.branch
-	if there, _ := w.repo.host(w.ctx, "", "ls-remote", "--", w.remote.name, ref); strings.HasPrefix(there, head+"\t") {
-		w.repo.send(w.ctx, "--no-verify", w.remote.name, ":"+ref)
-	}
-	return nil
 }

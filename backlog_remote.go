@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -85,6 +84,11 @@ func (m *remote) defaultBranch() string {
 	return ""
 }
 
+// keptBranches are never pushed or deleted.
+func (m *remote) keptBranches(opts *options) []string {
+	return append(slices.Clone(opts.protectedBranches), m.baseName)
+}
+
 // fetch learns the base and the claims, and the branches whose names begin so.
 func (m *remote) fetch(branches ...string) error {
 	if m.name == "" {
@@ -131,8 +135,8 @@ func (m *remote) claimOn(name string) (t ticket, foreign bool) {
 	return t, t.Clone != "" && !m.holds(name, t)
 }
 
-// holds reports whether this clone made a claim. A copy that was made since has the
-// claim's word too, so the place counts as well, unless the clone has only moved.
+// holds reports whether this clone made a claim. A copy of the clone has the claim's word too, so
+// the claim must also name this folder, or one that no longer has the word because the clone has moved.
 func (m *remote) holds(name string, t ticket) bool {
 	machine, _ := os.Hostname()
 	top, isThisMachine := strings.CutPrefix(t.Holder, machine+":")
@@ -146,8 +150,8 @@ func (m *remote) holds(name string, t ticket) bool {
 	return err != nil || !there.isGit() || there.common == m.repo.common || !hasStored(there, name, t.Clone)
 }
 
-// claimFile has the words of all this clone's claims on an item, since a try that is
-// refused may have lost to another run of this same clone.
+// claimFile has the word of every claim that this clone has tried to push for an item. None is
+// replaced, since a push that is refused may have lost to another run of this same clone.
 func claimFile(r *repo, name string) string { return filepath.Join(r.common, "ralph-claims", name) }
 
 func hasStored(r *repo, name, word string) bool {
@@ -162,37 +166,7 @@ func (m *remote) holder() string {
 	return machine + ":" + m.repo.top
 }
 
-// claim takes an item or renews its claim. One whose pull request is open may be
-// taken from another clone, if nobody is at work on it.
-func (m *remote) claim(name string, t ticket) (err error) {
-	if m.name == "" {
-		return nil
-	}
-	for range 3 {
-		last, foreign := m.claimOn(name)
-		if foreign && (last.isAtWork() || t.State != inPR) {
-			return fmt.Errorf("%w by %s at %s", errTaken, oneLine(last.Holder), stamp(last.At))
-		}
-		t.Clone = last.Clone
-		stored, _ := readText(claimFile(m.repo, name))
-		if foreign || !slices.Contains(strings.Fields(stored), last.Clone) {
-			t.Clone = fmt.Sprintf("%016x", rand.Uint64())
-			if err := writeFile(claimFile(m.repo, name), []byte(stored+t.Clone+"\n"), 0o644); err != nil {
-				return err
-			}
-		}
-		if err = m.post(m.ctx, name, t, last); err == nil {
-			return nil
-		}
-		// The push may have been refused because another came first.
-		if err := m.fetch(); err != nil {
-			return err
-		}
-	}
-	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
-}
-
-// release frees an item. What the claim knows of an open pull request stays, or it would be done again.
+// release frees an item. What the claim knows of an open pull request stays, or the item would be built again.
 func (m *remote) release(ctx context.Context, name string, last ticket) error {
 	if last.State != inPR {
 		return m.post(ctx, name, ticket{State: raw}, last)
@@ -203,15 +177,6 @@ func (m *remote) release(ctx context.Context, name string, last ticket) error {
 	t := last
 	t.Revising = false
 	return m.post(ctx, name, t, last)
-}
-
-// markDropped releases a claim of this clone's, and tells the others not to take the item up.
-func (m *remote) markDropped(name string) error {
-	last, foreign := m.claimOn(name)
-	if m.name == "" || foreign {
-		return nil
-	}
-	return m.post(m.ctx, name, ticket{State: dropped}, last)
 }
 
 // post pushes a ticket on top of last. That must be the very one that the caller

@@ -15,8 +15,10 @@ import (
 const (
 	wreckitStories = "user_stories"
 	reviewStory    = "Address the review: " // begins the title of each story that the critic adds
+	revisionStory  = "Revise: "             // begins the title of each story that revise adds
 )
 
+// A storyFile is an item's prd.json, held so that stories can be added and the rest kept as it is.
 type storyFile struct {
 	item    *item
 	prd     object
@@ -39,33 +41,24 @@ func readStories(it *item) *storyFile {
 	return f
 }
 
-// A story has the keys that are needed to find ralph's own stories again.
+// A story has the keys of one that ralph adds.
 type story struct {
 	Title    string
 	Criteria []string `json:"acceptance_criteria"`
 }
 
-// openRevisions gives the stories that revise wrote and that are not done.
-func (f *storyFile) openRevisions() (open []story) {
+// feedback gives the criteria of the stories that revise has added and that are not done.
+func (f *storyFile) feedback() (criteria []string) {
 	for _, entry := range f.stories {
 		var s story
 		var value any
 		json.Unmarshal(entry, &s)
 		json.Unmarshal(entry, &value)
 		if strings.HasPrefix(s.Title, revisionStory) && stateOf(fields(value)) != taskDone {
-			open = append(open, s)
+			criteria = append(criteria, s.Criteria...)
 		}
 	}
-	return open
-}
-
-// feedback is what the open revisions ask for, as a prompt gives it.
-func (f *storyFile) feedback() string {
-	var parts []string
-	for _, s := range f.openRevisions() {
-		parts = append(parts, s.Criteria...)
-	}
-	return strings.Join(parts, "\n\n")
+	return criteria
 }
 
 // rejections counts the critic's stories since the last revision, since each revision has its own chances.
@@ -80,35 +73,6 @@ func (f *storyFile) rejections() (n int) {
 		}
 	}
 	return n
-}
-
-// addOnce adds a revision, unless the very same is open. A clone that did not build the item has no prd.json.
-func (f *storyFile) addOnce(title string, criteria []string) error {
-	if slices.ContainsFunc(f.openRevisions(), func(s story) bool { return slices.Equal(s.Criteria, criteria) }) {
-		return nil
-	}
-	if path := f.item.path("prd.json"); f.key == "" && exists(path) {
-		return fmt.Errorf("a story cannot be added to %s\nhint: it needs a list under \"user_stories\"", relative(path))
-	}
-	if f.key == "" {
-		f.key = wreckitStories
-		f.prd = f.heading()
-	}
-	return f.add(title, criteria...)
-}
-
-func (f *storyFile) finishAll() error {
-	if f.key == "" {
-		return nil
-	}
-	for i, entry := range f.stories {
-		o, _ := parseObject(entry)
-		if holds[bool](o, "passes") {
-			o = o.with(field("passes", true))
-		}
-		f.stories[i] = encode(o.with(field("status", "done")), "")
-	}
-	return f.save()
 }
 
 // heading has the keys that wreckit requires beside the stories.
@@ -126,7 +90,7 @@ func (f *storyFile) freeID(n int) string {
 }
 
 func (f *storyFile) save() error {
-	return writeFile(f.item.path("prd.json"), encode(f.prd.with(field(f.key, f.stories)), "  "), 0o644)
+	return writeObject(f.item.path("prd.json"), f.prd.with(field(f.key, f.stories)))
 }
 
 // fitForWreckit gives the file the keys and types that wreckit requires, and changes no story's meaning.
@@ -159,25 +123,16 @@ func (f *storyFile) fitForWreckit() error {
 // asWreckitStory sets the keys of a story that are missing or have another type, from how ralph reads it.
 func asWreckitStory(entry json.RawMessage, t task) object {
 	o, _ := parseObject(entry)
-	if !holds[string](o, "id") {
-		o = o.with(field("id", t.ID))
+	notes := oneLine(string(valueOf(o, "notes")))
+	if notes == "null" {
+		notes = ""
 	}
-	if !holds[string](o, "title") {
-		o = o.with(field("title", t.Title))
-	}
-	if !holds[[]string](o, "acceptance_criteria") {
-		o = o.with(field("acceptance_criteria", append([]string{}, t.criteria...)))
-	}
-	if !holds[float64](o, "priority") {
-		o = o.with(field("priority", t.priority))
-	}
-	if i := slices.IndexFunc(o, func(m member) bool { return m.key == "notes" }); !holds[string](o, "notes") {
-		notes := ""
-		if i >= 0 && string(o[i].value) != "null" {
-			notes = oneLine(string(o[i].value))
-		}
-		o = o.with(field("notes", notes))
-	}
+	o = withDefault(o, "id", t.ID)
+	o = withDefault(o, "title", t.Title)
+	o = withDefault(o, "acceptance_criteria", append([]string{}, t.criteria...))
+	o = withDefault(o, "priority", t.priority)
+	o = withDefault(o, "notes", notes)
+
 	if t.State == taskDone {
 		return o.with(field("status", "done"))
 	}
@@ -187,20 +142,28 @@ func asWreckitStory(entry json.RawMessage, t task) object {
 	return o.with(field("status", "pending"))
 }
 
-// holds reports whether an object has a value of type T under this very key.
-func holds[T any](o object, key string) bool {
-	return slices.ContainsFunc(o, func(m member) bool {
-		var value *T
-		return m.key == key && json.Unmarshal(m.value, &value) == nil && value != nil
-	})
+// withDefault sets a key, unless it already has a value of the same type.
+func withDefault[T any](o object, key string, value T) object {
+	var held *T
+	if json.Unmarshal(valueOf(o, key), &held) == nil && held != nil {
+		return o
+	}
+	return o.with(field(key, value))
 }
 
 // add writes the file with one more story, in wreckit's form.
-func (f *storyFile) add(title string, criteria ...string) error {
+func (f *storyFile) add(s story) error {
+	if path := f.item.path("prd.json"); f.key == "" && exists(path) {
+		return fmt.Errorf("a story cannot be added to %s\nhint: it needs a list under \"user_stories\"", relative(path))
+	}
+	if f.key == "" { // A clone that did not build the item has no prd.json.
+		f.key = wreckitStories
+		f.prd = f.heading()
+	}
 	f.stories = append(f.stories, encode(object{
 		field("id", f.freeID(len(f.stories)+1)),
-		field("title", title),
-		field("acceptance_criteria", criteria),
+		field("title", s.Title),
+		field("acceptance_criteria", s.Criteria),
 		field("priority", 1),
 		field("status", "pending"),
 		field("notes", ""),

@@ -16,24 +16,25 @@ type checkoutLook struct {
 	dirty []string
 }
 
-func lookAtCheckout(r *itemRun) (look checkoutLook) {
-	repo := r.worker.repo
-	if r.opts.sandbox != noSandbox {
+// lookAtCheckout gives the zero look for Docker or a Sprite, where the agent cannot reach the checkout.
+func lookAtCheckout(w *worker, kind sandboxKind) (look checkoutLook) {
+	if kind != noSandbox {
 		return look
 	}
-	look.head = repo.resolve("HEAD")
-	out, _ := repo.git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uall",
-		"--ignore-submodules", "--", ":(exclude)"+r.worker.backlogPath())
+	look.head = w.repo.resolve("HEAD")
+	out, _ := w.repo.git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uall",
+		"--ignore-submodules", "--", ":(exclude)"+w.backlogPath())
 	for _, entry := range splitZ(out) {
 		look.dirty = append(look.dirty, entry[len("?? "):])
 	}
 	return look
 }
 
-// reportStrays says what has happened in the checkout since a look. It may be the user's
-// own doing, so it holds nothing back.
+// reportStrays says what has changed in the user's checkout since a look, as an agent on the host can
+// leave its worktree. The change may be the user's own, so it holds nothing back.
 func reportStrays(r *itemRun, before checkoutLook) error {
-	now := lookAtCheckout(r)
+	w := r.worker
+	now := lookAtCheckout(w, r.opts.sandbox)
 	paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) })
 	if len(paths) > 0 {
 		r.ws.out.warn("your checkout changed while the agent worked; if that was the agent, "+
@@ -42,14 +43,15 @@ func reportStrays(r *itemRun, before checkoutLook) error {
 	if before.head == "" || now.head == before.head {
 		return nil
 	}
-	out, _ := r.worker.repo.git("rev-list", "--reverse", "--abbrev-commit", "--no-merges", now.head, "--not",
-		before.head, "--remotes", "refs/heads/"+r.branch, "--", ":(exclude)"+r.worker.backlogPath())
+	out, _ := w.repo.git("rev-list", "--reverse", "--abbrev-commit", "--no-merges", now.head, "--not",
+		before.head, "--remotes", r.branch.ref(), "--", ":(exclude)"+w.backlogPath())
 	commits := strings.Fields(out)
 	if len(commits) == 0 {
 		return nil
 	}
 	r.ws.out.warn("your checkout got %s while the agent worked; if that was the agent, the pull request lacks it\n"+
 		"hint: git -C %s cherry-pick %s", count(len(commits), "commit"), quote(relative(r.tree)), quote(commits...))
+
 	text := "committed in the main checkout while the agent worked, and not on this branch: " + abbreviate(commits)
 	j := r.ws.job
 	stray := note(kindStrayCommit, "", text)

@@ -27,21 +27,18 @@ type itemRow struct {
 // itemJournal is the folder of an item's state and logs.
 func itemJournal(r *repo, it *item) string { return r.own("items/" + it.name()) }
 
-// row is what the item's own files say of it.
-func (it *item) row() itemRow {
-	row := itemRow{ID: it.id, State: it.shownState(), Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
+// rowIn gives what an item's files say of it, what its runs in a repository
+// have spent and found, and what a live run is doing.
+func (it *item) rowIn(r *repo) itemRow {
+	row := itemRow{ID: it.id, State: it.State, Title: it.Title, URL: nullable(it.URL), LastError: it.LastError}
 	if list, err := it.stories(); err == nil {
 		row.Stories = list.progress()
 	}
 	if it.broken != nil {
+		row.State = broken
 		row.LastError = firstLine(it.broken)
 	}
-	return row
-}
 
-// rowIn adds what the item's runs in a repository have used and found, and what a live one is doing.
-func (it *item) rowIn(r *repo) itemRow {
-	row := it.row()
 	dir := itemJournal(r, it)
 	s, err := readState(dir)
 	if err != nil || s.Version == 0 {

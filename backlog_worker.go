@@ -20,6 +20,9 @@ type order struct {
 	text      string    // what to revise, if the user says
 }
 
+// builds reports whether the order may call an agent or commit.
+func (o order) builds() bool { return o.phase != phaseComplete && o.phase != phaseDrop }
+
 // scopes are the tables in ralph.toml that apply to a phase of this order.
 func (o order) scopes(phase phaseName) []string {
 	scopes := []string{"run"}
@@ -35,6 +38,7 @@ func (o order) scopes(phase phaseName) []string {
 	return append(scopes, string(phase))
 }
 
+// A worker carries out one order.
 type worker struct {
 	ctx        context.Context
 	repo       *repo // the user's checkout
@@ -47,10 +51,9 @@ type worker struct {
 	hub        *hub
 	budget     *budget
 
-	mu       sync.Mutex
-	taken    []itemRow
-	suspects int  // items in a row whose agent only ever failed
-	isUnfit  bool // No item could succeed here.
+	mu    sync.Mutex
+	taken []itemRow
+	blame blame
 }
 
 // backlogPath is the backlog's folder, relative to the top.
@@ -70,21 +73,10 @@ func (w *worker) folder() string {
 
 // run carries out the order, and returns the exit status of the first item that failed.
 func (w *worker) run() (int, error) {
-	items := w.backlog.items
-	if !w.opts.dryRun {
-		if err := mendWorktrees(w.ctx, w.repo); err != nil {
-			return 0, err
-		}
-		if err := w.remote.fetch(); err != nil {
-			return 0, err
-		}
-		// Only its claim may know which item a pull request is for.
-		if strings.HasPrefix(w.order.id, "#") || re(pullURL).MatchString(w.order.id) {
-			for _, it := range items {
-				w.adoptClaim(it)
-			}
-		}
+	if err := w.fetch(); err != nil {
+		return 0, err
 	}
+	items := w.backlog.items
 	related := items
 	if w.order.id != "" {
 		it, err := w.backlog.find(w.order.id)
@@ -92,18 +84,12 @@ func (w *worker) run() (int, error) {
 			return 0, err
 		}
 		items = []*item{it}
-		related = []*item{it}
-		for _, id := range it.DependsOn {
-			if other, err := w.backlog.find(id); err == nil {
-				related = append(related, other)
-			}
-		}
+		related = slices.Concat(items, w.backlog.dependencies(it))
 	}
-	if !w.opts.dryRun {
-		if err := w.catchUp(related); err != nil {
-			return 0, err
-		}
+	if err := w.catchUp(related); err != nil {
+		return 0, err
 	}
+
 	ready, err := w.ready(items)
 	if err != nil {
 		return 0, err
@@ -120,20 +106,40 @@ func (w *worker) run() (int, error) {
 	return status, nil
 }
 
+// fetch learns the base and the claims.
+func (w *worker) fetch() error {
+	if w.opts.dryRun {
+		return nil
+	}
+	if err := mendWorktrees(w.ctx, w.repo); err != nil {
+		return err
+	}
+	if err := w.remote.fetch(); err != nil {
+		return err
+	}
+	// If another clone opened the pull request that the order names, only a claim says which item it is for.
+	if strings.HasPrefix(w.order.id, "#") || re(pullURL).MatchString(w.order.id) {
+		for _, it := range w.backlog.items {
+			w.adoptClaim(it)
+		}
+	}
+	return nil
+}
+
 // catchUp learns what has happened elsewhere: pull requests opened, merged or closed.
 func (w *worker) catchUp(items []*item) error {
+	if w.opts.dryRun {
+		return nil
+	}
 	m := w.remote
 	if ahead, _ := w.repo.git("rev-list", "--count", m.base+"..refs/heads/"+m.baseName); ahead != "" && ahead != "0" {
 		w.out.warn("items start from %s/%s, which lacks %s of your commits; push to include them",
 			m.name, m.baseName, ahead)
 	}
 	for _, it := range items {
-		if it.broken != nil {
-			continue
-		}
 		w.adoptClaim(it)
 		mayBeMerged := it.State == inPR && installed("gh") || it.State == implementing && it.Head != ""
-		if mayBeMerged && w.order.phase != phaseComplete {
+		if it.broken == nil && mayBeMerged && w.order.phase != phaseComplete {
 			w.workOn(it, phaseComplete)
 			it.load()
 		}
@@ -141,9 +147,18 @@ func (w *worker) catchUp(items []*item) error {
 	return context.Cause(w.ctx)
 }
 
-func (w *worker) branchOf(it *item) string { return cmp.Or(it.Branch, w.opts.prefix+it.name()) }
+func (w *worker) branchOf(it *item) *itemBranch {
+	return &itemBranch{w.remote, cmp.Or(it.Branch, w.opts.prefix+it.name())}
+}
 
-// ready picks the items that can be worked on, and says what holds up the others.
+// printerFor marks each line with the item's id.
+func (w *worker) printerFor(it *item) *printer {
+	out := newPrinter(w.opts.reportOptions)
+	out.mark = "[" + it.id + "] "
+	return out
+}
+
+// ready picks the items that can be worked on, lowest priority first, and says what holds up the others.
 func (w *worker) ready(items []*item) (ready []*item, err error) {
 	named := w.order.id != ""
 	phase := w.order.phase
@@ -151,21 +166,18 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 		switch waits := w.backlog.awaits(it); {
 		case it.broken != nil:
 			w.out.fail(it.broken)
-		case phase == phaseComplete, phase == phaseDrop:
+		case phase == phaseComplete, phase == phaseDrop, it.State == inPR && w.wantsOpenItem(it):
 			ready = append(ready, it)
-		case phase == phaseRevise && it.State != inPR && named:
+		case phase == phaseRevise && named:
 			return nil, fmt.Errorf("%s is %s, and has no open pull request\n"+
 				"hint: ralph run opens one, and ralph ideas adds more work", it.id, it.State)
-		case phase == phaseRevise && it.State != inPR:
-		case it.State == inPR && w.wantsOpenItem(it):
-			ready = append(ready, it)
-		case it.State == inPR && named:
+		case phase == phaseRevise, !it.State.before(inPR) && !named:
+			continue
+		case it.State == inPR:
 			w.out.say("%s is in_pr already, at %s\nhint: ralph revise %[1]s changes it; to do it again from the base, "+
 				"ralph drop %[1]s and add the idea again", it.id, it.URL)
 		case !it.State.before(inPR):
-			if named {
-				w.out.say("%s is %s already", it.id, joinNonEmpty(" ", string(it.State), it.URL))
-			}
+			w.out.say("%s is %s already", it.id, joinNonEmpty(" ", string(it.State), it.URL))
 		case len(waits) > 0 && !named:
 			w.out.say("%s waits for %s to be merged", it.id, abbreviate(waits))
 		case len(waits) > 0 && !w.opts.force:
@@ -175,7 +187,8 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 			ready = append(ready, it)
 		}
 	}
-	slices.SortStableFunc(ready, func(x, y *item) int { return cmp.Compare(x.priority(), y.priority()) })
+	priority := func(it *item) float64 { return priorityOf(map[string]any{"priority": it.Priority}) }
+	slices.SortStableFunc(ready, func(x, y *item) int { return cmp.Compare(priority(x), priority(y)) })
 	return ready, nil
 }
 
@@ -185,21 +198,21 @@ func (w *worker) wantsOpenItem(it *item) bool {
 	if w.order.phase != "" {
 		return w.order.phase == phaseRevise || w.opts.force
 	}
-	r := w.newRun(it)
-	if !installed("gh") || w.repo.checkBranch(r.branch) != nil || strings.Contains(it.LastError, closedUnmerged) {
+	branch := w.branchOf(it)
+	if !installed("gh") || w.repo.checkBranch(branch.name) != nil || strings.Contains(it.LastError, closedUnmerged) {
 		return false
 	}
-	if r.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json")) {
+	if branch.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json")) {
 		return true
 	}
-	if !w.opts.dryRun && w.remote.fetch(r.branch) == nil {
-		r.suggestRevising()
+	if !w.opts.dryRun && branch.fetch() == nil {
+		suggestRevising(&proposal{w.hub, it, branch, w.printerFor(it)})
 	}
 	return false
 }
 
-// jobs is how many items may be worked on at once.
-func (w *worker) jobs() int {
+// atOnce is how many items may be worked on side by side.
+func (w *worker) atOnce() int {
 	if w.opts.step || w.opts.dryRun || w.order.firstOnly {
 		return 1
 	}
@@ -212,15 +225,15 @@ func (w *worker) jobs() int {
 // An itemResult is how the work on one item ended.
 type itemResult struct {
 	exit    int
-	skipped bool // Another worker has it.
-	claimed bool // and that is in another clone
+	skipped bool // Another worker has the item.
+	claimed bool // That worker is in another clone.
 }
 
 // workOnAll works on items side by side, and returns the first bad exit status.
 func (w *worker) workOnAll(items []*item) (status int) {
 	var running sync.WaitGroup
 	var stopped error
-	free := make(chan struct{}, w.jobs())
+	free := make(chan struct{}, w.atOnce())
 	results := make([]itemResult, len(items))
 	for i, it := range items {
 		free <- struct{}{}
@@ -273,42 +286,47 @@ func (w *worker) workOnAll(items []*item) (status int) {
 }
 
 func (w *worker) newRun(shared *item) *itemRun {
-	it := *shared // Others read the shared one meanwhile.
-	out := newPrinter(w.opts.reportOptions)
-	out.mark = "[" + it.id + "] "
-	r := &itemRun{worker: w, item: &it, opts: w.opts, branch: w.branchOf(&it)}
-	r.tree = worktreeOf(w.repo, &it)
-	r.ws = &workspace{
-		sharedDir:   it.dir,
-		project:     w.repo.top,
-		configFiles: configFiles(w.repo),
-		accept:      w.opts.accept,
-		out:         out,
-		budget:      w.budget,
+	it := *shared // Other items' runs read the shared one meanwhile.
+	branch := w.branchOf(&it)
+	out := w.printerFor(&it)
+	return &itemRun{
+		worker: w,
+		item:   &it,
+		branch: branch,
+		claim:  &itemClaim{item: &it, branch: branch, remote: w.remote},
+		pull:   &proposal{w.hub, &it, branch, out},
+		tree:   worktreeOf(w.repo, &it),
+		opts:   w.opts,
+		ws: &workspace{
+			sharedDir:   it.dir,
+			project:     w.repo.top,
+			configFiles: configFiles(w.repo),
+			accept:      w.opts.accept,
+			out:         out,
+			budget:      w.budget,
+		},
 	}
-	return r
 }
 
 // workOn takes one item through a phase or, given none, through all that are due.
-func (w *worker) workOn(shared *item, only phaseName) itemResult {
-	r := w.newRun(shared)
-	it := r.item
+func (w *worker) workOn(it *item, only phaseName) itemResult {
+	r := w.newRun(it)
 	out := r.ws.out
-	failure := func(err error) itemResult {
+	result := func(err error) itemResult {
+		if err == nil {
+			return itemResult{}
+		}
 		out.fail(err)
 		return itemResult{exit: exitFailure}
 	}
 	if w.opts.dryRun {
-		if err := r.dryRun(only); err != nil {
-			return failure(err)
-		}
-		return itemResult{}
+		return result(r.dryRun(only))
 	}
 
 	byHand := only != "" && only == w.order.phase && w.order.id != ""
 	lock, err := loopSlot.take(it.dir)
 	if err != nil && byHand {
-		return failure(err)
+		return result(err)
 	}
 	if err != nil {
 		out.say("skipped: %s", firstLine(err))
@@ -316,16 +334,14 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 	}
 	defer lock.Close()
 	if r.ws.journal, err = openJournal(w.repo, "items/"+it.name(), out); err != nil {
-		return failure(err)
+		return result(err)
 	}
 	defer r.ws.journal.close()
 	r.ws.journal.item = it.id
 
 	err = r.advance(only)
 	w.assign(r.blame(err))
-	if closeErr := r.ws.closeSandbox(); closeErr != nil {
-		err = closeErr
-	}
+	err = cmp.Or(r.ws.closeSandbox(), err)
 	if err == nil || err == errNothingDue || err == errUnmerged && !byHand {
 		return itemResult{}
 	}
@@ -333,7 +349,7 @@ func (w *worker) workOn(shared *item, only phaseName) itemResult {
 		out.say("skipped: %v", err)
 		return itemResult{skipped: true, claimed: true}
 	}
-	return itemResult{exit: r.fail(cmp.Or(r.phase, only, r.due()), err)}
+	return itemResult{exit: r.fail(cmp.Or(r.phase.name, only, r.due()), err)}
 }
 
 // show keeps the table of the items that this run has taken, live on a terminal.

@@ -30,7 +30,7 @@ func shelf(r *repo) string {
 	return "/ralph/items-" + filepath.Base(r.gitDir)
 }
 
-// worktrees gives those that git has on record for a checkout's items, by the item's name.
+// worktrees gives the worktrees that git has on record for a checkout's items, by the item's name.
 func worktrees(r *repo) map[string]worktree {
 	all := map[string]worktree{}
 	entries, _ := os.ReadDir(filepath.Join(r.common, "worktrees"))
@@ -135,35 +135,36 @@ func newWorktreeDir(r *repo, name string) (string, error) {
 	}
 }
 
-// placeWorktree gives the folder of an item's worktree, which it makes or moves out of the checkout if need be.
-func placeWorktree(r *itemRun) (dir string, err error) {
-	w := r.worker
-	err = gitSlot.during(w.ctx, w.repo.common, func() error {
-		t, isKnown := worktrees(w.repo)[r.item.name()]
+// placeWorktree gives the folder of an item's worktree, which it makes if need be.
+// A worktree that an earlier release made in the checkout is moved out.
+func placeWorktree(ctx context.Context, name string, branch *itemBranch, out *printer) (dir string, err error) {
+	r := branch.remote.repo
+	err = gitSlot.during(ctx, r.common, func() error {
+		t, isKnown := worktrees(r)[name]
 		if isKnown && !t.isOurs() { // Its record would keep the branch from being checked out.
 			isKnown = false
 			os.RemoveAll(t.record)
 		}
-		if _, isInside := within(w.repo.top, t.dir); isKnown && !isInside {
+		if _, isInside := within(r.top, t.dir); isKnown && !isInside {
 			dir = t.dir
 			return nil
 		}
-		if dir, err = newWorktreeDir(w.repo, r.item.name()); err != nil {
+		if dir, err = newWorktreeDir(r, name); err != nil {
 			return fmt.Errorf("cannot make a folder for the item's worktree: %w\n"+
 				"hint: set XDG_STATE_HOME to a folder of yours outside the project", err)
 		}
 		if !isKnown {
-			return addWorktree(r, dir)
+			return addWorktree(ctx, dir, branch, out)
 		}
 
 		// The old folder goes last, so a kill loses nothing. A rename could not cross file systems.
-		if err := copyAll(w.ctx, t.dir+"/.", dir); err != nil {
+		if err := copyAll(ctx, t.dir+"/.", dir); err != nil {
 			return errors.Join(err, os.RemoveAll(dir))
 		}
 		if err := (worktree{dir, t.record}).link(); err != nil {
 			return err
 		}
-		r.ws.out.say("moved its worktree out of your checkout, to %s", dir)
+		out.say("moved its worktree out of your checkout, to %s", dir)
 		return os.RemoveAll(t.dir)
 	})
 	return dir, err
@@ -174,28 +175,26 @@ func copyAll(ctx context.Context, from, to string) error {
 	return err
 }
 
-// addWorktree checks the item's branch out in dir. A new branch starts from the base.
+// addWorktree checks a branch out in dir. A new branch starts from the base.
 // The worktree is locked until it is whole, which is how mend knows one that is not.
-func addWorktree(r *itemRun, dir string) error {
-	w := r.worker
-	if r.localTip() == "" {
-		w.repo.git("branch", "-q", "--no-track", r.branch, cmp.Or(r.pushedTip(), w.remote.base))
-	}
-	if _, err := w.repo.git("worktree", "add", "-q", "--lock", dir, r.branch); err != nil {
-		w.repo.git("worktree", "remove", "-f", "-f", dir) // Git keeps one whose post-checkout hook fails.
+func addWorktree(ctx context.Context, dir string, branch *itemBranch, out *printer) error {
+	m := branch.remote
+	branch.createAt(cmp.Or(branch.pushedTip(), m.base))
+	if _, err := m.repo.git("worktree", "add", "-q", "--lock", dir, branch.name); err != nil {
+		m.repo.git("worktree", "remove", "-f", "-f", dir) // Git keeps one whose post-checkout hook fails.
 		os.Remove(dir)
-		return hinted(err, "the branch "+r.branch+" must be free to check out, and "+w.remote.baseName+" must exist")
+		return hinted(err, "the branch "+branch.name+" must be free to check out, and "+m.baseName+" must exist")
 	}
-	tree, err := openWorktree(w.ctx, dir)
+	tree, err := openWorktree(ctx, dir)
 	if err != nil {
 		return err
 	}
-	if err := tree.fillSubmodules(w.ctx); w.ctx.Err() != nil {
-		return context.Cause(w.ctx)
+	if err := tree.fillSubmodules(ctx); ctx.Err() != nil {
+		return context.Cause(ctx)
 	} else if err != nil {
-		r.ws.out.warn("cannot fill in the submodules, so -setup must: %v", err)
+		out.warn("cannot fill in the submodules, so -setup must: %v", err)
 	}
-	_, err = w.repo.git("worktree", "unlock", dir)
+	_, err = m.repo.git("worktree", "unlock", dir)
 	return err
 }
 
@@ -224,7 +223,7 @@ func openItemJob(tree *repo, dir, branch string, accept bool) (*job, error) {
 	return j, nil
 }
 
-// lookAtWorktree is for one that no loop is using.
+// lookAtWorktree gives the job of a worktree that no loop is using, as the files now stand.
 func lookAtWorktree(ctx context.Context, dir string) (*job, error) {
 	tree, err := openWorktree(ctx, dir)
 	if err != nil {
@@ -253,11 +252,11 @@ func retireWorktree(ctx context.Context, r *repo, dir string, out *printer) erro
 		}
 		out.say("committed %s to the branch %s", abbreviate(paths), j.now.branch)
 	}
-	return removeWorktree(ctx, r, dir, out)
+	return removeWorktree(ctx, r, dir)
 }
 
-// removeWorktree removes one that holds nothing but commits on a branch.
-func removeWorktree(ctx context.Context, r *repo, dir string, out *printer) error {
+// removeWorktree removes a worktree, if it holds nothing but commits on a branch.
+func removeWorktree(ctx context.Context, r *repo, dir string) error {
 	if !exists(dir) {
 		return nil
 	}

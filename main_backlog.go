@@ -3,12 +3,14 @@ package main
 // The commands that work on the backlog.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 )
 
-func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
+func runCommand(c *cli) error { return workBacklog(c, order{id: first(c.words)}) }
+
 func nextCommand(c *cli) error { return workBacklog(c, order{firstOnly: true}) }
 
 func reviseCommand(c *cli) error {
@@ -39,6 +41,7 @@ func phaseCommand(phase phaseName) func(*cli) error {
 	return func(c *cli) error { return workBacklog(c, order{id: first(c.words), phase: phase}) }
 }
 
+// workBacklog is every command that works on items.
 func workBacklog(c *cli, o order) error {
 	b, err := openBacklog(c)
 	if err != nil {
@@ -47,48 +50,24 @@ func workBacklog(c *cli, o order) error {
 	if err := c.settle(o.scopes(o.phase)...); err != nil {
 		return err
 	}
-	if c.opts.merge != "" && c.opts.merge != "pr" {
-		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\n"+
-			"hint: set merge_mode to \"pr\"", c.opts.merge)
-	}
-	if c.config.secretScan {
-		return errors.New("wreckit's secret_scan is refused: ralph has no scanner, and would push what it stops\n" +
-			"hint: add a scanner such as gitleaks to pr_checks.commands, and set secret_scan to false")
-	}
-	builds := o.phase != phaseComplete && o.phase != phaseDrop
-	if _, err := agentsFor(c.opts); err != nil && builds {
+	remote, err := openRemote(c.ctx, c.repo, c.opts)
+	if err != nil {
 		return err
 	}
 	building, err := c.optionsFor(o.scopes(phaseImplement)...)
 	if err != nil {
 		return err
 	}
-	if err := checkJudges(building); err != nil && builds {
+	if err := checkOrder(c, o, building); err != nil {
 		return err
 	}
-	remote, err := openRemote(c.ctx, c.repo, c.opts)
-	if err != nil {
-		return err
-	}
-	if !c.opts.dryRun && builds {
-		if err := c.repo.canCommit(); err != nil {
-			return err
-		}
-		if err := checkHooks(c, o); err != nil {
-			return err
-		}
-	}
-	if !c.opts.dryRun {
-		if err := refuseAgentsConfig(c, c.repo.currentBranch()); err != nil {
-			return err
-		}
-	}
+
 	budget, err := c.newBudget()
 	if err != nil {
 		return err
 	}
 	defer budget.close()
-	if builds && !c.opts.dryRun && building.sandbox == noSandbox {
+	if o.builds() && !c.opts.dryRun && building.sandbox == noSandbox {
 		report, err := keepCheckout(c, b.dir)
 		if err != nil {
 			return err
@@ -114,15 +93,46 @@ func workBacklog(c *cli, o order) error {
 	return exitWith(status)
 }
 
+// checkOrder refuses, before any item is claimed, what would fail or go wrong for every item.
+// building are the options of the implement phase.
+func checkOrder(c *cli, o order, building *options) error {
+	if c.opts.merge != "" && c.opts.merge != "pr" {
+		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\n"+
+			"hint: set merge_mode to \"pr\"", c.opts.merge)
+	}
+	if c.config.secretScan {
+		return errors.New("wreckit's secret_scan is refused: ralph has no scanner, and would push what it stops\n" +
+			"hint: add a scanner such as gitleaks to pr_checks.commands, and set secret_scan to false")
+	}
+	if o.builds() {
+		_, err := agentsFor(c.opts)
+		if err := cmp.Or(err, checkJudges(building)); err != nil {
+			return err
+		}
+	}
+	if c.opts.dryRun {
+		return nil
+	}
+	if o.builds() {
+		if err := cmp.Or(c.repo.canCommit(), checkHooks(c, o)); err != nil {
+			return err
+		}
+	}
+	return refuseAgentsConfig(c, c.repo.currentBranch())
+}
+
 // checkHooks refuses an order that has a phase in Docker or a Sprite, if a push from there would skip a hook.
 func checkHooks(c *cli, o order) error {
-	for _, name := range []phaseName{phaseResearch, phasePlan, phaseImplement, phaseCritique, phasePR} {
-		opts, err := c.optionsFor(o.scopes(name)...)
+	for _, p := range phases() {
+		isOrdered := o.phase == "" || o.phase == p.name || o.phase == phaseRevise
+		if p.loop == "" || !isOrdered {
+			continue
+		}
+		opts, err := c.optionsFor(o.scopes(p.name)...)
 		if err != nil {
 			return err
 		}
-		isOrdered := o.phase == "" || o.phase == name || o.phase == phaseRevise
-		if isOrdered && opts.sandbox != noSandbox {
+		if opts.sandbox != noSandbox {
 			return checkPushNeedsNoHook(c.repo)
 		}
 	}

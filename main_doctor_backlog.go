@@ -17,49 +17,45 @@ func examineBacklog(c *cli) []diagnosis {
 	if err != nil {
 		return nil // A project need not have a backlog.
 	}
-	found := []diagnosis{{topic: "backlog", good: count(len(b.items), "item") + " in " + relative(b.dir)}}
-	visits := map[*item]visit{}
+	all := []diagnosis{{topic: "backlog", good: count(len(b.items), "item") + " in " + relative(b.dir)}}
+	isOnPath := map[*item]bool{}
 	for _, it := range b.items {
-		found = append(found, examineDependencies(b, it, visits)...)
+		all = append(all, examineDependencies(b, it, isOnPath)...)
 		if d := examineItem(b, it); d.problem != nil {
-			found = append(found, d)
+			all = append(all, d)
 		}
 	}
-	return append(found, examineWork(c, b)...)
+	return append(all, examineWork(c, b)...)
 }
 
-// A visit is how far the search through dependencies has come with one item.
-type visit int
-
-const (
-	unvisited visit = iota
-	visiting        // Its dependencies are being followed, so to meet it again is a cycle.
-	visited
-)
-
-// examineDependencies follows depends_on from an item, and reports each unknown id
-// and each cycle once.
-func examineDependencies(b *backlog, it *item, visits map[*item]visit) []diagnosis {
-	if visits[it] != unvisited {
+// examineDependencies follows depends_on from an item, and reports each unknown id and each cycle once.
+// isOnPath has every item that has been met, and is true for those that the search has come through to this one.
+func examineDependencies(b *backlog, it *item, isOnPath map[*item]bool) (all []diagnosis) {
+	if _, isMet := isOnPath[it]; isMet {
 		return nil
 	}
-	visits[it] = visiting
-	var found []diagnosis
+	isOnPath[it] = true
+	const fault = "it depends on %s, which %s\nhint: mend depends_on"
 	for _, id := range it.DependsOn {
-		other, err := b.find(id)
-		switch {
-		case err != nil:
-			problem := fmt.Errorf("it depends on %s, which is no one item\nhint: mend depends_on", id)
-			found = append(found, diagnosis{topic: it.id, problem: problem})
-		case visits[other] == visiting:
-			problem := fmt.Errorf("it depends on %s, which makes a cycle\nhint: mend depends_on", id)
-			found = append(found, diagnosis{topic: it.id, problem: problem})
-		default:
-			found = append(found, examineDependencies(b, other, visits)...)
+		if other, err := b.find(id); err != nil {
+			all = append(all, diagnosis{topic: it.id, problem: fmt.Errorf(fault, id, "is no one item")})
+		} else if isOnPath[other] {
+			all = append(all, diagnosis{topic: it.id, problem: fmt.Errorf(fault, id, "makes a cycle")})
+		} else {
+			all = append(all, examineDependencies(b, other, isOnPath)...)
 		}
 	}
-	visits[it] = visited
-	return found
+	isOnPath[it] = false
+	return all
+}
+
+// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
+func moveItemBack(b *backlog, it *item, state itemState) error {
+	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
+	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+		return err
+	}
+	return it.set(b.stateField(state))
 }
 
 // examineItem gives the first thing that is wrong with an item's files, if anything is.
@@ -88,15 +84,6 @@ func examineItem(b *backlog, it *item) diagnosis {
 		d.fix = func() error { return moveItemBack(b, it, supported) }
 	}
 	return d
-}
-
-// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
-func moveItemBack(b *backlog, it *item, state itemState) error {
-	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
-	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
-		return err
-	}
-	return it.set(b.spell(state))
 }
 
 // examineWork is doctor's look at claims and worktrees.
@@ -132,7 +119,7 @@ func examineWork(c *cli, b *backlog) []diagnosis {
 			all = append(all, diagnosis{
 				topic:   "worktree",
 				problem: fmt.Errorf("%s is left over", relative(dir)),
-				fix:     func() error { return removeWorktree(c.ctx, c.repo, dir, c.out) },
+				fix:     func() error { return removeWorktree(c.ctx, c.repo, dir) },
 			})
 		}
 	}

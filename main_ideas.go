@@ -11,64 +11,69 @@ import (
 
 // ralph ideas, which adds an item to the backlog for each idea that it is given.
 
+// ideasCommand adds an item to the backlog for each idea that it is given.
 func ideasCommand(c *cli) error {
 	if c.opts.file == "" && !stdinIsPiped() {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
+	read := readIdeas
 	if c.opts.ask {
-		// The clock starts before stdin is read, since that may never end.
-		budget, err := c.newBudget()
-		if err != nil {
-			return err
-		}
-		defer budget.close()
+		read = askForIdeas
 	}
+	ideas, err := read(c)
+	if err != nil || c.opts.ask && c.opts.dryRun {
+		return err
+	}
+	if len(ideas) == 0 {
+		c.out.say("found no ideas; write one to a line")
+		return nil
+	}
+
+	// Without the lock, two commands at once could give their items the same number.
+	return gitSlot.during(c.ctx, c.repo.top, func() error { return storeIdeas(c, ideas) })
+}
+
+func readIdeas(c *cli) ([]idea, error) {
 	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	source := cmp.Or(c.opts.file, "stdin")
-	if c.opts.ask {
-		return askForIdeas(c, decodeText(data))
-	}
-	ideas, passedOver, err := parseIdeas(source, decodeText(data))
-	if err != nil {
-		return err
-	}
+	ideas, passedOver, err := parseIdeas(cmp.Or(c.opts.file, "stdin"), decodeText(data))
 	for _, line := range passedOver {
 		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
 	}
-	return storeIdeas(c, ideas)
+	return ideas, err
 }
 
 // askForIdeas runs the loop until an agent's final message has the text as JSON.
-func askForIdeas(c *cli, text string) error {
-	if blank(text) {
-		return storeIdeas(c, nil)
-	}
-	budget, err := c.newBudget()
+func askForIdeas(c *cli) (ideas []idea, err error) {
+	budget, err := c.newBudget() // The clock starts before stdin is read, since that may never end.
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer budget.close()
+	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
+	text := strings.TrimSpace(printable(decodeText(data)))
+	if err != nil || text == "" {
+		return nil, err
+	}
 
-	var ideas []idea
 	answered := resultGate("the ideas are listed", func(t *turn) string {
 		if ideas = lastIdeas(t.message); ideas == nil || !t.worked() {
 			return `the final message has no JSON array of objects with a "title" and a "body"`
 		}
 		return ""
 	})
-	asked := fill(builtIn("ideas"), map[string]string{"text": fenced(strings.TrimSpace(printable(text)))})
-	g := stepGoal(c.opts, phaseIdeas, fixedPrompt("built-in ideas", asked), answered, noCodeGate(false))
-	g.branch = ""
-	g.commit = false
-	g.push = false
-	c.out.hidesWords = true // The ids of the new items go to stdout.
-	if err := runHere(c, budget, g, func() error { return nil }); err != nil || c.opts.dryRun {
-		return err
+	g := goal{
+		phase:    phaseIdeas,
+		event:    eventIteration,
+		prompt:   fixedPrompt("built-in ideas", fill(builtIn("ideas"), map[string]string{"text": fenced(text)})),
+		ownGates: []gate{answered, noCodeGate(false)},
+		protect:  c.opts.protect,
 	}
-	return storeIdeas(c, ideas)
+	c.out.hidesWords = true // The ids of the new items go to stdout.
+	err = runHere(c, budget, g, func() error { return nil })
+	return ideas, err
 }
 
 // lastIdeas finds the last array of ideas in a message. It gives nil if there is none.
@@ -91,26 +96,12 @@ func lastIdeas(message string) (last []idea) {
 	}
 }
 
+// storeIdeas adds ideas to the backlog, and starts one if there is none.
 func storeIdeas(c *cli, ideas []idea) error {
-	if len(ideas) == 0 {
-		c.out.say("found no ideas; write one to a line")
-		return nil
-	}
-
-	// Without the lock, two commands at once could give their items the same number.
-	return gitSlot.during(c.ctx, c.repo.top, func() error { return addIdeas(c, ideas) })
-}
-
-// addIdeas adds ideas to the backlog, and starts one if there is none.
-func addIdeas(c *cli, ideas []idea) error {
-	if dir := findBacklogDir(c); dir != "" {
-		return addItems(c, readBacklog(dir), ideas)
-	}
-	if err := addItems(c, readBacklog(filepath.Join(c.repo.top, ourBacklog)), ideas); err != nil {
+	dir := findBacklogDir(c)
+	b := readBacklog(cmp.Or(dir, filepath.Join(c.repo.top, ourBacklog)))
+	if err := addItems(c, b, ideas); err != nil || dir != "" || c.opts.dryRun {
 		return err
-	}
-	if c.opts.dryRun {
-		return nil
 	}
 	for _, s := range backlogStarters(c.repo.top) {
 		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
@@ -153,7 +144,7 @@ func addItems(c *cli, b *backlog, ideas []idea) error {
 
 		o := newItemJSON(b, id, idea)
 		if !c.opts.dryRun {
-			if err := writeFile(filepath.Join(b.dir, folder, "item.json"), encode(o, "  "), 0o644); err != nil {
+			if err := writeObject(filepath.Join(b.dir, folder, "item.json"), o); err != nil {
 				return err
 			}
 		}
