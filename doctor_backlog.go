@@ -49,15 +49,6 @@ func examineDependencies(b *backlog, it *item, isOnPath map[*item]bool) (all []d
 	return all
 }
 
-// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
-func moveItemBack(b *backlog, it *item, state itemState) error {
-	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
-	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
-		return err
-	}
-	return it.set(b.stateField(state))
-}
-
 // examineItem gives the first thing that is wrong with an item's files, if anything is.
 func examineItem(b *backlog, it *item) diagnosis {
 	d := diagnosis{topic: it.id}
@@ -84,6 +75,15 @@ func examineItem(b *backlog, it *item) diagnosis {
 		d.fix = func() error { return moveItemBack(b, it, supported) }
 	}
 	return d
+}
+
+// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
+func moveItemBack(b *backlog, it *item, state itemState) error {
+	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
+	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+		return err
+	}
+	return it.set(b.stateField(state))
 }
 
 // examineWork is doctor's look at claims and worktrees.

@@ -1,11 +1,13 @@
 package main
 
-// Pull requests, through gh: opening one, and noticing that it has been merged.
+// An item's pull request: the phases that open it, notice its merge and give it up, and what it says.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -115,6 +117,95 @@ func verify(r *itemRun) error {
 	return nil
 }
 
+var errUnmerged = errors.New("it has not been merged yet")
+
+// complete marks the item done if it has been merged, and removes its worktree
+// and branches unless they hold more than was merged.
+func complete(r *itemRun) error {
+	w := r.worker
+	it := r.item
+	if !it.State.before(merged) {
+		return nil
+	}
+	p, err := r.pull.findMerge()
+	if err != nil {
+		return err
+	}
+	var leftOver string
+	if it.State == inPR && r.branch.tip() != it.Head && r.branch.isUnpushed() {
+		leftOver = notPushed + "the branch " + r.branch.name + " has commits that came too late for the merge"
+		r.ws.out.warn("%s", leftOver)
+	}
+	if r.opts.cleanUp && it.Head != "" && !slices.Contains(w.remote.keptBranches(r.opts), r.branch.name) {
+		if err := removeWorktree(w.ctx, w.repo, r.tree); err != nil {
+			r.ws.out.warn("%v", err)
+		} else {
+			r.branch.deleteAt(it.Head, r.opts.deleteRemote)
+		}
+	}
+
+	r.ws.announce(phaseComplete, r.opts, because(reasonDone, "merged"))
+	return it.edit(func(o object) object {
+		return o.without("dropped_at").without("revising").with(
+			field("state", merged),
+			field("completed_at", timestamp()),
+			field("merged_at", nullable(p.MergedAt)),
+			field("merge_commit_sha", nullable(p.MergeCommit.Oid)),
+			field("last_error", nullable(leftOver)))
+	})
+}
+
+// drop gives an item up, and keeps its commits.
+func drop(r *itemRun) error {
+	w := r.worker
+	it := r.item
+	out := r.ws.out
+	if it.State == merged {
+		return fmt.Errorf("%s has been merged\nhint: git revert undoes that", it.id)
+	}
+	if it.State == dropped {
+		out.say("it is dropped already")
+		return nil
+	}
+	if err := r.claim.take(); err != nil {
+		return err
+	}
+	if err := r.pull.close(); err != nil {
+		return hinted(err, "see gh auth status, or close it yourself; then drop it again")
+	}
+	if err := retireWorktree(w.ctx, w.repo, r.tree, out); err != nil {
+		out.warn("%v", err)
+	}
+	if err := r.branch.fetch(); err != nil {
+		return err
+	}
+	r.branch.createAt(r.branch.pushedTip()) // The remote's branch may be deleted one day.
+	if err := r.claim.drop(); err != nil {
+		return err
+	}
+	if err := it.markDropped(); err != nil {
+		return err
+	}
+
+	where := "it had no commits"
+	if tip := r.branch.tip(); tip != "" && !w.repo.isAncestor(tip, w.remote.base) {
+		where = "its commits stay on the branch " + r.branch.name
+	}
+	r.ws.announce(phaseDrop, r.opts, because(reasonDone, "dropped; %s", where))
+	for _, other := range w.backlog.items {
+		if other.State.before(inPR) && slices.Contains(w.backlog.dependencies(other), w.backlog.byID[it.id]) {
+			out.warn("%s depends on it, and waits until depends_on is changed", other.id)
+		}
+	}
+	return nil
+}
+
+// These are parts of an item's last error.
+const (
+	closedUnmerged = " was closed without being merged into "
+	notPushed      = "not pushed: "
+)
+
 // A proposal is an item's pull request, whether or not it has been opened.
 type proposal struct {
 	hub    *hub
@@ -161,6 +252,27 @@ func (pr *proposal) open(report string, proposedBefore, rewrite bool) (pull, err
 	return h.view(branch)
 }
 
+// describeRevision writes only between its own marks, since people may have edited the rest of the text.
+func (pr *proposal) describeRevision(report string) (pull, error) {
+	const (
+		opening = "<!-- ralph: revision -->"
+		closing = "<!-- ralph: end of revision -->"
+	)
+	p, err := pr.view("body")
+	if err != nil {
+		return p, err
+	}
+	before, rest, _ := strings.Cut(p.Body, opening)
+	_, after, _ := strings.Cut(rest, closing)
+	section := "# After the last revision\n\n" + pr.public(report)
+	body := joinNonEmpty("\n\n", strings.TrimSpace(before), opening, section, closing, strings.TrimSpace(after)) + "\n"
+	if blank(p.Body) {
+		body = pr.body(report)
+	}
+	pr.describe(p, pr.selector(), "", body)
+	return p, nil
+}
+
 // describe sets the pull request's text, and only warns if it cannot, since the work has been pushed.
 // Older releases of gh pr edit ask for a field that GitHub has withdrawn, so the API is tried next.
 func (pr *proposal) describe(p pull, which, title, body string) {
@@ -177,6 +289,25 @@ func (pr *proposal) describe(p pull, which, title, body string) {
 	if _, err := pr.hub.api(p, string(encode(changes, "")), path, "--method", "PATCH", "--input", "-"); err != nil {
 		pr.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s", p.URL, firstLine(err))
 	}
+}
+
+// close closes the pull request, if one is open.
+func (pr *proposal) close() error {
+	if pr.item.State != inPR && pr.item.Head == "" {
+		return nil
+	}
+	p, err := pr.view()
+	if err != nil && pr.item.State != inPR {
+		return nil // The work was finished, but no pull request was opened for it.
+	}
+	if err != nil || p.isOver() {
+		return err
+	}
+	if _, err := pr.hub.gh("", "pr", "close", pr.selector()); err != nil {
+		return err
+	}
+	pr.out.say("closed %s", p.URL)
+	return nil
 }
 
 // lacksWork reports whether there is work, done or not, that the open pull request does not have.
@@ -202,53 +333,9 @@ func (pr *proposal) showPending() {
 	}
 }
 
-var errUnmerged = errors.New("it has not been merged yet")
-
-// These are parts of an item's last error.
-const (
-	closedUnmerged = " was closed without being merged into "
-	notPushed      = "not pushed: "
-)
-
 func (pr *proposal) closedError(p pull) error {
 	return fmt.Errorf("%s%s%s\nhint: reopen it, or open another with ralph pr -force %s, or give it up with ralph drop",
 		p.URL, closedUnmerged, pr.hub.remote.baseName, pr.item.id)
-}
-
-// complete marks the item done if it has been merged, and removes its worktree
-// and branches unless they hold more than was merged.
-func complete(r *itemRun) error {
-	w := r.worker
-	it := r.item
-	if !it.State.before(merged) {
-		return nil
-	}
-	p, err := r.pull.findMerge()
-	if err != nil {
-		return err
-	}
-	var leftOver string
-	if it.State == inPR && r.branch.tip() != it.Head && r.branch.isUnpushed() {
-		leftOver = notPushed + "the branch " + r.branch.name + " has commits that came too late for the merge"
-		r.ws.out.warn("%s", leftOver)
-	}
-	if r.opts.cleanUp && it.Head != "" && !slices.Contains(w.remote.keptBranches(r.opts), r.branch.name) {
-		if err := removeWorktree(w.ctx, w.repo, r.tree); err != nil {
-			r.ws.out.warn("%v", err)
-		} else {
-			r.branch.deleteAt(it.Head, r.opts.deleteRemote)
-		}
-	}
-
-	r.ws.announce(phaseComplete, r.opts, because(reasonDone, "merged"))
-	return it.edit(func(o object) object {
-		return o.without("dropped_at").without("revising").with(
-			field("state", merged),
-			field("completed_at", timestamp()),
-			field("merged_at", nullable(p.MergedAt)),
-			field("merge_commit_sha", nullable(p.MergeCommit.Oid)),
-			field("last_error", nullable(leftOver)))
-	})
 }
 
 // findMerge finds out how the item was merged, on GitHub or by hand, if it was.
@@ -275,4 +362,74 @@ func (pr *proposal) findMerge() (pull, error) {
 	}
 	pr.showPending()
 	return p, errUnmerged
+}
+
+// body stays within GitHub's limit of 65,536 characters, with room for a revision's report.
+func (pr *proposal) body(report string) string {
+	it := pr.item
+	var closes string
+	if issue := issueReference(it.Issue); issue != "" {
+		closes = "Closes " + issue
+	}
+	return pr.public(joinNonEmpty("\n\n",
+		closes, // This comes first, since an overview that is cut short inside a code fence would hide it.
+		clip(it.Overview, 5000),
+		"## Plan", clip(strings.TrimSpace(it.text("plan.md")), 15000),
+		report,
+	)) + "\n"
+}
+
+// public makes a text fit for a pull request. An agent's plan or verdict may name files
+// by their paths on this machine, which become relative to the project.
+func (pr *proposal) public(text string) string {
+	const wordStart = `(^|[\s"'\x60(\[])`
+	repo := pr.hub.remote.repo
+	for _, dir := range []string{cmp.Or(worktreeOf(repo, pr.item), repo.top), repo.top} {
+		text = re(wordStart+regexp.QuoteMeta(dir+"/")).ReplaceAllString(text, "$1")
+	}
+	return printable(text)
+}
+
+// workReport is the part of a pull request's text that says what was built and how it was judged.
+func workReport(it *item, j *job, opts checkOptions) string {
+	var stories []string
+	if list, err := it.stories(); err == nil {
+		for _, t := range list.tasks {
+			stories = append(stories, "- [x] "+t.label())
+		}
+	}
+	parts := []string{"## Stories", clip(strings.Join(stories, "\n"), 7000), "## Check", checkReport(j, opts)}
+	if len(j.Doubts) > 0 {
+		parts = append(parts, "## Doubts", fenced(clip(j.Doubts.lines(30, ""), 4000)))
+	}
+	if len(j.Notes) > 0 {
+		parts = append(parts, "## Notes", fenced(clip(j.Notes.lines(30, ""), 4000)))
+	}
+	parts = append(parts, "## Review", clip(reviewReport(it.Review, j.Head), 5000))
+	return joinNonEmpty("\n\n", parts...)
+}
+
+func checkReport(j *job, opts checkOptions) string {
+	check := joinNonEmpty(" && ", opts.check, opts.until)
+	if opts.guesses {
+		check = j.Check.Guess
+	}
+	if check == "" {
+		return "No check was set."
+	}
+	text := "`" + check + "` passed at " + j.Head
+	if modified := j.now.modified(); len(modified) > 0 {
+		text += ", with uncommitted changes to " + abbreviate(modified)
+	}
+	return text + "."
+}
+
+func reviewReport(v review, head string) string {
+	if v.Commit != head {
+		return "This commit was not reviewed."
+	}
+	if v.Status == approved {
+		return "Approved by a reviewing agent. " + v.Reason
+	}
+	return "**Still rejected. What is left:** " + v.String()
 }

@@ -9,35 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 )
-
-// A pull is a pull request, as gh describes it. It has only the fields that were asked for.
-type pull struct {
-	URL         string
-	Number      int
-	State       pullState
-	BaseRefName string
-	MergedAt    string
-	MergeCommit struct{ Oid string }
-
-	Body              string
-	HeadRefOid        string
-	Mergeable         string
-	Reviews           []comment
-	Comments          []comment
-	StatusCheckRollup []checkRun
-}
-
-type pullState string
-
-const (
-	pullClosed pullState = "CLOSED"
-	pullMerged pullState = "MERGED"
-)
-
-func (p pull) isOver() bool { return p.State == pullClosed || p.State == pullMerged }
 
 const (
 	// pullURL captures the host, the repository and the number, whichever tab the link is to.
@@ -100,6 +75,27 @@ func (h *hub) gh(stdin string, args ...string) (string, error) {
 	}.output(h.remote.ctx, execute)
 }
 
+// isRefusal reports whether gh failed because its token may not see something, so that to try again is no use.
+func isRefusal(err error) bool {
+	return err != nil && re(`not accessible|HTTP 40[34]`).MatchString(err.Error()) &&
+		!strings.Contains(err.Error(), "rate limit")
+}
+
+// redChecks leaves out those that have been run again. A run on push is no second run of one on pull_request.
+func (h *hub) redChecks(p pull) (red []checkRun) {
+	for _, result := range redResults {
+		for _, c := range p.StatusCheckRollup {
+			replaces := func(other checkRun) bool {
+				return other.title() == c.title() && other.StartedAt > c.StartedAt && h.shareEvent(p, c, other)
+			}
+			if c.result() == result && !slices.ContainsFunc(p.StatusCheckRollup, replaces) {
+				red = append(red, c)
+			}
+		}
+	}
+	return red
+}
+
 // reach fails unless gh is there, is logged in, and can see the repository's pull requests.
 func (h *hub) reach() error {
 	const cause = "no pull request can be opened, so finished work stays on its branch"
@@ -113,12 +109,6 @@ func (h *hub) reach() error {
 		return fmt.Errorf("%s: %s\nhint: see gh auth status; gh auth login logs in", cause, firstLine(err))
 	}
 	return nil
-}
-
-// isRefusal reports whether gh failed because its token may not see something, so that to try again is no use.
-func isRefusal(err error) bool {
-	return err != nil && re(`not accessible|HTTP 40[34]`).MatchString(err.Error()) &&
-		!strings.Contains(err.Error(), "rate limit")
 }
 
 // api asks about a path below the repository that a pull request is in.
@@ -201,3 +191,103 @@ func (h *hub) checkLog(p pull, c checkRun) (string, error) {
 	}
 	return log, err
 }
+
+// A pull is a pull request, as gh describes it. It has only the fields that were asked for.
+type pull struct {
+	URL         string
+	Number      int
+	State       pullState
+	BaseRefName string
+	MergedAt    string
+	MergeCommit struct{ Oid string }
+
+	Body              string
+	HeadRefOid        string
+	Mergeable         string
+	Reviews           []comment
+	Comments          []comment
+	StatusCheckRollup []checkRun
+}
+
+type pullState string
+
+const (
+	pullClosed pullState = "CLOSED"
+	pullMerged pullState = "MERGED"
+)
+
+func (p pull) isOver() bool { return p.State == pullClosed || p.State == pullMerged }
+
+// A comment is also a review. gh pr view and gh api have different names for its fields.
+type comment struct {
+	Body        string
+	State       string // of a review
+	IsMinimized bool
+	Path        string
+	Line        int
+
+	Author            struct{ Login string }
+	AuthorAssociation string
+	CreatedAt         string
+	SubmittedAt       string
+
+	User            struct{ Login string }
+	UserAssociation string `json:"author_association"`
+	WrittenAt       string `json:"created_at"`
+}
+
+func (c comment) login() string { return cmp.Or(c.Author.Login, c.User.Login) }
+
+// key has the text in it, so that a comment which is edited is new again.
+func (c comment) key() string {
+	return shortDigest(c.login(), c.CreatedAt, c.SubmittedAt, c.WrittenAt, c.Path, c.Body)
+}
+
+func (c comment) asksForWork() bool {
+	return !blank(c.Body) && !c.IsMinimized && !slices.Contains([]string{"APPROVED", "DISMISSED", "PENDING"}, c.State)
+}
+
+func (c comment) quoted() string {
+	heading := c.login() + " wrote:"
+	if c.Line > 0 {
+		heading = fmt.Sprintf("%s wrote, on line %d of %q:", c.login(), c.Line, c.Path)
+	} else if c.Path != "" {
+		heading = fmt.Sprintf("%s wrote, on %q:", c.login(), c.Path)
+	}
+	return quotation(heading, c.Body)
+}
+
+// A checkRun is also a commit status, which has the last three fields.
+type checkRun struct {
+	Name         string
+	WorkflowName string
+	Conclusion   string
+	DetailsURL   string
+	StartedAt    string
+
+	Context   string
+	State     string
+	TargetURL string
+}
+
+func (c checkRun) title() string { return joinNonEmpty(" / ", c.WorkflowName, c.Name, c.Context) }
+func (c checkRun) link() string  { return cmp.Or(c.DetailsURL, c.TargetURL) }
+
+// key makes a failure new once for each commit.
+func (c checkRun) key(p pull) string { return shortDigest(c.title(), p.HeadRefOid) }
+
+func (c checkRun) result() string { return cmp.Or(c.Conclusion, c.State) }
+
+// actionsIDs are empty for a check that did not run in GitHub Actions.
+func (c checkRun) actionsIDs() (run, ciJob string) {
+	if match := re(`/actions/runs/(\d+)(?:/job/(\d+))?`).FindStringSubmatch(c.link()); match != nil {
+		return match[1], match[2]
+	}
+	return "", ""
+}
+
+// redResults have the most telling first. A CI job that timed out is CANCELLED,
+// but so are the siblings of one that failed.
+var redResults = []string{"FAILURE", "ERROR", "STARTUP_FAILURE", "TIMED_OUT", "CANCELLED"}
+
+func shortDigest(parts ...string) string { return digest(strings.NewReader(joinZ(parts)))[:12] }

@@ -1,16 +1,49 @@
 package main
 
-// Working through the backlog, many items at once.
+// The commands that work on the backlog, and the worker that takes many items at once through their phases.
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 )
+
+func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
+func nextCommand(c *cli) error { return workBacklog(c, order{firstOnly: true}) }
+
+func reviseCommand(c *cli) error {
+	o := order{id: first(c.words), phase: phaseRevise}
+	if o.id == "-" || len(c.words) > 1 && c.words[1] != "-" {
+		return usagef("revise cannot take %s\nhint: ralph revise ID - reads the story for that item from stdin",
+			quote(c.words...))
+	}
+	if len(c.words) > 1 {
+		// The clock starts before stdin is read, since that may never end.
+		budget, err := c.newBudget()
+		if err != nil {
+			return err
+		}
+		defer budget.close()
+		data, err := readInput(c.ctx, "-", c.out)
+		if err != nil {
+			return err
+		}
+		if o.text = printable(decodeText(data)); blank(o.text) {
+			return errors.New("there is nothing on stdin\nhint: pipe in what is to change, or leave out the -")
+		}
+	}
+	return workBacklog(c, o)
+}
+
+func phaseCommand(phase phaseName) func(*cli) error {
+	return func(c *cli) error { return workBacklog(c, order{id: first(c.words), phase: phase}) }
+}
 
 // An order says what a worker is to do. The zero order takes every ready item to a pull request.
 type order struct {
@@ -38,6 +71,135 @@ func (o order) scopes(phase phaseName) []string {
 	return append(scopes, string(phase))
 }
 
+// workBacklog is every command that works on items.
+func workBacklog(c *cli, o order) error {
+	b, err := openBacklog(c)
+	if err != nil {
+		return err
+	}
+	if err := c.settle(o.scopes(o.phase)...); err != nil {
+		return err
+	}
+	remote, err := openRemote(c.ctx, c.repo, c.opts)
+	if err != nil {
+		return err
+	}
+	building, err := c.optionsFor(o.scopes(phaseImplement)...)
+	if err != nil {
+		return err
+	}
+	if err := checkOrder(c, o, building); err != nil {
+		return err
+	}
+
+	budget, err := c.newBudget()
+	if err != nil {
+		return err
+	}
+	defer budget.close()
+	if o.builds() && !c.opts.dryRun && building.sandbox == noSandbox {
+		report, err := keepCheckout(c, b.dir)
+		if err != nil {
+			return err
+		}
+		defer report()
+	}
+	w := &worker{
+		ctx:        c.ctx,
+		repo:       c.repo,
+		out:        c.out,
+		opts:       c.opts,
+		optionsFor: c.optionsFor,
+		order:      o,
+		backlog:    b,
+		remote:     remote,
+		hub:        openHub(remote),
+		budget:     budget,
+	}
+	status, err := w.run()
+	if err != nil {
+		return err
+	}
+	return exitWith(status)
+}
+
+// checkOrder refuses, before any item is claimed, what would fail or go wrong for every item.
+// building are the options of the implement phase.
+func checkOrder(c *cli, o order, building *options) error {
+	if c.opts.merge != "" && c.opts.merge != "pr" {
+		return fmt.Errorf("merge mode %q is refused: it would put unreviewed work on the base branch\n"+
+			"hint: set merge_mode to \"pr\"", c.opts.merge)
+	}
+	if c.config.secretScan {
+		return errors.New("wreckit's secret_scan is refused: ralph has no scanner, and would push what it stops\n" +
+			"hint: add a scanner such as gitleaks to pr_checks.commands, and set secret_scan to false")
+	}
+	if o.builds() {
+		_, err := agentsFor(c.opts)
+		if err := cmp.Or(err, checkJudges(building)); err != nil {
+			return err
+		}
+	}
+	if c.opts.dryRun {
+		return nil
+	}
+	if o.builds() {
+		if err := cmp.Or(c.repo.canCommit(), checkHooks(c, o)); err != nil {
+			return err
+		}
+	}
+	return refuseAgentsConfig(c, c.repo.currentBranch())
+}
+
+// checkHooks refuses an order that has a phase in Docker or a Sprite, if a push from there would skip a hook.
+func checkHooks(c *cli, o order) error {
+	for _, p := range phases() {
+		isOrdered := o.phase == "" || o.phase == p.name || o.phase == phaseRevise
+		if p.loop == "" || !isOrdered {
+			continue
+		}
+		opts, err := c.optionsFor(o.scopes(p.name)...)
+		if err != nil {
+			return err
+		}
+		if opts.sandbox != noSandbox {
+			return checkPushNeedsNoHook(c.repo)
+		}
+	}
+	return nil
+}
+
+// keepCheckout keeps a copy of the user's work while a backlog is worked, since an agent on the
+// host can leave its worktree. The function that it returns says what has been lost.
+func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
+	checkout := *c.repo
+	checkout.guarded = true // An earlier run's sandbox could write in the backlog.
+	s, err := findStore(&checkout)
+	if err == nil {
+		err = s.create()
+	}
+	if err != nil {
+		return nil, err
+	}
+	lens := newLens(s)
+	now, err := lens.look(c.ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	sf := openSafe(s, c.out)
+	isUsers := func(path string) bool {
+		_, isBacklogs := within(backlogDir, filepath.Join(checkout.top, path))
+		return !isBacklogs
+	}
+	return func() {
+		now, _ := lens.look(c.ctx)
+		for _, loss := range sf.losses(c.ctx, now, func(string) bool { return false }) {
+			c.out.print(true, red, rows("lost", loss))
+		}
+	}, sf.keep(c.ctx, now, checkout.ignored(), isUsers, now.stashes)
+}
+
 // A worker carries out one order.
 type worker struct {
 	ctx        context.Context
@@ -54,21 +216,6 @@ type worker struct {
 	mu    sync.Mutex
 	taken []itemRow
 	blame blame
-}
-
-// backlogPath is the backlog's folder, relative to the top.
-func (w *worker) backlogPath() string {
-	path, _ := within(w.repo.top, w.backlog.dir)
-	return path
-}
-
-// folder is where ralph was started, relative to the top. The agent works in the same folder of a worktree.
-func (w *worker) folder() string {
-	folder, _ := within(w.repo.top, cwd())
-	if anyAbove(folder, func(path string) bool { return path == ".ralph" || path == wreckitBacklog }) {
-		return "."
-	}
-	return folder
 }
 
 // run carries out the order, and returns the exit status of the first item that failed.
@@ -104,6 +251,21 @@ func (w *worker) run() (int, error) {
 		status = exitFailure
 	}
 	return status, nil
+}
+
+// backlogPath is the backlog's folder, relative to the top.
+func (w *worker) backlogPath() string {
+	path, _ := within(w.repo.top, w.backlog.dir)
+	return path
+}
+
+// folder is where ralph was started, relative to the top. The agent works in the same folder of a worktree.
+func (w *worker) folder() string {
+	folder, _ := within(w.repo.top, cwd())
+	if anyAbove(folder, func(path string) bool { return path == ".ralph" || path == wreckitBacklog }) {
+		return "."
+	}
+	return folder
 }
 
 // fetch learns the base and the claims.
@@ -220,13 +382,6 @@ func (w *worker) atOnce() int {
 		return min(w.opts.jobs, w.opts.maxVMs)
 	}
 	return w.opts.jobs
-}
-
-// An itemResult is how the work on one item ended.
-type itemResult struct {
-	exit    int
-	skipped bool // Another worker has the item.
-	claimed bool // That worker is in another clone.
 }
 
 // workOnAll works on items side by side, and returns the first bad exit status.
@@ -365,4 +520,97 @@ func (w *worker) show(it *item) {
 	}
 	text := strings.TrimSpace(itemTable(w.taken[max(0, len(w.taken)-longestTable):]))
 	console.show(statusView, func() string { return text })
+}
+
+// adoptClaim takes an item's state from its claim, if that knows of a drop or a newer pull request.
+func (w *worker) adoptClaim(it *item) {
+	if it.broken != nil || !it.State.before(merged) {
+		return
+	}
+	t, foreign := w.remote.claimOn(it.name())
+
+	// If the item was dropped here and the user has set its state back, they want it after all.
+	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
+		it.markDropped()
+	}
+	isNewer := it.State.before(inPR) || t.Number > int(it.Number)
+	if t.State != inPR || !isNewer {
+		return
+	}
+	if !foreign { // The item has been reset here, and may be built again if its pull request is closed.
+		if p, _ := w.hub.view(fmt.Sprint(t.Number)); p.State == pullClosed {
+			return
+		}
+	}
+	if it.State.before(inPR) {
+		if err := w.giveWay(it, foreign); err != nil {
+			const form = "it has a pull request, at %s, but its work here is in the way: %v"
+			w.printerFor(it).warn(form, oneLine(t.URL), err)
+			return
+		}
+	}
+	branch := cmp.Or(t.Branch, w.branchOf(it).name)
+	it.set(field("state", inPR), field("branch", branch), field("pr_url", t.URL), field("pr_number", t.Number))
+}
+
+// giveWay ends this clone's own attempt at an item whose pull request is open. Its stories and
+// commits are set aside, or they would pass for a revision and be added to that pull request.
+func (w *worker) giveWay(it *item, toOtherClone bool) error {
+	if it.hasOpenStories() {
+		if err := os.Rename(it.path("prd.json"), unusedName(it.path("prd.json.bak"))); err != nil {
+			return err
+		}
+	}
+	branch := w.branchOf(it)
+	if !toOtherClone || w.repo.checkBranch(branch.name) != nil || branch.tip() == "" {
+		return nil
+	}
+	lock, err := loopSlot.take(it.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	out := w.printerFor(it)
+	if err := retireWorktree(w.ctx, w.repo, worktreeOf(w.repo, it), out); err != nil || !branch.isUnpushed() {
+		return err
+	}
+	aside := branch.name + "-" + branch.tip()[:7]
+	if _, err := w.repo.git("branch", "-m", branch.name, aside); err != nil {
+		return err
+	}
+	out.say("another clone has done it; what was begun here is on the branch %s", aside)
+	return nil
+}
+
+// assign adds up the blame of the items in a row that have any, until that is enough to stop the worker.
+func (w *worker) assign(b blame) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if b == onItem && w.blame < onWorker {
+		w.blame = onItem
+	}
+	w.blame += b
+}
+
+func (w *worker) canGoOn() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.blame < onWorker
+}
+
+// A blame is how strongly an item's ending suggests that every other item would fail too.
+type blame int
+
+const (
+	onItem   blame = iota
+	onEither       // The agent only ever failed. One item's prompt can cause that, so it takes two in a row.
+	onWorker       // The account, the agent or the sandbox is at fault.
+)
+
+// An itemResult is how the work on one item ended.
+type itemResult struct {
+	exit    int
+	skipped bool // Another worker has the item.
+	claimed bool // That worker is in another clone.
 }

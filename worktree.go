@@ -21,6 +21,41 @@ type worktree struct {
 	record string // git's folder for it, in this clone
 }
 
+// isOurs is false if the worktree is gone, or belongs to the clone that this one was copied from.
+func (t worktree) isOurs() bool {
+	linked := gitDirOf(t.dir)
+	ours, _ := os.Stat(t.record)
+	theirs, _ := os.Stat(linked)
+	return exists(t.dir+"/.git") && (os.SameFile(ours, theirs) || recordedDir(linked) != t.dir)
+}
+
+// link makes the folder and the record name each other. In a copy of a clone,
+// git worktree repair would take the original's worktree away from it.
+func (t worktree) link() error {
+	if gitDirOf(t.dir) == t.record && recordedDir(t.record) == t.dir {
+		return nil
+	}
+	if err := writeFile(t.dir+"/.git", []byte("gitdir: "+t.record+"\n"), 0o644); err != nil {
+		return err
+	}
+	return writeFile(filepath.Join(t.record, "gitdir"), []byte(t.dir+"/.git\n"), 0o644)
+}
+
+// mend brings the record up to date, after a kill or after the clone was moved or copied.
+func (t worktree) mend() error {
+	lock, _ := readText(filepath.Join(t.record, "locked"))
+	isHalfMade := slices.Contains([]string{"added with --lock", "initializing"}, strings.TrimSpace(lock))
+	switch {
+	case isHalfMade && t.isOurs(): // No agent has been in it, so it holds no work.
+		return errors.Join(os.RemoveAll(t.dir), os.RemoveAll(t.record))
+	case isHalfMade:
+		return os.RemoveAll(t.record)
+	case !t.isOurs():
+		return nil
+	}
+	return t.link()
+}
+
 // shelf is where a checkout's worktrees go, below the state folder. A clone's other
 // checkouts share its records, so each has a shelf of its own.
 func shelf(r *repo) string {
@@ -55,41 +90,6 @@ func worktrees(r *repo) map[string]worktree {
 func recordedDir(record string) string {
 	link, _ := readFile(filepath.Join(record, "gitdir"))
 	return filepath.Dir(pathFrom(record, strings.TrimSpace(string(link))))
-}
-
-// isOurs is false if the worktree is gone, or belongs to the clone that this one was copied from.
-func (t worktree) isOurs() bool {
-	linked := gitDirOf(t.dir)
-	ours, _ := os.Stat(t.record)
-	theirs, _ := os.Stat(linked)
-	return exists(t.dir+"/.git") && (os.SameFile(ours, theirs) || recordedDir(linked) != t.dir)
-}
-
-// link makes the folder and the record name each other. In a copy of a clone,
-// git worktree repair would take the original's worktree away from it.
-func (t worktree) link() error {
-	if gitDirOf(t.dir) == t.record && recordedDir(t.record) == t.dir {
-		return nil
-	}
-	if err := writeFile(t.dir+"/.git", []byte("gitdir: "+t.record+"\n"), 0o644); err != nil {
-		return err
-	}
-	return writeFile(filepath.Join(t.record, "gitdir"), []byte(t.dir+"/.git\n"), 0o644)
-}
-
-// mend brings the record up to date, after a kill or after the clone was moved or copied.
-func (t worktree) mend() error {
-	lock, _ := readText(filepath.Join(t.record, "locked"))
-	isHalfMade := slices.Contains([]string{"added with --lock", "initializing"}, strings.TrimSpace(lock))
-	switch {
-	case isHalfMade && t.isOurs(): // No agent has been in it, so it holds no work.
-		return errors.Join(os.RemoveAll(t.dir), os.RemoveAll(t.record))
-	case isHalfMade:
-		return os.RemoveAll(t.record)
-	case !t.isOurs():
-		return nil
-	}
-	return t.link()
 }
 
 // mendWorktrees must come before a fetch, which fails on a worktree that is half made.
@@ -279,4 +279,135 @@ func removeWorktree(ctx context.Context, r *repo, dir string) error {
 		}
 		return err
 	})
+}
+
+// copyHooks gives a worktree the hooks that git does not bring, such as those that husky installs.
+// Git looks for a relative core.hooksPath in each worktree, and runs nothing if it is missing.
+func copyHooks(ctx context.Context, checkout, tree *repo) error {
+	folder, _ := checkout.git("config", "--path", "core.hooksPath")
+	folder = filepath.Clean(folder)
+	if filepath.IsAbs(folder) || folder == "." || !exists(filepath.Join(checkout.top, folder)) {
+		return nil
+	}
+	if !filepath.IsLocal(folder) || anyAbove(folder, func(path string) bool { return path == ".git" }) {
+		return fmt.Errorf("core.hooksPath is %s, so your hooks would not run in an item's worktree\n"+
+			"hint: git config core.hooksPath %s", folder, quote(filepath.Join(checkout.top, folder)))
+	}
+	if filepath.Base(folder) == "_" { // husky's hooks run the scripts in the folder above them.
+		folder = filepath.Dir(folder)
+	}
+
+	isLink := func(path string) bool {
+		_, err := os.Readlink(filepath.Join(tree.top, path))
+		return err == nil
+	}
+	return fs.WalkDir(os.DirFS(checkout.top), folder, func(path string, entry fs.DirEntry, err error) error {
+		to := filepath.Join(tree.top, path)
+		// A sandboxed agent could have made a link that leads out of the worktree.
+		if err != nil || entry.IsDir() || exists(to) || anyAbove(path, isLink) {
+			return err
+		}
+		if tree.ok("cat-file", "-e", "HEAD:"+path) { // The item's work has deleted it.
+			return nil
+		}
+		if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+			return err
+		}
+		err = copyAll(ctx, filepath.Join(checkout.top, path), to)
+		if err != nil || tree.ok("check-ignore", "--", path) {
+			return err
+		}
+		return privateDir(filepath.Dir(to))
+	})
+}
+
+// installers are in order of preference, for a manifest that has several lock files.
+var installers = []struct{ manifest, lock, command string }{
+	{"package.json", "pnpm-lock.yaml", "pnpm install --frozen-lockfile"},
+	{"package.json", "bun.lock", "bun install --frozen-lockfile"},
+	{"package.json", "bun.lockb", "bun install --frozen-lockfile"},
+	{"package.json", "yarn.lock", "yarn install --frozen-lockfile"},
+	{"package.json", "package-lock.json", "npm ci"},
+	{"package.json", "npm-shrinkwrap.json", "npm ci"},
+	{"pyproject.toml", "uv.lock", "uv sync --frozen"},
+	{"pyproject.toml", "poetry.lock", "poetry install"},
+	{"Pipfile", "Pipfile.lock", "pipenv sync --dev"},
+	{"Gemfile", "Gemfile.lock", "bundle install"},
+	{"composer.json", "composer.lock", "composer install"},
+	{"mix.exs", "mix.lock", "mix deps.get"},
+}
+
+// installCommand installs from the lock files in workDir, and in the folders above
+// it up to top, since that is where a monorepo keeps the one for all its packages.
+func installCommand(top, workDir string) string {
+	var commands []string
+	isCovered := map[string]bool{}
+	for dir := workDir; dir != filepath.Dir(top); dir = filepath.Dir(dir) {
+		for _, i := range installers {
+			if isCovered[i.manifest] || !exists(dir+"/"+i.lock) || !exists(dir+"/"+i.manifest) {
+				continue
+			}
+			isCovered[i.manifest] = true
+			command := i.command
+			if up, _ := filepath.Rel(workDir, dir); up != "." {
+				command = fmt.Sprintf("(cd %s && %s)", up, command)
+			}
+			commands = append(commands, command)
+		}
+	}
+	return strings.Join(commands, " && ")
+}
+
+// kindStrayCommit is a note, so users see its name.
+const kindStrayCommit findingKind = "stray-commit"
+
+// A checkoutLook is the user's checkout at one moment, less the backlog's own files.
+type checkoutLook struct {
+	head  string
+	dirty []string
+}
+
+// lookAtCheckout gives the zero look for Docker or a Sprite, where the agent cannot reach the checkout.
+func lookAtCheckout(w *worker, kind sandboxKind) (look checkoutLook) {
+	if kind != noSandbox {
+		return look
+	}
+	look.head = w.repo.resolve("HEAD")
+	out, _ := w.repo.git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "-uall",
+		"--ignore-submodules", "--", ":(exclude)"+w.backlogPath())
+	for _, entry := range splitZ(out) {
+		look.dirty = append(look.dirty, entry[len("?? "):])
+	}
+	return look
+}
+
+// reportStrays says what has changed in the user's checkout since a look, as an agent on the host can
+// leave its worktree. The change may be the user's own, so it holds nothing back.
+func reportStrays(r *itemRun, before checkoutLook) error {
+	w := r.worker
+	now := lookAtCheckout(w, r.opts.sandbox)
+	paths := keepIf(now.dirty, func(path string) bool { return !slices.Contains(before.dirty, path) })
+	if len(paths) > 0 {
+		r.ws.out.warn("your checkout changed while the agent worked; if that was the agent, "+
+			"the pull request lacks its changes to %s", abbreviate(paths))
+	}
+	if before.head == "" || now.head == before.head {
+		return nil
+	}
+	out, _ := w.repo.git("rev-list", "--reverse", "--abbrev-commit", "--no-merges", now.head, "--not",
+		before.head, "--remotes", r.branch.ref(), "--", ":(exclude)"+w.backlogPath())
+	commits := strings.Fields(out)
+	if len(commits) == 0 {
+		return nil
+	}
+	r.ws.out.warn("your checkout got %s while the agent worked; if that was the agent, the pull request lacks it\n"+
+		"hint: git -C %s cherry-pick %s", count(len(commits), "commit"), quote(relative(r.tree)), quote(commits...))
+
+	text := "committed in the main checkout while the agent worked, and not on this branch: " + abbreviate(commits)
+	j := r.ws.job
+	stray := note(kindStrayCommit, "", text)
+	stray.Iteration = j.Iterations
+	j.remark(stray)
+	j.Notes = append(j.Notes, stray)
+	return j.handTo(j.Turn)
 }
