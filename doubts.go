@@ -150,7 +150,7 @@ func (d *doubter) revisions(ctx context.Context, j *job) ([]*revision, error) {
 	for _, path := range undone {
 		names = append(names, string(j.Base)+":"+path)
 	}
-	found, err := lookUp(ctx, j.store.command(j.repo.top, ""), names)
+	found, err := j.store.lookUp(ctx, names...)
 	if err != nil {
 		return nil, err
 	}

@@ -221,8 +221,11 @@ func realPath(path string) string {
 func absolute(path string) string { return pathFrom(cwd(), path) }
 
 // relative is the short way to show a path.
-func relative(path string) string {
-	rel, _ := within(cwd(), absolute(path))
+func relative(path string) string { return relativeTo(cwd(), absolute(path)) }
+
+// relativeTo is within, for callers that need not know whether path lies in dir.
+func relativeTo(dir, path string) string {
+	rel, _ := within(dir, path)
 	return rel
 }
 

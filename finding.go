@@ -125,15 +125,6 @@ func (all findings) as(l level) findings {
 	return all
 }
 
-func (all findings) lasting() (names []string) {
-	for _, f := range all {
-		if f.lasting != "" {
-			names = append(names, f.lasting)
-		}
-	}
-	return distinct(names)
-}
-
 func (all findings) paths() (paths []string) {
 	for _, f := range all {
 		if !slices.Contains(paths, f.Path) {
@@ -185,10 +176,4 @@ func (all findings) texts() (texts []string) {
 // against is whatever says that the work is not done.
 func (all findings) against() string {
 	return strings.Join(all.at(levelOpen, levelFault, levelEnd).texts(), "; ")
-}
-
-// unexplained is the faults that have no advice of their own.
-func (all findings) unexplained() string {
-	faults := slices.DeleteFunc(all.at(levelFault), func(f finding) bool { return f.advice != "" })
-	return strings.Join(faults.texts(), "; ")
 }

@@ -3,6 +3,7 @@ package main
 // A repository, and all that ralph asks of git there: what has changed, branches, commits, merges and submodules.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,10 +142,10 @@ func (r *repo) resolve(name string) string {
 
 // lookUp gives the id that each name has, or nothing. git is a command in some repository, with no arguments yet.
 func lookUp(ctx context.Context, git cmd, names []string) ([]string, error) {
-	ids := make([]string, len(names))
 	if len(names) == 0 {
-		return ids, nil
+		return nil, nil
 	}
+	ids := make([]string, len(names))
 	git.argv = append(git.argv, "cat-file", "--batch-check=%(objectname)")
 	for _, name := range names {
 		git.stdin += strings.ReplaceAll(name, "\n", "?") + "\n"
@@ -160,8 +161,7 @@ func lookUp(ctx context.Context, git cmd, names []string) ([]string, error) {
 
 // committed is a file's text in a commit, less its last newline, or nothing.
 func (r *repo) committed(commit, path string) string {
-	rel, _ := within(r.top, path)
-	text, _ := r.git("cat-file", "blob", commit+":"+rel)
+	text, _ := r.git("cat-file", "blob", commit+":"+relativeTo(r.top, path))
 	return text
 }
 
@@ -191,11 +191,10 @@ const (
 
 // status runs in the repository at dir. With mayRefresh it may write the index, which speeds up later calls.
 func (r *repo) status(ctx context.Context, dir string, mayRefresh bool) (gitStatus, error) {
-	var args []string
+	args := []string{"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames"}
 	if !mayRefresh {
-		args = append(args, "--no-optional-locks")
+		args = slices.Insert(args, 0, "--no-optional-locks")
 	}
-	args = append(args, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-uall", "--no-renames")
 	if r.guarded && r.inside == nil {
 		args = append(args, "--ignore-submodules=dirty") // Or git would read the agent's config in them.
 	} else {
@@ -206,7 +205,7 @@ func (r *repo) status(ctx context.Context, dir string, mayRefresh bool) (gitStat
 }
 
 func parseStatus(out string) gitStatus {
-	status := gitStatus{codes: map[string]string{}}
+	status := gitStatus{codes: map[string]string{}, onlyStaged: map[string]string{}}
 	fieldCounts := map[byte]int{'#': 3, '?': 2, '1': 9, 'u': 11} // The last field may hold spaces.
 	for _, line := range splitZ(out) {
 		count := fieldCounts[line[0]]
@@ -227,6 +226,9 @@ func parseStatus(out string) gitStatus {
 			status.unmerged = append(status.unmerged, path)
 		case line[0] != '?':
 			status.codes[path] = fields[1]
+			if re(`^[AMT][^.]`).MatchString(fields[1]) && fields[4] != gitlinkMode {
+				status.onlyStaged[path] = fields[7]
+			}
 		case status.codes[path] == "D.": // Git lists a file twice after rm --cached.
 			status.codes[path] = "D?"
 		default:
@@ -361,12 +363,6 @@ func (s stash) isOn(branch string) bool {
 	return strings.HasPrefix(subject, branch+":") || subject == "autostash"
 }
 
-// stashed lists the changes in a stash, with those to untracked files.
-func (r *repo) stashed(commit string) []diffEntry {
-	entries, _ := r.logChanges("--no-walk", "--first-parent", commit, commit+"^3")
-	return entries
-}
-
 // A pastCommit is known by its author, date and subject too, since a rebase keeps those.
 type pastCommit struct {
 	hash     string
@@ -411,12 +407,6 @@ func (r *repo) compare(from, to string) (gone, come []pastCommit, err error) {
 		return i >= 0
 	})
 	return gone, come, err
-}
-
-// tips are the commits that the branches are at, here and on the remotes.
-func (r *repo) tips() []string {
-	out, _ := r.git("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
-	return strings.Fields(out)
 }
 
 // fetchedSince lists the commits that a fetch has put the remotes' branches at.
@@ -789,11 +779,7 @@ func (r *repo) commitPaths(ctx context.Context, s *look, paths []string, message
 	}
 	// A hook may have put other things into the commit, or refused it. The user's
 	// next commit must neither undo the first nor take in the second.
-	unstageErr := r.unstageAllBut(ctx, stagedBefore)
-	if err != nil {
-		return err
-	}
-	return unstageErr
+	return cmp.Or(err, r.unstageAllBut(ctx, stagedBefore))
 }
 
 func (r *repo) commitApart(ctx context.Context, s *look, paths []string, message string) error {
@@ -842,13 +828,7 @@ func (r *repo) updateIndex(ctx context.Context, records []string, options ...str
 
 // staged gives, by path, the entries in which the index differs from HEAD.
 func (r *repo) staged() (map[string]diffEntry, error) {
-	against := func(tree string) (string, error) {
-		return r.git("diff-index", "--cached", "-z", "--no-renames", "--ignore-submodules=none", tree, "--")
-	}
-	out, err := against("HEAD")
-	if err != nil && r.resolve("HEAD") == "" {
-		out, err = against(r.orEmpty(""))
-	}
+	out, err := r.git(slices.Concat([]string{"diff", "--cached", "--no-relative"}, rawDiff)...)
 	return byPath(parseRawDiff(out)), err
 }
 
@@ -871,9 +851,7 @@ func (r *repo) unstageAllBut(ctx context.Context, spared map[string]diffEntry) e
 }
 
 // mergeHead is the commit that is being merged, or nothing.
-func (r *repo) mergeHead() string {
-	return r.resolve("MERGE_HEAD")
-}
+func (r *repo) mergeHead() string { return r.resolve("MERGE_HEAD") }
 
 // unmerged lists the files that the index has as conflicts.
 func (r *repo) unmerged() (paths []string) {
@@ -937,11 +915,8 @@ func (r *repo) revertedSince(commit string) (undone []string) {
 func (r *repo) subjects(commits []string) string {
 	var lines []string
 	for _, hash := range commits {
-		line, err := r.git("show", "-s", "--no-show-signature", "--format=%h %s", "--end-of-options", hash, "--")
-		if err != nil {
-			line = fmt.Sprintf("%.7s (no longer in the repository)", hash)
-		}
-		lines = append(lines, oneLine(line))
+		line, _ := r.git("show", "-s", "--no-show-signature", "--format=%h %s", "--end-of-options", hash, "--")
+		lines = append(lines, cmp.Or(oneLine(line), fmt.Sprintf("%.7s (no longer in the repository)", hash)))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -122,7 +122,8 @@ func (j *job) resume(ctx context.Context, watch []string, accept bool) (change, 
 	}
 	j.newCommits = nil
 	if j.repo.isGit() {
-		j.tips = j.repo.tips()
+		tips, _ := j.repo.git("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/remotes")
+		j.tips = strings.Fields(tips)
 	}
 	return c, err
 }
@@ -136,11 +137,8 @@ func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous
 	others, damage := j.store.readJobs()
 	others = keepIf(others, func(r *jobRecord) bool { return r.Folder == j.Folder })
 	j.Open = j.Open && !isSettled(j.repo, j.ID, others)
-	if j.Open {
+	if j.Open || j.Disposable {
 		return j.jobRecord, j.checkTrees(ctx, accept)
-	}
-	if j.Disposable {
-		return j.jobRecord, nil
 	}
 	if damage != nil && !accept {
 		return nil, damage
@@ -167,7 +165,8 @@ func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous
 
 // checkTrees fails if an open job's trees are gone. With accept, that ends the job.
 func (j *job) checkTrees(ctx context.Context, accept bool) error {
-	if j.store.holds(ctx, j.Base, j.Seen) {
+	trees, _ := j.store.lookUp(ctx, string(j.Base)+"^{tree}", string(j.Seen)+"^{tree}")
+	if !j.Open || !slices.Contains(trees, "") {
 		return nil
 	}
 	if accept {
@@ -274,8 +273,7 @@ func (j *job) setWatch(paths []string) {
 
 // pathOf gives the path by which a look knows the file that an absolute path leads to.
 func (j *job) pathOf(path string) string {
-	rel, _ := within(j.repo.top, realPath(path))
-	return rel
+	return relativeTo(j.repo.top, realPath(path))
 }
 
 // look puts what has changed since the last look down to who. After an error the job is as it was.
@@ -284,16 +282,17 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	defer release()
 	j.isSeen = false
 	if j.agents == nil {
-		work, err := j.store.edits(ctx, j.Base, j.Seen)
-		if err != nil {
+		if err := j.moveBase(ctx, nil); err != nil {
 			return change{}, err
 		}
-		j.setWork(work)
 	}
 
 	now, err := j.lens.look(ctx)
 	if err != nil {
-		j.noteLastCommits(who)
+		if j.repo.isGit() { // There was no time for the files, but revert must know the commits.
+			moved, _ := j.moveTo(j.repo.resolve("HEAD"), who)
+			j.newCommits = append(j.newCommits, moved.own...)
+		}
 		return change{}, err
 	}
 	moved, err := j.moveTo(now.head, who)
@@ -495,14 +494,6 @@ func negated(commits ...string) (revisions []string) {
 	return revisions
 }
 
-// noteLastCommits is for when there is no time to look at the files.
-func (j *job) noteLastCommits(who actor) {
-	if j.repo.isGit() {
-		m, _ := j.moveTo(j.repo.resolve("HEAD"), who)
-		j.newCommits = append(j.newCommits, m.own...)
-	}
-}
-
 // followBranch moves the job to the branch that HEAD is now on. The old branch keeps it too, as it last stood.
 func (j *job) followBranch(now *look, who actor) error {
 	if now.branch == j.Branch || now.branch == detachedHead || !j.repo.isGit() || j.Disposable {
@@ -550,7 +541,12 @@ func (j *job) noteHistory(who actor, moved *movement) {
 	}
 	if (who == byUser || who == byMerge) && len(j.Dropped) == 0 && j.Tip != j.Head {
 		j.Tip = j.Head
-		j.moveStart()
+		if len(j.work) == 0 || j.Start == j.Head {
+			j.Start = j.Head
+		} else if j.Start != "" { // The user has pulled, rebased or reset, and Start must stay below HEAD.
+			fork, _ := j.repo.git("merge-base", j.Start, j.Head)
+			j.Start = cmp.Or(fork, j.Head)
+		}
 	}
 
 	stashes := map[string]actor{}
@@ -562,16 +558,6 @@ func (j *job) noteHistory(who actor, moved *movement) {
 		stashes[s.commit] = maker
 	}
 	j.Stashes = stashes
-}
-
-// moveStart keeps Start below HEAD, after the user has pulled, rebased or reset.
-func (j *job) moveStart() {
-	if len(j.work) == 0 || j.Start == j.Head {
-		j.Start = j.Head
-	} else if j.Start != "" {
-		fork, _ := j.repo.git("merge-base", j.Start, j.Head)
-		j.Start = cmp.Or(fork, j.Head)
-	}
 }
 
 // takeTheirs is for a merge that ralph has made: in these files, the agent's work is what differs from theirs.
@@ -590,12 +576,11 @@ func (j *job) moveBase(ctx context.Context, entries []diffEntry) error {
 		return err
 	}
 	work, err := j.store.edits(ctx, base, j.Seen)
-	if err != nil {
-		return err
+	if err == nil {
+		j.Base = base
+		j.setWork(work)
 	}
-	j.Base = base
-	j.setWork(work)
-	return nil
+	return err
 }
 
 // approve settles the doubts about the work as it is, which stay on record as notes.
@@ -649,11 +634,11 @@ func (j *job) lend(ctx context.Context, who actor, do func() error) (change, err
 // the last turn, it leaves the job as a kill would.
 func (j *job) leave(ctx context.Context, isOver bool) error {
 	const keptIDs = 50
-	if !j.isSeen && j.now != nil {
-		return j.handTo(j.Turn) // The agent may have deleted the record.
+	if j.now == nil {
+		return nil
 	}
 	if !j.isSeen {
-		return nil
+		return j.handTo(j.Turn) // The agent may have deleted the record.
 	}
 	if isOver {
 		j.Open = false
@@ -885,7 +870,7 @@ func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 			continue
 		}
 		if _, isRead := j.stashed[commit]; !isRead {
-			j.stashed[commit] = j.repo.stashed(commit)
+			j.stashed[commit], _ = j.repo.logChanges("--no-walk", "--first-parent", commit, commit+"^3") // untracked too
 		}
 		isKept := slices.ContainsFunc(j.now.stashes, func(s stash) bool { return s.commit == commit })
 		stashed := byPath(j.stashed[commit])

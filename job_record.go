@@ -3,6 +3,7 @@ package main
 // A job as the store keeps it: one JSON file for each branch and folder.
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -52,10 +53,7 @@ type jobKey struct {
 	Folder string `json:"folder"`
 }
 
-func keyOf(r *repo, dir, branch string) jobKey {
-	folder, _ := within(r.top, dir)
-	return jobKey{branch, folder}
-}
+func keyOf(r *repo, dir, branch string) jobKey { return jobKey{branch, relativeTo(r.top, dir)} }
 
 // A caseFile is what the gates remember beside the trees. -accept forgets it.
 type caseFile struct {
@@ -212,10 +210,7 @@ func lastJobIn(r *repo, dir, branch string) (*jobRecord, error) {
 	if len(all) == 0 {
 		return &jobRecord{}, damage
 	}
-	if branch == "" {
-		branch = r.currentBranch()
-	}
-	own, err := s.readJob(jobKey{branch, folder})
+	own, err := s.readJob(jobKey{cmp.Or(branch, r.currentBranch()), folder})
 	if own.ID != "" || err != nil {
 		return own, err
 	}

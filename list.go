@@ -428,8 +428,7 @@ func (t *tracker) openNamed() []string {
 func (t *tracker) unticked() (notes findings) {
 	for _, path := range t.openNamed() {
 		text := fmt.Sprintf("it has %s, and is not the list", count(t.named[path].owed(), "open task"))
-		shown, _ := within(t.top, path)
-		notes = append(notes, note(kindUnticked, shown, text))
+		notes = append(notes, note(kindUnticked, relativeTo(t.top, path), text))
 	}
 	return notes
 }

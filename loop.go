@@ -49,11 +49,8 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 		}
 		isDone := decide(l.limits, l.tally, e).isSuccess()
 		e.findings = append(e.findings, l.delivery.pushWork(ctx, l.ws.job, e, isDone)...)
-		if err := context.Cause(ctx); err != nil {
-			return outcome{}, err
-		}
-		if end := decide(l.limits, l.tally, e); end.isEnd() {
-			return end, nil
+		if end := decide(l.limits, l.tally, e); end.isEnd() || ctx.Err() != nil {
+			return end, context.Cause(ctx)
 		}
 
 		message, err := l.pause(ctx)
@@ -73,12 +70,15 @@ func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 	if err := j.handTo(byAgent); err != nil {
 		return e, err
 	}
-	before := l.position()
+	branch, list, commits := j.now.branch, l.list.list, len(j.newCommits)
 	t, cutShort := l.ask(ctx, note)
 	e.turn = t
 
 	var err error
-	e.change, err = l.look(ctx)
+	e.change, err = j.look(ctx, byAgent)
+	if j.Head != "" && j.now.branch != branch {
+		l.ws.out.say("the agent moved from %s to %s", branch, j.now.branch)
+	}
 	if err == nil && cutShort == nil {
 		err = l.judge(ctx, &e)
 	}
@@ -90,18 +90,7 @@ func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 		return e, err
 	}
 	l.tally.add(e, sumOf(j.work, j.isDiary), l.ws.budget.total().exceeds(l.opts.budgetOptions))
-	return e, cmp.Or(err, l.recordIteration(e, before))
-}
-
-// look puts what has changed down to the agent.
-func (l *loop) look(ctx context.Context) (change, error) {
-	j := l.ws.job
-	branch := j.now.branch
-	c, err := j.look(ctx, byAgent)
-	if j.Head != "" && j.now.branch != branch {
-		l.ws.out.say("the agent moved from %s to %s", branch, j.now.branch)
-	}
-	return c, err
+	return e, cmp.Or(err, l.recordIteration(e, j.newCommits[commits:], finishedBetween(list, l.list.list)))
 }
 
 // judge asks each gate how the work stands, and commits it if none finds fault.
@@ -113,9 +102,12 @@ func (l *loop) judge(ctx context.Context, e *evidence) error {
 	isChanged, err := l.delivery.commitWork(ctx, j, e)
 	if err == nil && isChanged { // A hook has changed what was checked.
 		e.findings = slices.DeleteFunc(e.findings, finding.isAboutTheCheck)
-		err = e.pass(ctx, j, l.gatesAfterHooks()...)
+		if l.goal.writesCode {
+			err = e.pass(ctx, j, l.check.gate, l.doubts.gate)
+		}
+		err = cmp.Or(err, e.pass(ctx, j, protectGate))
 	}
-	l.account.lasting = e.findings.lasting()
+	l.account.findings = e.findings
 	return err
 }
 
@@ -287,10 +279,11 @@ func (l *loop) pause(ctx context.Context) (message string, err error) {
 // note is all that ralph ever adds to a prompt.
 func (l *loop) note(e evidence, fromUser string) string {
 	parts := []string{l.list.note(l.ws.seenAs), e.turn.refusal}
+	unexplained := slices.DeleteFunc(e.findings.at(levelFault), func(f finding) bool { return f.advice != "" })
 	if e.turn.claim == claimComplete {
 		parts = append(parts, "The last iteration claimed completion. That was refused: "+e.findings.against()+".")
-	} else if faults := e.findings.unexplained(); faults != "" {
-		parts = append(parts, "Still to be put right: "+faults+".")
+	} else if len(unexplained) > 0 {
+		parts = append(parts, "Still to be put right: "+unexplained.against()+".")
 	}
 	for _, f := range e.findings {
 		if !slices.Contains(parts, f.advice) {
@@ -300,11 +293,10 @@ func (l *loop) note(e evidence, fromUser string) string {
 	if fromUser != "" {
 		parts = append(parts, "The user adds: "+fromUser)
 	}
-	note := joinNonEmpty("\n\n", parts...)
-	if note == "" {
-		return ""
+	if note := joinNonEmpty("\n\n", parts...); note != "" {
+		return "\n\n---\nNote from ralph, the loop that runs you:\n\n" + note + "\n"
 	}
-	return "\n\n---\nNote from ralph, the loop that runs you:\n\n" + note + "\n"
+	return ""
 }
 
 const (
@@ -417,7 +409,7 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 		words: out.words,
 		warn:  out.warnOnce,
 		doing: func(tool string) {
-			l.using(tool)
+			l.ws.journal.update(func(s *state) { s.Activity.Doing = l.goal.label + tool })
 			out.detail(tool)
 		},
 	})
@@ -426,7 +418,8 @@ func (l *loop) call(ctx context.Context, a *agent, note string) (*turn, error) {
 	if t.stderr != "" {
 		out.quoted(t.showStderr, t.stderr)
 	}
-	l.account.spent.add(spending{t.cost, t.tokens})
+	l.account.Cost = plus(l.account.Cost, t.cost)
+	l.account.Tokens = l.account.Tokens.plus(t.tokens)
 	l.ws.budget.spend(spending{t.cost, t.tokens})
 	return t, nil
 }
@@ -589,13 +582,6 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 	return l
 }
 
-func (l *loop) gatesAfterHooks() []gate {
-	if l.goal.writesCode {
-		return []gate{l.check.gate, l.doubts.gate, protectGate}
-	}
-	return []gate{protectGate}
-}
-
 // consult makes the function that runs the loop again, in the same workspace, with a verdict for its goal.
 func (l *loop) consult(reviewers []*agent) func(context.Context, string, ...gate) (outcome, error) {
 	const mostTurns = 3
@@ -647,13 +633,11 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	if err != nil {
 		return e, err
 	}
-	if err := l.delivery.prepare(ws.repo); err != nil {
-		return e, err
-	}
 	if l.goal.commit && l.opts.sandbox == noSandbox {
-		if err := ws.repo.canCommitHere(ctx); err != nil {
-			return e, err
-		}
+		err = ws.repo.canCommitHere(ctx)
+	}
+	if err := cmp.Or(l.delivery.prepare(ws.repo), err); err != nil {
+		return e, err
 	}
 	if err := l.recordStart(reviewers); err != nil {
 		return e, err
@@ -737,7 +721,12 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 // objections name what would keep the next run from succeeding.
 func (l *loop) objections() []string {
 	j := l.ws.job
-	all := slices.Clone(l.account.lasting)
+	var all []string
+	for _, f := range l.account.findings {
+		if f.lasting != "" && !slices.Contains(all, f.lasting) {
+			all = append(all, f.lasting)
+		}
+	}
 	if j.rejection() != nil {
 		all = append(all, "the review's rejection")
 	}
@@ -754,14 +743,14 @@ func (l *loop) setUp(ctx context.Context) error {
 		result, err = l.script(ctx, l.opts.setup, cmd{argv: detached(shell(l.opts.setup)), stay: true})
 		return err
 	})
-	if err == nil && result.failure != "" && !l.opts.isSet("setup") { // It was a guess, and may not be needed.
-		l.ws.out.warn("going on, though the setup failed\n%s", lastLines(result.failure, 5))
-		return nil
+	if err != nil || result.failure == "" {
+		return err
 	}
-	if err == nil && result.failure != "" {
+	if l.opts.isSet("setup") {
 		return fmt.Errorf("-setup failed\n%s", lastLines(result.failure, 20))
 	}
-	return err
+	l.ws.out.warn("going on, though the guessed setup failed\n%s", lastLines(result.failure, 5))
+	return nil
 }
 
 // settings is the first line of a run.

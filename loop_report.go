@@ -5,22 +5,18 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 )
 
 // An account has the totals of a loop, with those of its reviews.
 type account struct {
-	began      time.Time
-	list       *tracker
-	hasJob     bool // The job has been taken up, and is not the last run's.
-	iterations int
-	failures   int
-	waits      int
-	spent      spending
-
-	checkFailure string   // the end of the check's output after the last iteration, if it failed
-	lasting      []string // what the gates last found that will stand in the next run too
+	result
+	began    time.Time
+	list     *tracker
+	hasJob   bool     // The job has been taken up, and is not the last run's.
+	findings findings // the last that the gates gave
 }
 
 func (l *loop) record(kind eventKind, e event) error {
@@ -40,16 +36,9 @@ func (l *loop) record(kind eventKind, e event) error {
 // soFar is the run's result as it now stands.
 func (l *loop) soFar() result {
 	a := l.account
-	r := result{
-		Iterations: a.iterations,
-		Seconds:    seconds(time.Since(a.began)),
-		Cost:       a.spent.cost,
-		Tokens:     a.spent.tokens,
-		Tasks:      a.list.progress(),
-		CheckError: a.checkFailure,
-		Failures:   a.failures,
-		Waits:      a.waits,
-	}
+	r := a.result
+	r.Seconds = seconds(time.Since(a.began))
+	r.Tasks = a.list.progress()
 	if j := l.ws.job; a.hasJob {
 		r.Doubts = j.Doubts
 		r.Notes = j.Notes
@@ -80,11 +69,6 @@ func (l *loop) doing(what string) {
 	})
 }
 
-// using is doing for an agent's tool calls, which are many and change no totals.
-func (l *loop) using(tool string) {
-	l.ws.journal.update(func(s *state) { s.Activity.Doing = l.goal.label + tool })
-}
-
 func (l *loop) recordStart(reviewers []*agent) error {
 	l.doing("starting")
 	folder, _ := within(l.ws.repo.top, l.ws.dir)
@@ -105,24 +89,16 @@ func (l *loop) recordStart(reviewers []*agent) error {
 
 func (l *loop) recordWait(until time.Time, why string) {
 	e := &waitEvent{Until: until.UTC().Truncate(time.Second), Why: why}
-	l.account.waits++
+	l.account.Waits++
 	l.doing(e.String())
 	l.record(eventWait, e) // If the folder cannot be kept, the next call fails.
 }
 
-// A position is how far a loop had come before a turn.
-type position struct {
-	commits int
-	list    *taskList
-}
-
-func (l *loop) position() position { return position{len(l.ws.job.newCommits), l.list.list} }
-
-func (l *loop) recordIteration(e evidence, before position) error {
+func (l *loop) recordIteration(e evidence, commits, finished []string) error {
 	const longestMessage = 16 << 10
 	j := l.ws.job
 	if l.goal.isCounted() {
-		l.account.iterations++
+		l.account.Iterations++
 		l.ws.iterations++
 		j.Iterations++
 	}
@@ -134,8 +110,8 @@ func (l *loop) recordIteration(e evidence, before position) error {
 		Signal:    nullable(t.claim),
 		Changed:   len(e.change.edits) > 0,
 		Check:     checkNone,
-		Commits:   append([]string{}, j.newCommits[before.commits:]...),
-		Finished:  finishedBetween(before.list, l.list.list),
+		Commits:   append([]string{}, commits...),
+		Finished:  finished,
 		Message:   strings.TrimSpace(lastBytes(t.message, longestMessage)),
 		Tasks:     l.list.progress(),
 		Cost:      t.cost,
@@ -147,7 +123,7 @@ func (l *loop) recordIteration(e evidence, before position) error {
 		Call:      l.ws.journal.current().Calls,
 	}
 	if t.ending != succeeded && t.cutShort == nil {
-		l.account.failures++
+		l.account.Failures++
 	}
 	if verdict, ok := e.findings.find(kindVerdict); ok {
 		event.Verdict = verdict.Text
@@ -164,11 +140,11 @@ func (l *loop) recordIteration(e evidence, before position) error {
 	if failure, fails := e.findings.find(kindCheckFails); fails {
 		event.Check = checkFail
 		event.CheckError = failure.output
-		event.checkBroke = l.account.checkFailure == ""
-		l.account.checkFailure = failure.output
+		event.checkBroke = l.account.CheckError == ""
+		l.account.CheckError = failure.output
 	} else if _, passes := e.findings.find(kindCheckPasses); passes {
 		event.Check = checkPass
-		l.account.checkFailure = ""
+		l.account.CheckError = ""
 	}
 	if err := l.record(l.goal.event, event); err != nil || !e.findings.hasKind(kindSetAside) {
 		return err
@@ -199,11 +175,13 @@ func (l *loop) summary(end outcome) summary {
 		refused:    ws.refused.String(),
 		log:        relative(ws.journal.output.path),
 	}
-	if l.account.iterations > 0 {
+	if l.account.Iterations > 0 {
 		s.log = joinNonEmpty(" ", "ralph log", ws.journal.item) + "; " + s.log
 	}
 	if !end.isSuccess() {
-		s.again = quote(append([]string{"ralph"}, os.Args[1:]...)...)
+		// To paste -accept again would settle this run's objections unseen.
+		args := slices.DeleteFunc(slices.Clone(os.Args[1:]), re(`^--?accept(=|$)`).MatchString)
+		s.again = quote(append([]string{"ralph"}, args...)...)
 		if l.goal.prompt.name == "stdin" {
 			s.again += " (with the same stdin)"
 		}

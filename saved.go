@@ -71,25 +71,19 @@ func openSafe(s *store, out *printer) *safe {
 }
 
 // owner names the work tree, in a way that outlasts a move.
-func (sf *safe) owner() string {
-	name, _ := within(sf.repo.common, sf.repo.gitDir)
-	return name
-}
+func (sf *safe) owner() string { return relativeTo(sf.repo.common, sf.repo.gitDir) }
 
 // keep saves HEAD, some stashes, and the dirty, hidden and small ignored files for which isUsers holds.
 // It passes over what this run has saved before.
 func (sf *safe) keep(ctx context.Context, now *look, ignored []string, isUsers pathTest, stashes []stash) error {
-	files, err := sf.choose(now, ignored, isUsers)
-	if err != nil {
-		return err
-	}
+	files := sf.choose(now, ignored, isUsers)
 	stashes = keepIf(stashes, func(s stash) bool { return sf.isNew(s.commit) })
 	if isNew := sf.isNew(now.head); !isNew && len(files)+len(stashes) == 0 {
 		return nil
 	}
 
 	// A loop and several runs of a backlog may start together.
-	err = gitSlot.during(ctx, sf.store.dir, func() error { return sf.write(ctx, now.head, files, stashes) })
+	err := gitSlot.during(ctx, sf.store.dir, func() error { return sf.write(ctx, now.head, files, stashes) })
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("cannot keep a copy of your uncommitted work: %w\nhint: make room in %s, or commit the work",
 			err, relative(sf.store.dir))
@@ -104,7 +98,7 @@ func (sf *safe) isNew(key string) bool {
 }
 
 // choose gives the files to save, the smallest first.
-func (sf *safe) choose(now *look, ignored []string, isUsers pathTest) (files []savedFile, err error) {
+func (sf *safe) choose(now *look, ignored []string, isUsers pathTest) (files []savedFile) {
 	for path, state := range now.files {
 		info, err := os.Lstat(filepath.Join(sf.repo.top, path))
 		isCopyable := err == nil && (info.Mode().IsRegular() || info.Mode()&fs.ModeSymlink != 0)
@@ -121,22 +115,13 @@ func (sf *safe) choose(now *look, ignored []string, isUsers pathTest) (files []s
 		}
 	}
 
-	var staged map[string]diffEntry
-	for path, code := range now.codes {
-		if !strings.Contains("AMT", code[:1]) || code[1] == '.' || !isUsers(path) {
-			continue
-		}
-		if staged == nil {
-			if staged, err = sf.repo.staged(); err != nil {
-				return nil, err
-			}
-		}
-		if e := staged[path]; !e.isRemoval() && e.newMode != gitlinkMode {
-			files = append(files, savedFile{part: savedStaged, path: path, id: e.newID})
+	for path, id := range now.onlyStaged {
+		if isUsers(path) {
+			files = append(files, savedFile{part: savedStaged, path: path, id: id})
 		}
 	}
 	slices.SortFunc(files, func(a, b savedFile) int { return int(a.size - b.size) })
-	return keepIf(files, func(f savedFile) bool { return sf.isNew(f.part + f.id + f.path) }), nil
+	return keepIf(files, func(f savedFile) bool { return sf.isNew(f.part + f.id + f.path) })
 }
 
 // write fills a folder and then gives it its name, so that a killed run leaves no half copy.
@@ -153,13 +138,8 @@ func (sf *safe) write(ctx context.Context, head string, files []savedFile, stash
 	}
 	sf.locks = append(sf.locks, lock)
 
-	if err := sf.writeFiles(ctx, partial, files); err != nil {
-		return err
-	}
-	if err := sf.writeStashes(ctx, partial, head, stashes); err != nil {
-		return err
-	}
-	if err := sf.label(partial, head); err != nil {
+	err = cmp.Or(sf.writeFiles(ctx, partial, files), sf.writeStashes(ctx, partial, head, stashes))
+	if err := cmp.Or(err, sf.label(partial, head)); err != nil {
 		return err
 	}
 	dir := unusedName(sf.store.path("saved/" + time.Now().Format("20060102-150405")))
@@ -175,13 +155,8 @@ func (sf *safe) write(ctx context.Context, head string, files []savedFile, stash
 
 // label makes a folder of files a pending copy.
 func (sf *safe) label(dir, head string) error {
-	files := map[string]string{"HEAD": head, "restore.sh": embedded("restore.sh"), "pending": sf.owner()}
-	for name, text := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
+	write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600) }
+	return cmp.Or(write("HEAD", head), write("restore.sh", embedded("restore.sh")), write("pending", sf.owner()))
 }
 
 func (sf *safe) updateRef(args ...string) error {
@@ -239,10 +214,8 @@ func copyFile(source, target string) error {
 	if err != nil {
 		return err
 	}
-	if err := create(target, io.LimitReader(from, info.Size()), info.Mode().Perm()); err != nil {
-		return err
-	}
-	return os.Chtimes(target, time.Time{}, info.ModTime())
+	err = create(target, io.LimitReader(from, info.Size()), info.Mode().Perm())
+	return cmp.Or(err, os.Chtimes(target, time.Time{}, info.ModTime()))
 }
 
 func create(path string, content io.Reader, mode os.FileMode) error {
@@ -253,11 +226,8 @@ func create(path string, content io.Reader, mode os.FileMode) error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	if _, err := io.Copy(f, content); err != nil {
-		return err
-	}
-	return f.Close()
+	_, err = io.Copy(f, content)
+	return cmp.Or(err, f.Close())
 }
 
 // writeStashes packs them, since a ref to one would go along with git push --mirror.
@@ -276,10 +246,7 @@ func (sf *safe) writeStashes(ctx context.Context, dir, head string, stashes []st
 	}
 	stdin := strings.Join(revisions, "\n") + "\n"
 	_, err := sf.repo.host(ctx, stdin, "pack-objects", "-q", "--revs", dir+"/objects/pack/pack")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(dir+"/stashes", []byte(lines), 0o600)
+	return cmp.Or(err, os.WriteFile(dir+"/stashes", []byte(lines), 0o600))
 }
 
 // losses lets go of what is still in the work tree or in git, and says how to bring back the rest. It keeps,

@@ -6,6 +6,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha1"
 	"crypto/sha256"
@@ -78,17 +79,13 @@ func (s *store) create() error {
 	}
 	files = append(files, [2]string{"format", fmt.Sprintln(storeFormat)})
 
-	for _, folder := range []string{"objects", "refs"} {
-		if err := os.MkdirAll(s.path(folder), 0o700); err != nil {
-			return s.unwritable(err)
-		}
-	}
+	err := cmp.Or(os.MkdirAll(s.path("objects"), 0o700), os.MkdirAll(s.path("refs"), 0o700))
 	for _, file := range files {
-		if err := writeFile(s.path(file[0]), []byte(file[1]), 0o600); err != nil {
-			return s.unwritable(err)
+		if err == nil {
+			err = writeFile(s.path(file[0]), []byte(file[1]), 0o600)
 		}
 	}
-	return nil
+	return s.unwritable(err)
 }
 
 func (s *store) unwritable(err error) error {
@@ -199,14 +196,7 @@ func (s *store) overlay(ctx context.Context, tree treeID, entries []diffEntry) (
 	commands.WriteString("\nls :1 \"\"\nreset refs/look\n")
 
 	out, err := s.write(ctx, commands.String())
-	if err != nil {
-		return "", err
-	}
-	fields := strings.Fields(out)
-	if len(fields) != 3 {
-		return "", fmt.Errorf("git fast-import gave %q for a tree", out)
-	}
-	return treeID(fields[2]), nil
+	return treeID(strings.TrimSuffix(strings.TrimPrefix(out, "040000 tree "), "\t")), err
 }
 
 // diff gives the names that differ between two trees, of those that match any pathspecs as seen from dir.
@@ -251,14 +241,8 @@ func asFiles(entries []diffEntry) (edits []diffEntry) {
 	})
 }
 
-// holds reports whether all of the trees can be read. A prune in the project may have taken what they borrow.
-func (s *store) holds(ctx context.Context, trees ...treeID) bool {
-	for _, tree := range trees {
-		if _, err := s.git(ctx, "", "cat-file", "-e", "--end-of-options", string(tree)); err != nil {
-			return false
-		}
-	}
-	return true
+func (s *store) lookUp(ctx context.Context, names ...string) ([]string, error) {
+	return lookUp(ctx, s.command(s.project.top, ""), names)
 }
 
 // readBlobs streams objects from one git call. The content of one that is missing, or is no file, is nil.
@@ -298,11 +282,7 @@ func streamBlobs(ctx context.Context, catFile cmd, names []string, each func(i i
 		return execute(ctx, c)
 	})
 	writer.Close()
-	parseErr := <-parsed
-	if err != nil {
-		return err
-	}
-	return parseErr
+	return cmp.Or(err, <-parsed)
 }
 
 func parseBlobs(batch *bufio.Reader, n int, each func(i int, content io.Reader) error) error {
@@ -329,15 +309,6 @@ func parseBlobs(batch *bufio.Reader, n int, each func(i int, content io.Reader) 
 	return nil
 }
 
-// prune deletes the objects that none of wanted needs.
-// It spares the last hour's, which another run may be about to use.
-func (s *store) prune(ctx context.Context, wanted []string) {
-	roots, err := lookUp(ctx, s.command(s.project.top, ""), wanted)
-	if err == nil {
-		s.git(ctx, "", append([]string{"prune", "--expire=1.hour.ago", "--"}, slices.DeleteFunc(roots, blank)...)...)
-	}
-}
-
 func (s *store) jobFile(key jobKey) string {
 	return s.path("jobs/" + digest(strings.NewReader(key.Branch + "\x00" + key.Folder))[:16] + ".json")
 }
@@ -359,15 +330,12 @@ func (s *store) readJob(key jobKey) (*jobRecord, error) {
 }
 
 func readJobFile(file string) (*jobRecord, error) {
+	r := &jobRecord{}
 	data, err := os.ReadFile(file)
-	if unlessAbsent(err) == nil && err != nil {
+	if os.IsNotExist(err) {
 		return nil, err
 	}
-	r := &jobRecord{}
-	if err == nil {
-		err = json.Unmarshal(data, r)
-	}
-	if err != nil {
+	if err := cmp.Or(err, json.Unmarshal(data, r)); err != nil {
 		return nil, damaged(file, err.Error())
 	}
 	if r.ID == "" || r.Open && (r.Base == "" || r.Seen == "") {
@@ -379,12 +347,8 @@ func readJobFile(file string) (*jobRecord, error) {
 
 // readJobs gives the records that can be read, the latest first, and what is wrong with one that cannot.
 func (s *store) readJobs() (all []*jobRecord, damage error) {
-	files, _ := os.ReadDir(s.path("jobs"))
-	for _, file := range files {
-		if filepath.Ext(file.Name()) != ".json" {
-			continue
-		}
-		if r, err := readJobFile(s.path("jobs/" + file.Name())); err == nil {
+	for _, file := range filesMatching(s.path("jobs"), `\.json$`) {
+		if r, err := readJobFile(file); err == nil {
 			all = append(all, r)
 		} else if unlessAbsent(err) != nil {
 			damage = err
@@ -404,6 +368,7 @@ func (s *store) writeJob(r *jobRecord) error {
 func (s *store) forgetJob(key jobKey) { os.Remove(s.jobFile(key)) }
 
 // tidy deletes the trees that no job needs, unless a record is damaged and so may need any.
+// It spares the last hour's, which another run may be about to use.
 func (s *store) tidy(ctx context.Context) {
 	if !s.hasGrown {
 		return
@@ -414,8 +379,8 @@ func (s *store) tidy(ctx context.Context) {
 		wanted = append(wanted, string(r.Base), string(r.Seen), string(r.Check.Red))
 		wanted = slices.AppendSeq(wanted, maps.Values(r.Fullest))
 	}
-	if damage == nil {
-		s.prune(ctx, wanted)
+	if roots, err := s.lookUp(ctx, wanted...); err == nil && damage == nil {
+		s.git(ctx, "", append([]string{"prune", "--expire=1.hour.ago", "--"}, slices.DeleteFunc(roots, blank)...)...)
 	}
 }
 

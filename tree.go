@@ -75,6 +75,7 @@ func (s gitStatus) modified() []string {
 type gitStatus struct {
 	head, branch string
 	codes        map[string]string // git's two letters, for the index and the file
+	onlyStaged map[string]string // the blobs in the index that neither HEAD nor the file has
 	unmerged     []string
 }
 
@@ -244,8 +245,7 @@ func walk(ctx context.Context, top string) (map[string]string, error) {
 		case d.IsDir() && (d.Name() == ".git" || strings.HasSuffix(path, "/"+runDir)):
 			return filepath.SkipDir
 		case !d.IsDir() && d.Name() != ".git":
-			name, _ := within(top, path)
-			codes[name] = untracked
+			codes[relativeTo(top, path)] = untracked
 		}
 		return context.Cause(ctx)
 	})

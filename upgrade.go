@@ -244,8 +244,7 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 		}
 	}
 
-	trees, err := lookUp(ctx, j.store.command(j.repo.top, ""),
-		[]string{j.repo.orEmpty(j.Head) + "^{tree}", j.repo.orEmpty(j.Start) + "^{tree}"})
+	trees, err := j.store.lookUp(ctx, j.repo.orEmpty(j.Head)+"^{tree}", j.repo.orEmpty(j.Start)+"^{tree}")
 	if err != nil {
 		return err
 	}
