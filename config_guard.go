@@ -69,7 +69,7 @@ func refuseAgentsConfig(c *cli, branch string) error {
 			continue
 		}
 		if !c.opts.accept {
-			return changedConfig(c.repo, keys, found, now)
+			return changedConfig(keys, found, now)
 		}
 		for _, key := range keys {
 			job.AcceptedKeys = append(job.AcceptedKeys, digest(strings.NewReader(key+now[key])))
@@ -113,7 +113,7 @@ func keptChanges(found, left, now map[string]string) []string {
 	return keepIf(slices.Compact(keys), isKept)
 }
 
-func changedConfig(r *repo, keys []string, found, now map[string]string) error {
+func changedConfig(keys []string, found, now map[string]string) error {
 	const mayBeSecret = `token|env\.|on.complete|on.error`
 	const unset = "not set"
 	var changes string
@@ -124,10 +124,6 @@ func changedConfig(r *repo, keys []string, found, now map[string]string) error {
 			changes += "\n  " + key + " was " + cmp.Or(found[key], unset) + ", and is now " + cmp.Or(now[key], unset)
 		}
 	}
-	files := "ralph.toml"
-	if exists(r.top + "/.wreckit") {
-		files += " or wreckit's config"
-	}
-	return fmt.Errorf("%s changed during an earlier run, perhaps at the agent's hand:%s\n"+
-		"hint: put the settings back; or -accept takes things as they stand", files, changes)
+	return fmt.Errorf("ralph.toml or another config changed during an earlier run, perhaps at the agent's hand:%s\n"+
+		"hint: put the settings back; or -accept takes things as they stand", changes)
 }

@@ -71,15 +71,11 @@ func protectGate(ctx context.Context, j *job, _ evidence) (findings, error) {
 	if len(altered) == 0 {
 		return nil, err
 	}
-	var all findings
-	if changed := slices.DeleteFunc(slices.Clone(altered), diffEntry.isAddition); len(changed) > 0 {
-		text := "protected paths have changed and must be restored: " + abbreviate(pathsOf(changed))
-		all = found(levelFault, kindProtected, text)
-	}
+	text := "protected paths have changed and must be restored: " + abbreviate(pathsOf(altered))
 	if added := keepIf(altered, diffEntry.isAddition); len(added) > 0 {
-		text := "protected paths have changed: these files are new, and must be removed: " + abbreviate(pathsOf(added))
-		all = append(all, found(levelFault, kindProtected, text)...)
+		text += "; these files are new, and must be removed: " + abbreviate(pathsOf(added))
 	}
+	all := found(levelFault, kindProtected, text)
 	return all.lastingAs("changed protected paths (" + abbreviate(pathsOf(altered)) + ")"), nil
 }
 

@@ -497,11 +497,8 @@ func (r *repo) switchTo(name string) error {
 	if !r.isGit() {
 		return errors.New("-branch needs a git repository\nhint: git init")
 	}
-	if err := r.checkBranch(name); err != nil {
+	if err := r.checkBranch(name); err != nil || r.currentBranch() == name {
 		return err
-	}
-	if current, _ := r.git("branch", "--show-current"); current == name {
-		return nil
 	}
 	target := []string{name}
 	if r.resolve("refs/heads/"+name) == "" {
@@ -574,11 +571,9 @@ func (r *repo) pushTarget(branch string, protected []string) (string, error) {
 		return "", errors.New("HEAD is on no branch\nhint: name one with -branch")
 	}
 	remote := r.remote(branch)
-	if remote == "" && len(r.remotes()) > 0 {
-		return "", errors.New("there are several remotes, and none is origin\nhint: git config remote.pushDefault NAME")
-	}
 	if remote == "" {
-		return "", errors.New("the repository has no remote\nhint: git remote add origin URL")
+		return "", errors.New("the repository has no remote, or several and none is origin\n" +
+			"hint: git remote add origin URL, or git config remote.pushDefault NAME")
 	}
 	return remote, nil
 }

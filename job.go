@@ -823,7 +823,7 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 		const shortest = 16 // Less than this may be in another file by chance.
 		full := filepath.Join(j.repo.top, path)
 		if info, err := os.Lstat(full); err == nil && info.Size() >= shortest && !info.IsDir() && !j.isPaper(path) {
-			p.Contents.add(j.lens.idOf(path))
+			p.Contents.add(j.store.idOf(full))
 		}
 	}
 	if len(p.Leaked) > 0 {

@@ -131,9 +131,7 @@ func (r *listRecord) follow(last, list []task) (hasAdvanced bool) {
 // written now, and one that they have removed is not missed. A list that shares no task with the last starts afresh.
 func (r *listRecord) adopt(last, list []task) {
 	before := tasksByKey(last)
-	for _, t := range r.lost() {
-		before[t.key] = t
-	}
+	maps.Copy(before, tasksByKey(r.lost()))
 	isEdited := pathSet{}
 	sharesTasks := false
 	for _, t := range list {
@@ -156,6 +154,14 @@ func (r *listRecord) adopt(last, list []task) {
 		}
 	}
 	r.follow(list, list)
+}
+
+// tasksOf takes nil for a list with no tasks.
+func tasksOf(list *taskList) []task {
+	if list == nil {
+		return nil
+	}
+	return list.tasks
 }
 
 func tasksByKey(tasks []task) map[string]task {
@@ -185,7 +191,7 @@ type tracker struct {
 	attempts int // that a task gets; 0 for any number
 	top      string
 	out      *printer
-	trusted  func(path string) error
+	read     func(path string) (*taskList, error)
 	record   *listRecord // the job's, in a loop that writes code
 
 	path  string
@@ -214,13 +220,6 @@ func (t *tracker) begin(lenient bool) error {
 		return nil
 	}
 	return err
-}
-
-func (t *tracker) read(path string) (*taskList, error) {
-	if err := t.trusted(path); err != nil {
-		return nil, err
-	}
-	return readTasks(path)
 }
 
 // readNamed reads those of the paths that the prompt names. It gets only what has changed, so that many cost nothing.
@@ -314,13 +313,7 @@ func (t *tracker) update(who actor) findings {
 
 // take makes a reading the list. It is nil for a file that has no tasks.
 func (t *tracker) take(who actor, list *taskList) {
-	var last, now []task
-	if t.list != nil {
-		last = t.list.tasks
-	}
-	if list != nil {
-		now = list.tasks
-	}
+	last, now := tasksOf(t.list), tasksOf(list)
 	if t.record.Path == "" {
 		t.record.adopt(nil, now)
 	} else if who == byAgent {
@@ -405,11 +398,8 @@ func finishesTask(before, after *taskList) bool {
 
 // finishedBetween names the tasks that were open in one reading and are done in the next.
 func finishedBetween(before, after *taskList) (names []string) {
-	if before == nil || after == nil {
-		return nil
-	}
-	was := tasksByKey(before.tasks)
-	for _, t := range after.tasks {
+	was := tasksByKey(tasksOf(before))
+	for _, t := range tasksOf(after) {
 		if old, isKnown := was[t.key]; isKnown && old.unfinished() && !t.unfinished() {
 			names = append(names, t.name())
 		}
@@ -444,10 +434,7 @@ func (t *tracker) hasSequel() bool {
 
 // changes sets the tasks beside how they were first written.
 func (t *tracker) changes() (all findings) {
-	var now map[string]task
-	if t.list != nil {
-		now = tasksByKey(t.list.tasks)
-	}
+	now := tasksByKey(tasksOf(t.list))
 	var added strings.Builder // The agent's own tasks may take over a criterion.
 	for _, w := range t.record.Tasks {
 		if w.IsAgents {
@@ -501,26 +488,24 @@ func (t *tracker) standing() findings {
 		return append(all, t.stuck()...)
 	}
 
-	text = "open tasks were removed from the list, and must be put back: " + labels(lost)
-	leftOut := tasksByKey(t.list.leftOut)
-	if slices.ContainsFunc(lost, func(x task) bool { return leftOut[x.key].key != "" }) {
-		text += " (to cancel or defer a task is to remove it)"
-	}
+	text = "open tasks were removed from the list, and must be put back: " + labels(lost) +
+		" (to cancel or defer a task is to remove it)"
 	return append(all, found(levelFault, kindList, text).lastingAs("vanished tasks ("+labels(lost)+")")...)
 }
 
 // finished is for a list that has no task left, or only optional ones. Those are
 // worked on for as long as the agent does not signal.
 func (t *tracker) finished(p *progress) findings {
+	onlyOptional := "only optional tasks are left in " + relative(t.path)
 	switch {
 	case p.Total == 0, t.hasSequel():
 		return nil
 	case p.finished():
 		return found(levelProof, kindList, "all of "+relative(t.path)+" is finished")
 	case t.current.State == "" && p.Done > 0:
-		return found(levelProof, kindList, "only optional tasks are left in "+relative(t.path))
+		return found(levelProof, kindList, onlyOptional)
 	}
-	return found(levelSupport, kindList, "only optional tasks are left in "+relative(t.path))
+	return found(levelSupport, kindList, onlyOptional)
 }
 
 // stuck ends the run if tasks are left and none of them can be worked on.
@@ -565,16 +550,10 @@ func attemptAdvice(attempt, limit int, e evidence) string {
 		text += fmt.Sprint(" of ", limit)
 	}
 	text += " at the next task. The last one "
-	switch _, checkFails := e.findings.find(kindCheckFails); {
-	case e.turn.ending != succeeded:
+	if e.turn.ending != succeeded {
 		return text + "failed: " + clip(oneLine(e.turn.why), 200) + "."
-	case checkFails:
-		text += "left the check failing"
-	case len(e.change.edits) == 0:
-		text += "changed nothing"
-	default:
-		text += "changed files, but did not mark it done"
 	}
+	text += "did not mark it done"
 	if said := oneLine(lastLines(e.turn.message, 2)); said != "" && e.turn.claim == "" && !e.turn.passedOver {
 		text += fmt.Sprintf(", and ended by saying %q", lastBytes(said, 300))
 	}
@@ -583,10 +562,7 @@ func attemptAdvice(attempt, limit int, e evidence) string {
 
 // labelsOf gives the labels of the unfinished tasks that have these keys.
 func (t *tracker) labelsOf(keys []string) (labels []string) {
-	if t.list == nil {
-		return nil
-	}
-	for _, x := range t.list.tasks {
+	for _, x := range tasksOf(t.list) {
 		if x.unfinished() && slices.Contains(keys, x.key) {
 			labels = append(labels, x.label())
 		}
@@ -605,11 +581,8 @@ func (t *tracker) progress() *progress {
 
 // remaining names the unfinished tasks, and what holds each up.
 func (t *tracker) remaining() string {
-	if t.list == nil {
-		return ""
-	}
 	var names []string
-	for _, x := range keepIf(slices.Concat(t.list.tasks, t.record.lost()), task.unfinished) {
+	for _, x := range keepIf(slices.Concat(tasksOf(t.list), t.record.lost()), task.unfinished) {
 		why := string(x.State)
 		if x.State == taskOpen && t.aside[x.key] {
 			why = "set aside"

@@ -554,11 +554,16 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 		attempts: opts.attempts,
 		top:      ws.repo.top,
 		out:      ws.out,
-		trusted:  func(path string) error { return trusted(opts.sandbox, path, ws.repo.top, ws.sharedDir) },
 		record:   &listRecord{},
 		named:    map[string]*taskList{},
 		tries:    map[string]int{},
 		aside:    pathSet{},
+	}
+	l.list.read = func(path string) (*taskList, error) {
+		if err := trusted(opts.sandbox, path, ws.repo.top, ws.sharedDir); err != nil {
+			return nil, err
+		}
+		return readTasks(path)
 	}
 	l.check = &checker{checkOptions: opts.checkOptions, patience: opts.failures, out: ws.out, run: l.script}
 	l.doubts = &doubter{strict: opts.strict, commits: g.commit, check: l.check, list: l.list, out: ws.out}

@@ -169,10 +169,14 @@ func (l *loop) recordStop(end outcome, losses []string) error {
 // summary is what the last lines of a run tell, beside its result.
 func (l *loop) summary(end outcome) summary {
 	ws := l.ws
+	var refused []string
+	for host := range ws.refused.Range {
+		refused = append(refused, host.(string))
+	}
 	s := summary{
 		tasks:      joinNonEmpty(", ", l.account.list.progress().bar(), l.list.remaining()),
 		checkSince: l.check.since(),
-		refused:    ws.refused.String(),
+		refused:    abbreviate(slices.Sorted(slices.Values(refused))),
 		log:        relative(ws.journal.output.path),
 	}
 	if l.account.Iterations > 0 {

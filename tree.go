@@ -75,7 +75,7 @@ func (s gitStatus) modified() []string {
 type gitStatus struct {
 	head, branch string
 	codes        map[string]string // git's two letters, for the index and the file
-	onlyStaged map[string]string // the blobs in the index that neither HEAD nor the file has
+	onlyStaged   map[string]string // the blobs in the index that neither HEAD nor the file has
 	unmerged     []string
 }
 
@@ -321,10 +321,7 @@ func (l *lens) read(ctx context.Context, path, code string) (fileState, error) {
 	if err == nil && time.Since(time.Unix(0, changeTime(info))) > settled {
 		l.known[path] = knownFile{stampOf(info), state}
 	}
-	if err != nil {
-		return state, err
-	}
-	return state, context.Cause(ctx)
+	return state, cmp.Or(err, context.Cause(ctx))
 }
 
 // isWorthKeeping reports whether a file may be code, a test, a check, a list or a config.
@@ -351,14 +348,6 @@ func readSmall(path string, info fs.FileInfo) (data []byte, isWhole bool) {
 		}
 	}
 	return fmt.Append(nil, info.Size(), info.ModTime().UnixNano()), false
-}
-
-// idOf is the id of a file that the last look may have read.
-func (l *lens) idOf(path string) string {
-	if state, isRead := l.last.files[path]; isRead {
-		return state.id
-	}
-	return l.store.idOf(filepath.Join(l.repo.top, path))
 }
 
 // openRegular neither blocks nor follows a link, in case the file has just been replaced.

@@ -346,7 +346,7 @@ func refuseOldConfig(c *cli) error {
 		if c.opts.accept || !slices.ContainsFunc(keptChanges(want, seen, seen), re(mayLoosen).MatchString) {
 			os.Remove(file)
 		} else if keys := keepIf(keptChanges(want, seen, now), re(mayLoosen).MatchString); len(keys) > 0 {
-			return changedConfig(c.repo, keys, want, now)
+			return changedConfig(keys, want, now)
 		}
 	}
 	return nil

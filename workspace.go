@@ -27,9 +27,9 @@ type workspace struct {
 	safe    *safe
 
 	box         sandbox
-	boxSettings string // those that box was opened with
-	refused     refusals
-	boxFailed   bool // The last one could not be opened.
+	boxSettings string   // those that box was opened with
+	refused     sync.Map // the hosts that the sandboxes have kept the agent from
+	boxFailed   bool     // The last one could not be opened.
 
 	iterations int           // of all the loops here
 	recorded   int           // how many of the current loop's commits the journal has
@@ -144,7 +144,7 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		say:     ws.out.say,
 		warn:    ws.out.warnOnce,
 		refused: func(host string) {
-			if ws.refused.add(host) {
+			if _, isKnown := ws.refused.LoadOrStore(host, true); !isKnown {
 				ws.out.warn("refused %s, which is not on the -network list", host)
 			}
 		},
@@ -177,28 +177,4 @@ func (ws *workspace) seenAs(path string) string {
 		return path
 	}
 	return ws.box.path(path)
-}
-
-// refusals are the hosts that a workspace's sandboxes have kept the agent from.
-type refusals struct {
-	mu    sync.Mutex
-	hosts []string
-}
-
-// add reports whether the host is a new one.
-func (r *refusals) add(host string) bool {
-	const most = 100
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if slices.Contains(r.hosts, host) || len(r.hosts) >= most {
-		return false
-	}
-	r.hosts = append(r.hosts, host)
-	return true
-}
-
-func (r *refusals) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.Join(r.hosts, ", ")
 }
