@@ -100,6 +100,7 @@ type mergeRecord struct {
 	Base      string   `json:"base,omitempty"`   // a commit that it must come to contain
 	Theirs    string   `json:"theirs,omitempty"` // the commit whose merge has conflicts
 	Conflicts []string `json:"conflicts,omitempty"`
+	Staged    []string `json:"staged,omitempty"` // what git had staged when it stopped at the conflicts
 }
 
 // fillIn makes the maps that are missing.

@@ -385,6 +385,11 @@ func (m merger) takeIn(ctx context.Context, j *job, theirs, name string, args ..
 	}
 	if j.repo.mergeHead() != "" {
 		m.out.say("merging %s, with conflicts in %s", name, abbreviate(j.repo.unmerged()))
+		staged, err := j.repo.git("diff", "--cached", "--name-only", "-z", "--no-renames", "--ignore-submodules")
+		if err != nil {
+			return nil, err
+		}
+		j.Merge.Staged = splitZ(staged)
 		return concludeMerge(ctx, j, false)
 	}
 	advice := fmt.Sprintf("ralph must merge %s, and git refuses. Commit your work, and restore the other files "+
@@ -414,7 +419,8 @@ func concludeMerge(ctx context.Context, j *job, isAttempted bool) (findings, err
 	}
 
 	if theirs != "" {
-		if err := j.repo.commitMerge(ctx, record.Conflicts); err != nil {
+		// The agent, or its commit in a Sprite, may have unstaged what merged cleanly, and the commit would undo that.
+		if err := j.repo.commitMerge(ctx, slices.Concat(record.Staged, record.Conflicts)); err != nil {
 			return found(levelFault, kindMerge, "ralph could not commit the merge: "+err.Error()), nil
 		}
 		if _, err := j.look(ctx, byMerge); err != nil {
