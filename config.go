@@ -186,19 +186,17 @@ type configFile struct {
 	line    func(key string) int // nil for JSON, whose reader keeps no lines.
 	foreign map[string]string    // the flag for each of the other tools' keys that this file may have
 
-	settings []setting
-	unused   []string
+	unused []string // the keys that mean nothing to ralph
 }
 
 // read adds the file's settings to the config. Those that were added before the
 // call stay first, so that any key can override them.
 func (f *configFile) read() error {
-	implied := len(f.settings)
+	implied := len(f.config.settings)
 	if err := f.readTable("", f.root); err != nil {
 		return err
 	}
-	slices.SortStableFunc(f.settings[implied:], func(a, b setting) int { return a.rank - b.rank })
-	f.config.settings = append(f.config.settings, f.settings...)
+	slices.SortStableFunc(f.config.settings[implied:], func(a, b setting) int { return a.rank - b.rank })
 
 	if len(f.unused) > 0 {
 		keys := oneLine(strings.Join(f.unused, ", "))
@@ -229,7 +227,10 @@ func (f *configFile) readKey(key string, value any) error {
 		return f.readMounts(key, value)
 	}
 	scope, generic := splitKey(key)
-	foreignFlag, isForeign := f.findForeign(key, generic)
+	foreignFlag, isForeign := f.foreign[generic]
+	if !isForeign || foreignFlag == "" && !strings.Contains(generic, "*") {
+		_, isForeign = f.foreign[key] // A rule knows a key only by its full name, and not in a command's table.
+	}
 	name := cmp.Or(foreignFlag, strings.ReplaceAll(generic, "_", "-"))
 	option, isFlag := findFlag(defaultOptions().flags(), name)
 	if !isForeign && !isFlag && f.line != nil && !strings.Contains(key, ".") {
@@ -249,17 +250,27 @@ func (f *configFile) readKey(key string, value any) error {
 	takesTruth := option.arg == "" || name == "sandbox"
 	wantsTable := key == "agent.env"
 	if !isFlat || wantsTable || (len(values) != 1 && !takesList) || (isTruth && !takesTruth) {
-		return fmt.Errorf("%s has the wrong type\nhint: it takes %s", f.origin(key), wantedValue(option, isFlag))
+		hint := "ralph help " + option.name() + " shows what it takes"
+		if !isFlag {
+			hint = "write it as the tool that it comes from does"
+		}
+		return fmt.Errorf("%s has the wrong type\nhint: %s", f.origin(key), hint)
 	}
 
 	text := strings.Join(values, ",")
 	switch {
 	case isForeign && foreignFlag == "":
-		return f.readByOwnRule(key, scope, values)
-	case key == "validation.command":
-		f.readValidation(key, text)
+		return f.readByOwnRule(key, scope, text)
+	case key == "validation.command" && f.get("validation.enabled") == false:
+		f.add("check", "none", key, "")
+	case key == "validation.command" && text == "nix flake check --quiet" && !exists("flake.nix"):
+		// amackillop/ralph writes this command into every project, with or without Nix.
+		f.warn(key, "is not used, as there is no flake.nix; set check to your own command")
 	case key == "pr_checks.commands":
-		f.add("check", wreckitCheck(values), key, "")
+		for i, command := range values { // wreckit splits each at its spaces, and uses no shell.
+			values[i] = quote(strings.Fields(command)...)
+		}
+		f.add("check", joinNonEmpty(" && ", values...), key, "")
 	case (name == "on-complete" || name == "on-error") && !re(notifyTargetPattern).MatchString(text):
 		f.warn(key, "is not used: a target is webhook:URL, desktop, sound or none")
 	case name == "network" || name == "protected-branches":
@@ -288,7 +299,7 @@ func (f *configFile) add(name, value, key, scope string) {
 	if name == "sandbox" && scope == "" && slices.Contains([]string{"fence", "docker", "sprite"}, s.value) {
 		f.config.kind = sandboxKind(s.value)
 	}
-	f.settings = append(f.settings, s)
+	f.config.settings = append(f.config.settings, s)
 }
 
 // origin says where a key is, for a message.
@@ -350,19 +361,8 @@ func (f *configFile) readWreckitAgent() {
 	}
 }
 
-// findForeign looks a key up among the other tools'. One that stands for a flag
-// may also be in a command's table, but a rule knows a key only by its full name.
-func (f *configFile) findForeign(key, generic string) (flag string, isForeign bool) {
-	flag, isForeign = f.foreign[generic]
-	if !isForeign || flag == "" && !strings.Contains(generic, "*") {
-		_, isForeign = f.foreign[key]
-	}
-	return flag, isForeign
-}
-
 // readByOwnRule reads a foreign key that stands for no one flag.
-func (f *configFile) readByOwnRule(key, scope string, values []string) error {
-	text := strings.Join(values, ",")
+func (f *configFile) readByOwnRule(key, scope, text string) error {
 	if variable, ok := strings.CutPrefix(key, agentEnvPrefix); ok {
 		if variable == "" || strings.ContainsAny(variable, "=\x00") {
 			// The name is not shown, because what follows an = may be a secret.
@@ -374,7 +374,13 @@ func (f *configFile) readByOwnRule(key, scope string, values []string) error {
 	}
 	switch key {
 	case "sandbox.network.policy":
-		return f.readNetworkPolicy(key, text)
+		allowed := f.text("sandbox.network.allowed")
+		networks := map[string]string{"allow-all": "all", "deny": "none", "allowlist": allowed}
+		network, ok := networks[text]
+		if !ok {
+			return fmt.Errorf("%s cannot be %q\nhint: it takes allow-all, allowlist or deny", f.origin(key), text)
+		}
+		f.add("network", network, key, "")
 	case "agent.cursor.sandbox":
 		f.add("args", "--sandbox", key, scope)
 		f.add("args", text, key, scope)
@@ -386,29 +392,6 @@ func (f *configFile) readByOwnRule(key, scope string, values []string) error {
 		f.warn(key, "is not used: the sprite CLI has no flag for memory or CPUs")
 	}
 	return nil
-}
-
-func (f *configFile) readNetworkPolicy(key, policy string) error {
-	networks := map[string]string{"allow-all": "all", "deny": "none", "allowlist": f.text("sandbox.network.allowed")}
-	network, ok := networks[policy]
-	if !ok {
-		return fmt.Errorf("%s cannot be %q\nhint: it takes allow-all, allowlist or deny", f.origin(key), policy)
-	}
-	f.add("network", network, key, "")
-	return nil
-}
-
-func (f *configFile) readValidation(key, command string) {
-	if f.get("validation.enabled") == false {
-		f.add("check", "none", key, "")
-		return
-	}
-	// amackillop/ralph writes this command into every project, with or without Nix.
-	if command == "nix flake check --quiet" && !exists("flake.nix") {
-		f.warn(key, "is not used, as there is no flake.nix; set check to your own command")
-		return
-	}
-	f.add("check", command, key, "")
 }
 
 func (f *configFile) readMounts(key string, value any) error {
@@ -433,17 +416,6 @@ func (f *configFile) readMounts(key string, value any) error {
 		}
 	}
 	return nil
-}
-
-// wantedValue says in words what a key takes.
-func wantedValue(option option, isFlag bool) string {
-	if !isFlag {
-		return "text; a list of texts, or a table of them, only where that tool has one"
-	}
-	if option.arg == "" {
-		return "true or false: " + option.help
-	}
-	return option.arg + ": " + option.help
 }
 
 // splitKey gives the command or agent that a key is for, if it is not for all,
@@ -482,18 +454,6 @@ func rankOfKey(key, scope string) int {
 
 // tableNames are the tables of ralph.toml whose keys override for a command or a phase.
 func tableNames() []string { return append(commandNames(), string(phaseReview)) }
-
-// wreckitCheck makes one shell command of wreckit's checks. It quotes their words,
-// because wreckit splits them at spaces and uses no shell.
-func wreckitCheck(commands []string) string {
-	var quoted []string
-	for _, command := range commands {
-		if !blank(command) {
-			quoted = append(quoted, quote(strings.Fields(command)...))
-		}
-	}
-	return strings.Join(quoted, " && ")
-}
 
 // reviewerFor gives the options of the agent that reviews, if any does. A preset reviews its own work.
 // One that -review or [review] names gets none of the first agent's settings.

@@ -26,7 +26,7 @@ const (
 	singleRunPattern = `--no-watch|--watch(All)?[= ]false|\bCI=|--single-run|--run\b`
 )
 
-// A project is what init is told, or detect finds out. Any of it may be empty.
+// projectFacts are what init is told, or detect finds out. Any of it may be empty.
 type projectFacts struct {
 	name, description string
 	test, build, lint string
@@ -38,8 +38,19 @@ type projectDir string
 // detect goes by the first language that gives a test, and then by the Makefile.
 func detect(dir string) (found projectFacts) {
 	d := projectDir(dir)
-	for _, language := range []func() projectFacts{d.node, d.compiled, d.python, d.others, d.makefile, d.scripts} {
-		p := language()
+	for _, p := range []projectFacts{
+		d.node(),
+		d.marked(projectFacts{test: "cargo test", build: "cargo build", lint: "cargo clippy"}, "Cargo.toml"),
+		d.marked(projectFacts{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}, "go.mod"),
+		d.python(),
+		d.marked(projectFacts{test: "bundle exec rspec"}, "Gemfile"),
+		d.marked(projectFacts{test: "mvn test", build: "mvn compile"}, "pom.xml"),
+		d.marked(projectFacts{test: "./gradlew test"}, "gradlew"),
+		d.marked(projectFacts{test: "gradle test"}, "build.gradle", "build.gradle.kts"),
+		d.marked(projectFacts{test: "mix test", build: "mix compile"}, "mix.exs"),
+		d.makefile(),
+		d.scripts(),
+	} {
 		found.build = cmp.Or(found.build, p.build)
 		found.lint = cmp.Or(found.lint, p.lint)
 		if found.test = p.test; p.test != "" {
@@ -74,29 +85,10 @@ func (d projectDir) makefile() projectFacts {
 	return projectFacts{test: targets["test"], build: targets["build"], lint: targets["lint"]}
 }
 
-func (d projectDir) compiled() projectFacts {
-	switch {
-	case d.has("Cargo.toml"):
-		return projectFacts{test: "cargo test", build: "cargo build", lint: "cargo clippy"}
-	case d.has("go.mod"):
-		return projectFacts{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}
-	}
-	return projectFacts{}
-}
-
-func (d projectDir) others() projectFacts {
-	usesGradle := d.has("build.gradle", "build.gradle.kts")
-	switch {
-	case d.has("Gemfile"):
-		return projectFacts{test: "bundle exec rspec"}
-	case d.has("pom.xml"):
-		return projectFacts{test: "mvn test", build: "mvn compile"}
-	case usesGradle && d.has("gradlew"):
-		return projectFacts{test: "./gradlew test"}
-	case usesGradle:
-		return projectFacts{test: "gradle test"}
-	case d.has("mix.exs"):
-		return projectFacts{test: "mix test", build: "mix compile"}
+// marked gives the commands of a language that has only one way, if any of its files is here.
+func (d projectDir) marked(commands projectFacts, names ...string) projectFacts {
+	if d.has(names...) {
+		return commands
 	}
 	return projectFacts{}
 }
@@ -158,7 +150,11 @@ func (d projectDir) node() (found projectFacts) {
 	if readJSON(d.path("package.json"), &manifest) != nil {
 		return found
 	}
-	manager := d.nodeManager(manifest.PackageManager)
+	// The lock file shows the package manager, unless the manifest declares one.
+	lock := filepath.Base(first(filesNamed(string(d), "bun.lock", "bun.lockb", "pnpm-lock.yaml", "yarn.lock")))
+	managerIn := re(nodeManagerPattern).FindString
+	manager := cmp.Or(managerIn(manifest.PackageManager), managerIn(lock), "npm")
+
 	script := manifest.Scripts["test"]
 	switch {
 	case blank(script) && manager == "bun" && d.hasBunTests():
@@ -189,21 +185,4 @@ func (d projectDir) hasBunTests() bool {
 		}
 	}
 	return false
-}
-
-// nodeManager gives the package manager that the manifest declares, or else the
-// one whose lock file is there.
-func (d projectDir) nodeManager(declared string) string {
-	if manager := re(nodeManagerPattern).FindString(declared); manager != "" {
-		return manager
-	}
-	switch {
-	case d.has("bun.lock", "bun.lockb"):
-		return "bun"
-	case d.has("pnpm-lock.yaml"):
-		return "pnpm"
-	case d.has("yarn.lock"):
-		return "yarn"
-	}
-	return "npm"
 }

@@ -21,13 +21,22 @@ type diagnosis struct {
 
 func doctorCommand(c *cli) error {
 	_, badConfig := loadConfig(c.repo.top)
+	in := usualInputs(c)
 	all := []diagnosis{
 		{topic: "config", good: "read", problem: badConfig},
 		{topic: "agent", good: c.opts.agent, problem: examineAgents(c)},
 		{topic: "git", good: relative(c.repo.top), problem: examineGit(c.repo)},
+		{topic: "prompt", good: in.promptName() + " (" + in.why.Prompt + ")", problem: examinePrompt(in)},
+		examineList(in, c.opts),
+		{topic: "signal", good: in.signal + " (" + in.why.Signal + ")"},
 	}
-	all = append(all, examineInputs(c)...)
-	all = append(all, examineCheck(c), examineState(c.repo))
+	if len(in.passedOver) > 0 {
+		all = append(all, diagnosis{topic: "not used", good: in.notUsed(), isNote: true})
+	}
+	for _, warning := range in.warnings {
+		all = append(all, diagnosis{topic: "list", good: warning, isNote: true})
+	}
+	all = append(all, examineCheck(c.opts), examineState(c.repo))
 
 	status := 0
 	for _, d := range slices.Concat(all, examineSandbox(c), examineBacklog(c)) {
@@ -96,32 +105,15 @@ func examineGit(r *repo) error {
 	return nil
 }
 
-func examineInputs(c *cli) []diagnosis {
-	in := usualInputs(c)
-	all := []diagnosis{
-		examinePrompt(in),
-		examineList(in, c.opts),
-		{topic: "signal", good: in.signal + " (" + in.why.Signal + ")"},
+func examinePrompt(in *inputs) error {
+	switch {
+	case in.refusal != nil || in.backlog:
+		return in.refusal
+	case in.prompt.name == "":
+		return errors.New("there is no prompt, task list or backlog\nhint: ralph init")
 	}
-	if len(in.passedOver) > 0 {
-		all = append(all, diagnosis{topic: "not used", good: in.notUsed(), isNote: true})
-	}
-	for _, warning := range in.warnings {
-		all = append(all, diagnosis{topic: "list", good: warning, isNote: true})
-	}
-	return all
-}
-
-func examinePrompt(in *inputs) diagnosis {
-	d := diagnosis{topic: "prompt", good: in.promptName() + " (" + in.why.Prompt + ")"}
-	if in.refusal != nil {
-		d.problem = in.refusal
-	} else if in.prompt.name != "" {
-		_, d.problem = in.prompt.read()
-	} else if !in.backlog {
-		d.problem = errors.New("there is no prompt, task list or backlog\nhint: ralph init")
-	}
-	return d
+	_, err := in.prompt.read()
+	return err
 }
 
 func examineList(in *inputs, opts *options) diagnosis {
@@ -137,28 +129,12 @@ func examineList(in *inputs, opts *options) diagnosis {
 	return d
 }
 
-// examineCheck looks for the programs that the check starts with, without running it.
-func examineCheck(c *cli) diagnosis {
-	check := joinNonEmpty(" && ", c.opts.check, c.opts.until)
-	if c.opts.guesses {
+func examineCheck(opts *options) diagnosis {
+	if opts.guesses {
 		return diagnosis{topic: "check", good: cmp.Or(detect(cwd()).test, "none") + " (guessed)"}
 	}
-	d := diagnosis{topic: "check", good: cmp.Or(check, "none"), problem: c.opts.refuseInfallible()}
-	if c.opts.sandbox != noSandbox {
-		return d
-	}
-	// After a cd, a quote or a substitution, only a shell could tell what is a program.
-	const (
-		simplePart  = `^(?s)(.*?)(\bcd\s|["'$(\x60]|$)`
-		programWord = `(?:^|&&|\|\|?|;|\n)\s*(?:\w+=\S*\s+)*([\w./+-]+)(?:\s|$)`
-	)
-	simple := re(simplePart).FindStringSubmatch(check)[1]
-	for _, m := range re(programWord).FindAllStringSubmatch(simple, -1) {
-		if _, err := capture(c.ctx, "sh", "-c", `command -v -- "$0"`, m[1]); err != nil {
-			d.problem = fmt.Errorf("cannot find %s\nhint: install it, or mend the check: %s", m[1], check)
-		}
-	}
-	return d
+	check := cmp.Or(joinNonEmpty(" && ", opts.check, opts.until), "none")
+	return diagnosis{topic: "check", good: check, problem: opts.refuseInfallible()}
 }
 
 func examineState(r *repo) diagnosis {

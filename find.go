@@ -93,10 +93,7 @@ func findInputs(c *cli, asked loopMode, given prompt) *inputs {
 
 func (in *inputs) choosePrompt(c *cli, asked loopMode) {
 	if in.prompt.name != "" {
-		in.why.Prompt = "you named it"
-		if in.prompt.path == "-" {
-			in.why.Prompt = "there is text on stdin"
-		}
+		in.why.Prompt = "you gave it"
 		return
 	}
 
@@ -115,9 +112,6 @@ func (in *inputs) choosePrompt(c *cli, asked loopMode) {
 		in.prompt = fixedPrompt("", "")
 		in.why = inputReasons{Prompt: "more than one fits", List: "that depends on the prompt"}
 		in.refuse("more than one prompt fits: "+abbreviate(fitting), fitting, nil)
-	case slices.Contains(agentPrompts(), fitting[0]):
-		in.prompt = promptIn(c, fitting[0])
-		in.why.Prompt = "it is this agent's own file, and holds a signal"
 	default:
 		in.prompt = promptIn(c, fitting[0])
 		in.why.Prompt = "it has a usual name"
@@ -140,10 +134,10 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 		return
 	}
 	place := namedPlace(in.prompt, names)
-	why, whyNone := "the prompt names it", "the prompt names none that is here"
+	in.why.List = "the prompt names it"
 	if isStock {
 		place = stockPlace(in.prompt)
-		why, whyNone = "it has a usual name", "there is none in the usual places"
+		in.why.List = "it has a usual name"
 	}
 	in.listPaths = place.paths
 	if c.opts.tasks == "none" {
@@ -157,16 +151,20 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	in.list = in.place.find()
 	switch in.list {
 	case "":
-		in.why.List = whyNone
+		in.why.List = "none was found"
 	case jobList:
 		in.why.List = "the open job follows it"
-	default:
-		in.why.List = why
 	}
 
 	kind := kindOfList(in.list)
-	if !isStock && kind != listOpen {
-		in.warnOfMissingLists(names)
+	for _, name := range keepIf(names, soundsLikeList) {
+		switch path := placesOfName(name, in.prompt)[0]; {
+		case isStock || kind == listOpen: // The run has its list, or the prompt is not the project's.
+		case !exists(path):
+			in.addWarning("the prompt names %s, which is not here; -tasks FILE sets the list", name)
+		case kindOfList(path) == listAbsent:
+			in.addWarning("%s has no checkboxes or states, so it gates nothing", relative(path))
+		}
 	}
 	open := distinctFiles(keepIf(in.place.paths, owesTasks))
 	switch {
@@ -181,18 +179,6 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 		in.list = ""
 	case kind == listEmpty:
 		in.why.List += ", but it has no tasks, so it gates nothing"
-	}
-}
-
-// warnOfMissingLists names each list that the prompt names in vain, since it is not here or shows no tasks.
-func (in *inputs) warnOfMissingLists(names []string) {
-	for _, name := range keepIf(names, soundsLikeList) {
-		path := placesOfName(name, in.prompt)[0]
-		if !exists(path) {
-			in.addWarning("the prompt names %s, which is not here; -tasks FILE sets the list", name)
-		} else if kindOfList(path) == listAbsent {
-			in.addWarning("%s has no checkboxes or states, so it gates nothing", relative(path))
-		}
 	}
 }
 
@@ -321,14 +307,7 @@ func (in *inputs) listName() string {
 	return relative(in.list)
 }
 
-func (in *inputs) notUsed() string {
-	const most = 8
-	text := strings.Join(atMost(most, in.passedOver), "; ")
-	if len(in.passedOver) > most {
-		text += fmt.Sprintf("; and %d more", len(in.passedOver)-most)
-	}
-	return text
-}
+func (in *inputs) notUsed() string { return clip(strings.Join(in.passedOver, "; "), 1000) }
 
 // rows give the answer, and why.
 func (in *inputs) rows() string {
@@ -339,15 +318,11 @@ func (in *inputs) rows() string {
 		"not used", in.notUsed())
 }
 
-// explain follows a run's first line, which has the answer, with what was passed over, and under -v with the reasons.
-func (in *inputs) explain(out *printer) {
+// tellPassedOver follows a line that has the answer with what was not used, and under -v with the reasons.
+func (in *inputs) tellPassedOver(out *printer) {
 	if out.verbose {
 		out.say("why: the prompt (%s), the list (%s), the signal (%s)", in.why.Prompt, in.why.List, in.why.Signal)
 	}
-	in.tellPassedOver(out)
-}
-
-func (in *inputs) tellPassedOver(out *printer) {
 	if len(in.passedOver) > 0 {
 		out.say("not used: %s", in.notUsed())
 	}
@@ -394,10 +369,7 @@ func statusOfInputs(c *cli, r *report) (text string) {
 			"next", nextTask(c, list, *r).label())
 	}
 	text += "a plain ralph would use\n" + in.rows()
-	for _, warning := range in.warnings {
-		text += rowsWithin(widthOf(os.Stdout), "warning", warning)
-	}
-	return text
+	return text + rowsWithin(widthOf(os.Stdout), "warning", strings.Join(in.warnings, "; "))
 }
 
 // ownPrompts lists the project's prompts for this agent, folder by folder, and the best of each first.

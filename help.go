@@ -27,7 +27,7 @@ func helpCommand(c *cli) error {
 	return explainWord(c.words[0])
 }
 
-// A topic is a command, a flag or a key.
+// A helpTopic is a command, a flag or a key.
 type helpTopic struct {
 	id       string // such as "status", "-n" or "args =", which heads its lines in assets/examples.txt
 	synopsis string
@@ -40,7 +40,8 @@ func helpTopics() (all []helpTopic) {
 	}
 	for _, f := range defaultOptions().commandLineFlags() {
 		meaning := joinNonEmpty(": ", strings.Join(flagCommands[f.name()], ", "), f.help)
-		all = append(all, helpTopic{"-" + f.name(), f.synopsis(), meaning})
+		synopsis := joinNonEmpty(" ", "-"+strings.ReplaceAll(f.names, " ", ", -"), f.arg)
+		all = append(all, helpTopic{"-" + f.name(), synopsis, meaning})
 	}
 	for _, f := range defaultOptions().configKeys() {
 		all = append(all, helpTopic{f.name() + " =", f.name() + " = " + cmp.Or(f.arg, "BOOL"), f.help})
@@ -58,15 +59,10 @@ func (t helpTopic) row() string {
 	return fmt.Sprintf("  %-*s  %s\n", left, t.synopsis, meaning)
 }
 
-func (t helpTopic) example() (text string) {
+// example gives the indented lines below the topic's id in assets/examples.txt.
+func (t helpTopic) example() string {
 	_, below, _ := strings.Cut("\n"+embedded("examples.txt"), "\n"+t.id+"\n")
-	for line := range strings.Lines(below) {
-		if !strings.HasPrefix(line, " ") {
-			break
-		}
-		text += line
-	}
-	return text
+	return re(`^( .*\n)*`).FindString(below)
 }
 
 // helpPage formats assets/help.txt. There, a line that starts with @ stands for the

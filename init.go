@@ -45,9 +45,8 @@ func takeInitFolder(c *cli) error {
 	}
 	dir := c.words[last]
 	for _, kind := range initKinds {
-		if last == 0 && !exists(dir) && editDistance(dir, kind) == 1 {
-			const form = "init cannot take %s\nhint: did you mean ralph init %s? For a folder, write ./%[1]s"
-			return usagef(form, dir, kind)
+		if last == 0 && !exists(dir) && isNear(dir, kind, 1) {
+			return usagef("init cannot take %s\nhint: did you mean ralph init %s? A folder is ./%[1]s", dir, kind)
 		}
 	}
 	c.words = c.words[:last]
@@ -69,7 +68,7 @@ func initCommand(c *cli) error {
 		}
 	}
 	if cmp.Or(c.opts.check, starterValues(c)["test"]) == "" {
-		c.out.say("found no test command; set check in ralph.toml, or nothing verifies the work")
+		c.out.say("found no test command; a run will look again, or you can set check in ralph.toml")
 	}
 	c.out.say("next, %s", next)
 	return nil
@@ -127,18 +126,17 @@ func writeStarter(c *cli, s starter, sums initSums) error {
 		c.out.say("would write %s", s.path)
 		return nil
 	}
-	report := "wrote " + s.path
 	if s.edited(sums) {
 		backup := unusedName(s.path + ".bak")
 		if err := os.Rename(s.path, backup); err != nil {
 			return err
 		}
-		report += "; yours is now " + backup
+		c.out.say("yours is now %s", backup)
 	}
 	if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
 		return err
 	}
-	c.out.say("%s", report)
+	c.out.say("wrote %s", s.path)
 
 	sums[absolute(s.path)] = digest(strings.NewReader(s.text))
 	if err := privateDir(c.repo.own("")); err != nil {
@@ -159,12 +157,9 @@ func readInitSums(c *cli) initSums {
 
 // edited reports whether the file differs both from s and from what init once wrote.
 func (s starter) edited(sums initSums) bool {
-	if !exists(s.path) {
-		return false
-	}
 	data, err := readFile(s.path)
 	if err != nil {
-		return true
+		return exists(s.path)
 	}
 	wasReleased := matchesDigest(data, releasedSums[filepath.Base(s.path)])
 	return string(data) != s.text && !wasReleased && !matchesDigest(data, sums[absolute(s.path)])
@@ -201,8 +196,7 @@ func starters(c *cli, kind string) (list []starter, next string) {
 		)
 		return list, "add tasks to .agent/TODO.md, then type: ralph"
 	case "backlog":
-		list = append(list, backlogStarters(c.repo.top)...)
-		return list, "type: ralph ideas < YOUR_IDEAS && ralph run"
+		return append(list, backlogStarters(c.repo.top)...), "type: ralph ideas < YOUR_IDEAS && ralph run"
 	}
 	list = append(list,
 		starter{path: "AGENTS.md", text: template("AGENTS.md"), data: true},

@@ -91,11 +91,8 @@ func parseObject(data []byte) (object, error) {
 	var o object
 	for dec.More() {
 		key, err := dec.Token()
-		if err != nil {
-			return nil, err
-		}
 		var value json.RawMessage
-		if err := dec.Decode(&value); err != nil {
+		if err := cmp.Or(err, dec.Decode(&value)); err != nil {
 			return nil, err
 		}
 		o = append(o, member{fmt.Sprint(key), value})
@@ -177,17 +174,14 @@ func firstScalar(f map[string]any, keys []string) string {
 // deeper, and on a NUL, which no argument or variable can hold.
 func texts(value any) (list []string, ok bool) {
 	for _, element := range asList(value) {
-		switch element := element.(type) {
-		case string:
-			if strings.Contains(element, "\x00") {
-				return nil, false
-			}
-			list = append(list, element)
-		case float64, bool:
-			list = append(list, scalar(element))
-		default:
+		text, isText := element.(string)
+		if !isText {
+			text = scalar(element)
+		}
+		if !isText && text == "" || strings.Contains(text, "\x00") {
 			return nil, false
 		}
+		list = append(list, text)
 	}
 	return list, true
 }

@@ -648,7 +648,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 		return e, err
 	}
 	if l.goal.inputs != nil {
-		l.goal.inputs.explain(ws.out)
+		l.goal.inputs.tellPassedOver(ws.out)
 	}
 
 	agents := slices.Concat(l.agents, reviewers)

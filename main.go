@@ -139,7 +139,12 @@ func (cmd command) checkUsage(words []string, settings []setting) error {
 	if len(words) == 0 && cmd.args == "ID" {
 		return usagef("%s needs an id\nhint: ralph %[1]s %s", cmd.name, cmd.args)
 	}
-	if len(words) > 0 && !wordsFit(cmd.args, words) {
+	places := strings.Fields(cmd.args) // such as "[plan|build]", or "[ID]" and "[N]"
+	fits := len(words) <= len(places) || strings.HasSuffix(cmd.args, "...")
+	if choices := strings.Split(strings.Trim(first(places), "[]"), "|"); len(choices) > 1 && len(words) > 0 {
+		fits = fits && slices.Contains(choices, words[0])
+	}
+	if !fits {
 		return usagef("%s cannot take %s\nhint: ralph %[1]s %[3]s", cmd.name, quote(words...), cmd.args)
 	}
 	for _, s := range settings {
@@ -148,24 +153,6 @@ func (cmd command) checkUsage(words []string, settings []setting) error {
 		}
 	}
 	return nil
-}
-
-// wordsFit compares words with a command's synopsis, such as "[plan|build]" or "[ID] [N]".
-func wordsFit(synopsis string, words []string) bool {
-	if strings.HasSuffix(synopsis, "...") {
-		return true
-	}
-	places := strings.Fields(synopsis)
-	if len(words) > len(places) {
-		return false
-	}
-	for i, word := range words {
-		choices := strings.Split(strings.Trim(places[i], "[]"), "|")
-		if len(choices) > 1 && !slices.Contains(choices, word) {
-			return false
-		}
-	}
-	return true
 }
 
 // A cli is one invocation: what a command is given to work with.
@@ -214,19 +201,16 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 // readBareWords reads words that come with no command: a number is -n, and one other
 // is the prompt's file or, if it has a space and is no file, the prompt's text.
 func (c *cli) readBareWords() error {
-	const wholeNumber = `^\d+$`
 	hasPrompt := c.opts.prompt != ""
 	for _, word := range c.words {
 		isFile := exists(pathFrom(c.opts.dir, word))
 		switch {
-		case re(wholeNumber).MatchString(word):
+		case re(`^\d+$`).MatchString(word):
 			c.settings = append(c.settings, setting{name: "n", value: word})
 		case hasPrompt:
 			return usagef("unexpected word %q\n"+
 				"hint: ralph takes one prompt; quote its text, or a flag's value, if it has spaces", word)
-		case word != "" && blank(word):
-			return usagef("the prompt is empty\nhint: write down what the agent is to do")
-		case !isFile && strings.ContainsFunc(word, unicode.IsSpace):
+		case !isFile && !blank(word) && strings.ContainsFunc(word, unicode.IsSpace):
 			c.promptText = word
 			hasPrompt = true
 		case isFile || word == "-" || strings.ContainsAny(word, "./"):
@@ -406,13 +390,7 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 
 // parseFlag reads one flag, and returns the arguments that are left after its value.
 func parseFlag(flags []option, arg string, args []string) (setting, []string, error) {
-	const withNumber = `^([nj])(\d+)$` // as in make -j4
 	name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
-	if m := re(withNumber).FindStringSubmatch(name); m != nil {
-		name = m[1]
-		value = m[2]
-		joined = true
-	}
 	f, known := findFlag(flags, name)
 	if !known {
 		hint := suggest(name, flagNames(flags), "-%s", "ralph help lists them; flags for the agent go after --")
@@ -475,48 +453,35 @@ func watchSignals(stop context.CancelCauseFunc) {
 var version string // set by release.sh
 
 func printVersion(c *cli) error {
-	name := version
-	if name == "" {
-		name = stampedCommit()
+	if version == "" {
+		version = builtCommit(c.ctx)
 	}
-	if name == "" {
-		name = checkoutsCommit(c.ctx)
-	}
-	if name == "" {
-		name = "(commit unknown: build it in a clone, with -buildvcs=true)"
-	}
-	return printData("ralph " + name + "\n")
+	return printData("ralph " + version + "\n")
 }
 
-// stampedCommit is the commit that Go recorded in the binary, if it did.
-func stampedCommit() string {
-	var commit, dirty string
+// builtCommit is the commit that Go recorded in the binary. Go records none for go run, with -buildvcs=false,
+// or in a linked worktree, so then it is the one that the source folder was at when the binary was written.
+func builtCommit(ctx context.Context) string {
+	stamp := map[string]string{}
 	info, _ := debug.ReadBuildInfo()
 	for _, s := range info.Settings {
-		if s.Key == "vcs.revision" {
-			commit = s.Value
-		}
-		if s.Key == "vcs.modified" && s.Value == "true" {
-			dirty = "-dirty"
-		}
+		stamp[s.Key] = s.Value
 	}
-	return fmt.Sprintf("%.12s%s", commit, dirty)
-}
+	if stamp["vcs.modified"] == "true" {
+		return fmt.Sprintf("%.12s-dirty", stamp["vcs.revision"])
+	}
+	if commit := stamp["vcs.revision"]; commit != "" {
+		return fmt.Sprintf("%.12s", commit)
+	}
 
-// checkoutsCommit is the commit that the source folder was at when the binary was written.
-// Go records none for go run, with -buildvcs=false, or in a linked worktree.
-func checkoutsCommit(ctx context.Context) string {
 	_, file, _, _ := runtime.Caller(0)
 	source := filepath.Dir(file)
-	binary, err := os.Executable()
-	if err != nil || !filepath.IsAbs(source) {
-		return ""
+	if binary, err := os.Executable(); err == nil && filepath.IsAbs(source) {
+		then := fmt.Sprintf("HEAD@{%d}", modTime(binary).Unix())
+		commit, err := (&repo{top: source}).host(ctx, "", "--git-dir=.git", "rev-parse", "--short=12", then)
+		if err == nil {
+			return commit + " (from the reflog of " + source + ")"
+		}
 	}
-
-	then := fmt.Sprintf("HEAD@{%d}", modTime(binary).Unix())
-	commit, err := (&repo{top: source}).host(ctx, "", "--git-dir=.git", "rev-parse", "--short=12", then)
-	if err != nil {
-		return ""
-	}
-	return commit + " (from the reflog of " + source + ")"
+	return "(commit unknown: build it in a clone, with -buildvcs=true)"
 }

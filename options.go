@@ -148,14 +148,7 @@ type option struct {
 	help  string
 }
 
-func (f option) name() string {
-	name, _, _ := strings.Cut(f.names, " ")
-	return name
-}
-
-func (f option) synopsis() string {
-	return strings.TrimSpace("-" + strings.ReplaceAll(f.names, " ", ", -") + " " + f.arg)
-}
+func (f option) name() string { return first(strings.Fields(f.names)) }
 
 // flags are all the settings that a config file may hold.
 func (o *options) flags() []option { return append(o.commandLineFlags(), o.configKeys()...) }
@@ -167,7 +160,8 @@ func (o *options) commandLineFlags() []option {
 		{"agent tool provider", "A", setText(&o.agent),
 			"a preset's name, a path to one, or a shell command (the first preset installed)"},
 		{"model", "M", setText(&o.model), "the agent's model"},
-		{"fallback", "A", setText(&o.fallback), "the agent to use while the first is at its usage limit"},
+		{"fallback", "A", setText(&o.fallback),
+			"the agent to use while the first is at its usage limit, out of credit or in an outage"},
 		{"prompt", "FILE", setText(&o.prompt), "the prompt; - for stdin"},
 		{"check", "CMD", setText(&o.check),
 			"must pass before anything is done, committed or pushed; or none (the project's tests)"},
@@ -201,7 +195,7 @@ func (o *options) commandLineFlags() []option {
 		{"notify", "CMD", setText(&o.notify),
 			"gets the event on stdin when the run stops, waits or cannot start, or the check starts to fail"},
 		{"sandbox", "[KIND]", o.setSandbox,
-			"fence, docker or sprite; alone, the configured kind, sprite in a wreckit project, else docker"},
+			"run commands in KIND: fence, docker or sprite (the config's kind, or docker; for wreckit, sprite)"},
 		{"no-sandbox", "", standsFor(o.setSandbox, "none"),
 			"run unconfined: no fence, and no sandbox that the config names"},
 		{"writable", "PATH", setEach(&o.writable), "let commands in the fence write here too; repeatable"},

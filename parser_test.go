@@ -73,9 +73,9 @@ raw = '''
 a\n'''
 list = [
   1, -2.5, # why
-  [true, 0x10],
+  [true, 16],
 ]
-inline = { a.b = 'c', when = 2026-01-02T03:04:05Z }
+inline = { a.b = 'c', when = "2026-01-02T03:04:05Z" }
 [[m.n]]
 a = 1
 [m.n.sub]
@@ -102,9 +102,9 @@ func TestTOML(t *testing.T) {
 	}
 }
 
-func TestTOMLKeysWithDotsAndSignedWords(t *testing.T) {
-	root, _, err := parseTOML("f", "n = [+nan, -nan, nan, +inf, -inf]\n[x.y]\na = 1\n[\"x.y\"]\na = 2")
-	if got, want := fmt.Sprint(root), "map[n:[NaN NaN NaN +Inf -Inf] x:map[y:map[a:1]] x.y:map[a:2]]"; got != want {
+func TestTOMLKeysWithDots(t *testing.T) {
+	root, _, err := parseTOML("f", "[x.y]\na = 1\n[\"x.y\"]\na = 2")
+	if got, want := fmt.Sprint(root), "map[x:map[y:map[a:1]] x.y:map[a:2]]"; got != want {
 		t.Errorf("got %s, %v\nwant %s", got, err, want)
 	}
 }
@@ -115,7 +115,11 @@ func TestTOMLErrors(t *testing.T) {
 		"a = 1\ncheck = go test": "line 2: expected a value",
 		"a = \"x\nb = 1":         "line 1: a string is not closed",
 		"a = 1\na = 2":           "line 2: a is set twice",
-		"[a]\n[a]":               "line 2: the table a is defined twice",
+		"[a]\nb = 1\n[a]\nb = 2": "line 4: a.b is set twice",
+		"[a]\n[[a]]":             "line 2: a is set twice",
+		"a = 2026-01-02":         "line 1: expected a value",
+		"a = 0x10":               "line 1: expected a value",
+		`a = """x"`:              "line 1: a string is not closed",
 		`a = "\d"`:               "unknown escape",
 		"a = 1\n[a.b]":           "already a value",
 		"a = “x”":                "straight quotes",

@@ -21,10 +21,16 @@ func prdCommand(c *cli) error {
 	}
 	defer budget.close()
 
-	requirements, err := readRequirements(c)
-	if err != nil {
-		return err
+	if len(c.words) == 0 && !stdinIsPiped() {
+		return usagef("prd needs requirements\nhint: ralph prd FILE, or pipe them in")
 	}
+	data, err := readInput(c.ctx, cmp.Or(first(c.words), "-"), c.out)
+	requirements := decodeText(data)
+	if err != nil || blank(requirements) {
+		return fmt.Errorf("no requirements: %w\nhint: write down what you want built, and name that file",
+			cmp.Or(err, errors.New("the text is empty")))
+	}
+
 	if lowerExt(c.opts.tasks) == ".md" {
 		return usagef("prd writes JSON, but the task list is set to %s\nhint: add -tasks prd.json, or use ralph plan",
 			c.opts.tasks)
@@ -53,30 +59,8 @@ func prdCommand(c *cli) error {
 	if err != nil || c.opts.dryRun {
 		return err
 	}
-	remark := ""
-	if script != "" && !exists(script) {
-		remark = " (the agent wrote no init.sh beside it)"
-	}
-	c.out.say("read %s%s, then type: ralph", relative(path), remark)
+	c.out.say("read %s, then type: ralph", relative(path))
 	return nil
-}
-
-func readRequirements(c *cli) (string, error) {
-	const hint = "write down what you want built, and name that file"
-	source := first(c.words)
-	if source == "" && !stdinIsPiped() {
-		return "", usagef("prd needs requirements\nhint: ralph prd FILE, or pipe them in")
-	}
-	source = cmp.Or(source, "-")
-	data, err := readInput(c.ctx, source, c.out)
-	if err != nil {
-		return "", hinted(fmt.Errorf("no requirements: %w", err), hint)
-	}
-	text := decodeText(data)
-	if blank(text) {
-		return "", hinted(fmt.Errorf("no requirements: %s is empty", source), hint)
-	}
-	return text, nil
 }
 
 // prdPath is where this project keeps its PRD, or would.
@@ -151,7 +135,13 @@ func startFeature(c *cli, list *taskList) error {
 	if branchOf(old) != last {
 		old = ""
 	}
-	if !diaryCameWithBranch(c.repo, dir+"/progress.txt", last) {
+
+	// If git switch brought this diary, the last feature's is safe on its own branch.
+	diary, _ := readFile(dir + "/progress.txt")
+	here := c.repo.committed("HEAD", dir+"/progress.txt")
+	there := c.repo.committed("refs/heads/"+last, dir+"/progress.txt")
+	cameWithBranch := here != "" && here == strings.TrimSuffix(string(diary), "\n") && !strings.HasPrefix(here, there)
+	if !cameWithBranch {
 		if err := archiveFeature(c, dir, last, old); err != nil {
 			return err
 		}
@@ -162,15 +152,6 @@ func startFeature(c *cli, list *taskList) error {
 		}
 	}
 	return startDiary(dir)
-}
-
-// diaryCameWithBranch reports whether git switch brought this diary. The last
-// feature's is then safe on its own branch.
-func diaryCameWithBranch(r *repo, path, lastBranch string) bool {
-	diary, _ := readFile(path)
-	here := r.committed("HEAD", path)
-	there := r.committed("refs/heads/"+lastBranch, path)
-	return here != "" && here == strings.TrimSuffix(string(diary), "\n") && !strings.HasPrefix(here, there)
 }
 
 // retirePRD archives a PRD and its progress, to make way for a new one.
@@ -207,10 +188,9 @@ func archiveFeature(c *cli, dir, branch, prd string) error {
 		return err
 	}
 	if prd == "" {
-		c.out.say("archived the last feature in %s; its PRD had already been replaced", relative(folder))
-	} else {
-		c.out.say("archived the last feature in %s", relative(folder))
+		c.out.say("the last feature's PRD has been replaced, so only its progress is kept")
 	}
+	c.out.say("archived the last feature in %s", relative(folder))
 	return nil
 }
 
@@ -233,24 +213,17 @@ func prdProblems(path string) string {
 	if err != nil {
 		return oneLine(err.Error())
 	}
-	names := map[string]bool{}
-	for _, t := range list.tasks {
-		names[t.ID] = true
-		names[t.Title] = true
-	}
 	problems := list.warnings
-	for i, t := range list.tasks {
-		if t.Title == "" || t.ID == "" && t.Title == fmt.Sprint("task ", i+1) {
-			problems = append(problems, t.name()+" has no title")
-		}
-		if unknown := keepIf(t.needs, func(need string) bool { return !names[need] }); len(unknown) > 0 {
-			problems = append(problems, t.name()+" depends on "+abbreviate(unknown)+", which is not in the list")
+	known := list.doneByName()
+	for _, t := range list.tasks {
+		for _, need := range t.needs {
+			if _, isTask := known[need]; !isTask {
+				problems = append(problems, t.name()+" depends on "+need+", which is not in the list")
+			}
 		}
 	}
-	if len(list.tasks) == 0 {
-		problems = append(problems, "it has no stories")
-	} else if len(problems) == 0 && list.next(nil).State == "" && !list.progress().finished() {
-		problems = append(problems, "no story can be started")
+	if list.next(nil).State == "" && !list.progress().finished() {
+		problems = append(problems, "it has no story that can be started")
 	}
 	if list.branch != "" && !re(plainBranch).MatchString(list.branch) {
 		problems = append(problems, "branchName must look like ralph/my-feature")

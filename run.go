@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // A loopMode is what ralph loop is asked for. With none, the prompt decides.
@@ -91,9 +90,7 @@ func inputsOfRun(c *cli, asked loopMode) *inputs {
 	if c.promptText != "" {
 		p := fixedPrompt("argument", c.promptText+"\n")
 		p.path = "-"
-		in := findInputs(c, asked, p)
-		in.why.Prompt = "it has a space, and no file has that name"
-		return in
+		return findInputs(c, asked, p)
 	}
 	if c.opts.flagged("prompt") == "" && asked == "" && stdinIsPiped() {
 		piped := promptIn(c, "-")
@@ -110,12 +107,8 @@ func filesToWatch(c *cli, in *inputs) []string {
 	isNamed := func(path string) bool { return slices.Contains(in.place.named, path) }
 	checklists := slices.Concat(keepIf(in.otherLists, isNamed), keepIf(in.place.named, soundsLikeList))
 
-	var paths []string
-	for _, path := range slices.Concat(in.listPaths, atMost(20, distinct(checklists))) {
-		if canReach(c, path) {
-			paths = append(paths, path)
-		}
-	}
+	paths := slices.Concat(in.listPaths, atMost(20, distinct(checklists)))
+	paths = keepIf(paths, func(path string) bool { return canReach(c, path) })
 	if in.list != "" {
 		paths = append(paths, in.list)
 	}
@@ -163,11 +156,9 @@ func runGoal(c *cli, budget *budget, g goal) error {
 	if _, err := g.prompt.read(); err != nil {
 		return err
 	}
-	var prd *taskList
-	if list, err := readTasks(g.list.find()); err == nil && g.writesCode && !list.markdown {
-		prd = list
-	}
-	if prd != nil {
+	prd, err := readTasks(g.list.find())
+	isPRD := err == nil && g.writesCode && !prd.markdown
+	if isPRD {
 		if g.branch == "" && c.repo.isGit() {
 			g.branch = prd.branch
 		}
@@ -179,29 +170,19 @@ func runGoal(c *cli, budget *budget, g goal) error {
 		}
 	}
 
-	word := first(strings.Fields(c.opts.agent))
-	if p, known := presetFor(word); known && p.name == word && word != c.opts.agent {
-		c.out.warn("%s runs as a plain command; for the preset, write -agent %s and put its flags after --",
-			quote(c.opts.agent), word)
-	}
 	return runHere(c, budget, g, func() error {
-		if err := switchBranch(c, g.branch); err != nil || prd == nil {
+		before := c.repo.currentBranch()
+		if err := c.repo.switchTo(g.branch); err != nil {
 			return err
+		}
+		if g.branch != "" && g.branch != before {
+			c.out.say("switched to the branch %s", g.branch)
+		}
+		if !isPRD {
+			return nil
 		}
 		return startFeature(c, prd)
 	})
-}
-
-func switchBranch(c *cli, branch string) error {
-	if branch == "" {
-		return nil
-	}
-	current, _ := c.repo.git("branch", "--show-current")
-	if err := c.repo.switchTo(branch); err != nil || current == branch {
-		return err
-	}
-	c.out.say("switched from %s to the branch %s", cmp.Or(current, "a detached HEAD"), branch)
-	return nil
 }
 
 // runHere runs one loop in the user's own work tree. prepare runs under the lock.

@@ -44,14 +44,6 @@ func (t task) unfinished() bool { return t.State != taskDone }
 func (t task) isLeftOut() bool  { return t.State == taskCancelled || t.State == taskDeferred }
 func (t task) label() string    { return clip(joinNonEmpty(" ", t.ID, t.Title), 300) }
 
-// comesBefore reports whether t is to be done before a task that stands earlier in the file.
-func (t task) comesBefore(earlier task) bool {
-	if t.Optional != earlier.Optional {
-		return earlier.Optional
-	}
-	return t.phase == earlier.phase && t.priority < earlier.priority
-}
-
 type taskList struct {
 	path, branch string
 	text         string
@@ -62,12 +54,16 @@ type taskList struct {
 	warnings     []string
 }
 
-const maxTasks = 50_000
+const (
+	maxTasks  = 50_000
+	maxValues = 1_000_000 // Decoding takes a hundred bytes of memory for each.
+)
 
 var (
 	errNoList   = errors.New("no task list")
 	errYAML     = errors.New("is YAML, which ralph does not read")
-	errTooLarge = errors.New("the list is over the limit")
+	errTooLarge = errors.New("the list is over the limit of 50,000 tasks or 1,000,000 values\n" +
+		"hint: split it, or move the finished tasks to another file")
 )
 
 // jsonStartPattern tells JSON from Markdown that starts with a link or a box.
@@ -82,65 +78,31 @@ func readTasks(path string) (*taskList, error) {
 }
 
 func parseTasks(path, text string) (*taskList, error) {
-	l := &taskList{path: path, text: text, markdown: isMarkdownList(path, text), tasks: []task{}}
+	l := &taskList{path: path, text: text, tasks: []task{}}
 	name := relative(path)
 	var err error
-	switch {
+	switch ext := lowerExt(path); {
 	case isYAML(path):
 		converted := strings.TrimSuffix(name, filepath.Ext(name)) + ".json"
 		err = fmt.Errorf("%s %w\nhint: convert it: yq -o=json %s >%s", name, errYAML, quote(name), quote(converted))
-	case l.markdown:
-		err = l.readMarkdown(name)
-	case hasTooManyValues(text):
-		err = l.tooLarge()
-	case lowerExt(path) == ".jsonl", lowerExt(path) == ".ndjson":
+	case strings.Count(text, ",")+strings.Count(text, "[")+strings.Count(text, "{") > maxValues:
+		err = fmt.Errorf("%s: %w", name, errTooLarge)
+	case ext == ".jsonl", ext == ".ndjson":
 		err = l.readJSONLines(name)
+	case ext == ".json", ext != ".md" && re(jsonStartPattern).MatchString(text):
+		err = l.readJSON(name, text)
 	default:
-		err = l.readJSON(name)
+		l.markdown = true
+		err = l.readMarkdown(name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	l.assignKeys()
-	l.leftOut = keepIf(l.tasks, task.isLeftOut)
-	l.tasks = slices.DeleteFunc(l.tasks, task.isLeftOut)
-	return l, nil
-}
-
-func isYAML(path string) bool { return lowerExt(path) == ".yaml" || lowerExt(path) == ".yml" }
-
-// isMarkdownList goes by the file's ending, and by its text if that says nothing.
-func isMarkdownList(path, text string) bool {
-	switch lowerExt(path) {
-	case ".md":
-		return true
-	case ".json", ".jsonl", ".ndjson":
-		return false
+	if len(l.tasks) > maxTasks {
+		return nil, fmt.Errorf("%s: %w", name, errTooLarge)
 	}
-	return !re(jsonStartPattern).MatchString(text)
-}
 
-func (l *taskList) add(t task) error {
-	if len(l.tasks) == maxTasks {
-		return l.tooLarge()
-	}
-	l.tasks = append(l.tasks, t)
-	return nil
-}
-
-func (l *taskList) tooLarge() error {
-	limit := "50,000 tasks"
-	if !l.markdown {
-		limit += " or 1,000,000 JSON values"
-	}
-	return fmt.Errorf("%s: %w of %s\nhint: split it, or move the finished tasks to another file",
-		relative(l.path), errTooLarge, limit)
-}
-
-func (l *taskList) warn(text string) { l.warnings = append(l.warnings, text) }
-
-// assignKeys numbers the tasks that share a name, so that each can be followed through a run.
-func (l *taskList) assignKeys() {
+	// Tasks that share a name are numbered, so that each can be followed through a run.
 	seen := map[string]int{}
 	for i, t := range l.tasks {
 		seen[t.name()]++
@@ -149,29 +111,25 @@ func (l *taskList) assignKeys() {
 			l.warn("the id " + t.ID + " is used more than once")
 		}
 	}
+	l.leftOut = keepIf(l.tasks, task.isLeftOut)
+	l.tasks = slices.DeleteFunc(l.tasks, task.isLeftOut)
+	return l, nil
 }
 
+func isYAML(path string) bool { return lowerExt(path) == ".yaml" || lowerExt(path) == ".yml" }
+
+func (l *taskList) warn(text string) { l.warnings = append(l.warnings, text) }
+
 func (l *taskList) progress() *progress {
-	p := &progress{Total: len(l.tasks)}
-	for _, t := range l.tasks {
-		if !t.unfinished() {
-			p.Done++
-		}
-	}
-	return p
+	return &progress{Done: len(l.tasks) - len(keepIf(l.tasks, task.unfinished)), Total: len(l.tasks)}
 }
 
 // showsTasks tells a list from a JSON file of data, in which no entry says how it stands.
 func (l *taskList) showsTasks() bool { return l.markdown || l.hasStates || hasLoopName(l.path) }
 
 // owed counts the tasks that must still be done.
-func (l *taskList) owed() (n int) {
-	for _, t := range l.tasks {
-		if t.unfinished() && !t.Optional {
-			n++
-		}
-	}
-	return n
+func (l *taskList) owed() int {
+	return len(keepIf(l.tasks, func(t task) bool { return t.unfinished() && !t.Optional }))
 }
 
 // next gives the task to work on, other than those whose keys are set aside. Its
@@ -189,7 +147,8 @@ func (l *taskList) next(aside map[string]bool) task {
 		if t.State != taskOpen || aside[t.key] || slices.ContainsFunc(t.needs, isUnmet) {
 			continue
 		}
-		if best.State == "" || t.comesBefore(best) {
+		isMoreUrgent := t.Optional == best.Optional && t.phase == best.phase && t.priority < best.priority
+		if best.State == "" || best.Optional && !t.Optional || isMoreUrgent {
 			best = t
 		}
 	}
@@ -200,18 +159,11 @@ func (l *taskList) next(aside map[string]bool) task {
 // A cancelled task will never be, so nothing waits for it.
 func (l *taskList) doneByName() map[string]bool {
 	done := map[string]bool{}
-	for _, t := range l.leftOut {
-		done[t.ID] = t.State == taskCancelled
-		done[t.Title] = t.State == taskCancelled
-	}
-	for _, t := range l.tasks {
-		done[t.ID] = true
-		done[t.Title] = true
-	}
-	for _, t := range l.tasks {
-		if t.unfinished() {
-			done[t.ID] = false
-			done[t.Title] = false
+	for _, t := range slices.Concat(l.leftOut, l.tasks) {
+		for _, name := range []string{t.ID, t.Title} {
+			if soFar, seen := done[name]; soFar || !seen {
+				done[name] = t.State == taskDone || t.State == taskCancelled
+			}
 		}
 	}
 	return done

@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -49,24 +48,6 @@ var stateWords = map[taskState][]string{
 
 var priorityWords = map[string]float64{"critical": 0, "high": 1, "medium": 2, "low": 3}
 
-// hasTooManyValues counts without decoding, which takes a hundred bytes of memory for each {}.
-func hasTooManyValues(text string) bool {
-	const most = 1_000_000
-	values := 0
-	inString := false
-	for i := 0; i < len(text) && values <= most; i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case !inString && (c == ',' || c == '[' || c == '{'):
-			values++
-		}
-	}
-	return values > most
-}
-
 // checkKeys refuses valid JSON in which an object has a key twice, since decoding keeps only the
 // last. The text begins on the given line of the file.
 func checkKeys(name, text string, line int) error {
@@ -101,36 +82,35 @@ func checkKeys(name, text string, line int) error {
 	return nil
 }
 
-func (l *taskList) readJSON(name string) error {
+// readJSON adds the tasks of a whole file, or of a code fence in Markdown.
+func (l *taskList) readJSON(name, text string) error {
 	var root any
-	if !blank(l.text) {
-		if err := parseJSON(name, l.text, &root); err != nil {
+	if !blank(text) {
+		if err := parseJSON(name, text, &root); err != nil {
 			return err
 		}
 	}
-	if err := checkKeys(name, l.text, 1); err != nil {
+	if err := checkKeys(name, text, 1); err != nil {
 		return err
 	}
-	l.branch = scalar(fields(root)["branchname"])
+	if !l.markdown {
+		l.branch = scalar(fields(root)["branchname"])
+	} else if fields(root)["passes"] != nil { // A fence may hold a single task.
+		root = []any{root}
+	}
 
 	found, err := l.addList(root, 0)
 	if err == nil && !found {
 		found, err = l.addTagged(root)
 	}
-	if errors.Is(err, errTooLarge) {
-		return err
-	}
-	if err == nil && !found {
+	if err == nil && !found && !l.markdown {
 		err = errNoList
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w\nhint: it needs an array of objects under userStories, tasks or features", name, err)
 	}
-	return checkAllRead(name, root)
-}
 
-// checkAllRead refuses a document that has open entries besides those that addList has taken out of it.
-func checkAllRead(name string, root any) error {
+	// addList has taken its entries out of root, so any open one that is still there was not read.
 	if key := unreadKey(root, "the list"); key != "" {
 		return fmt.Errorf("%s: the open entries under %s are not in the list\n"+
 			"hint: move them into it, or to another file", name, clip(oneLine(key), 40))
@@ -182,9 +162,7 @@ func (l *taskList) addList(value any, phase int) (bool, error) {
 		if _, ok := entry.(map[string]any); !ok {
 			return false, fmt.Errorf("entry %d of the list is not an object", i+1)
 		}
-		if err := l.addTask(fields(entry), phase); err != nil {
-			return false, err
-		}
+		l.addTask(fields(entry), phase)
 	}
 	if len(entries) > 0 {
 		clear(entries)
@@ -217,14 +195,12 @@ func taskEntries(value any) (entries []any, found bool) {
 		if slices.ContainsFunc(list, hasFields) {
 			return list, true
 		}
-		if ok && len(list) == 0 {
-			found = true
-		}
+		found = found || ok && len(list) == 0
 	}
 	return nil, found
 }
 
-func (l *taskList) addTask(f map[string]any, phase int) error {
+func (l *taskList) addTask(f map[string]any, phase int) {
 	if f["status"] == nil && f["state"] != nil {
 		f["status"] = f["state"]
 		delete(f, "state")
@@ -246,7 +222,8 @@ func (l *taskList) addTask(f map[string]any, phase int) error {
 	}
 	l.hasStates = l.hasStates || hasState(f)
 
-	if statesDisagree(f) {
+	passes := stateWord(f["passes"])
+	if passes != "" && f["status"] != nil && (passes == taskDone) != (stateWord(f["status"]) == taskDone) {
 		l.warn(t.name() + ": passes and status disagree, and passes counts")
 	}
 	for _, key := range doneKeys {
@@ -255,15 +232,12 @@ func (l *taskList) addTask(f map[string]any, phase int) error {
 			l.warn(fmt.Sprintf("%s: %s %q is not known, and counts as open", t.name(), key, clip(word, 40)))
 		}
 	}
-	return l.add(t)
+	l.tasks = append(l.tasks, t)
 }
 
 // stateWord gives the state that a value names, or the empty state.
 func stateWord(value any) taskState {
 	word := fold(scalar(value))
-	if word == "" {
-		return ""
-	}
 	for state, words := range stateWords {
 		if slices.Contains(words, word) {
 			return state
@@ -303,15 +277,6 @@ func stateOf(f map[string]any) taskState {
 	return taskOpen
 }
 
-// statesDisagree reports whether a task has both passes and status, and only one says done.
-func statesDisagree(f map[string]any) bool {
-	passes := stateWord(f["passes"])
-	if passes == "" || f["status"] == nil {
-		return false
-	}
-	return (passes == taskDone) != (stateWord(f["status"]) == taskDone)
-}
-
 // priorityOf reads 2, "P2" or "medium". A task without a priority comes last, and so
 // does an epic, which is finished by its parts.
 func priorityOf(f map[string]any) float64 {
@@ -347,11 +312,8 @@ func needsOf(f map[string]any) (needs []string) {
 func criteriaOf(f map[string]any) (criteria []string) {
 	for _, key := range criteriaKeys {
 		for _, entry := range asList(f[key]) {
-			text := firstScalar(fields(entry), criterionTextKeys)
-			if plain, ok := entry.(string); ok {
-				text = oneLine(plain)
-			}
-			if text != "" {
+			plain, _ := entry.(string)
+			if text := cmp.Or(oneLine(plain), firstScalar(fields(entry), criterionTextKeys)); text != "" {
 				criteria = append(criteria, text)
 			}
 		}
@@ -375,37 +337,24 @@ func (l *taskList) addTagged(root any) (found bool, err error) {
 	if len(tags) == 0 {
 		return false, nil
 	}
+	var state struct{ CurrentTag string }
+	readJSON(filepath.Join(filepath.Dir(l.path), "../state.json"), &state) // Without it, the tag is master.
 	chosen := ""
-	for _, tag := range []string{"master", currentTag(l.path)} {
+	for _, tag := range []string{"master", state.CurrentTag} {
 		if slices.Contains(tags, tag) {
 			chosen = tag
 		}
 	}
-	if chosen == "" { // These may not be tags at all, so checkAllRead judges the others.
+	if chosen == "" { // These may not be tags at all, so readJSON judges the others.
 		return l.addList(members[tags[0]], 0)
 	}
 
-	var others []string
-	for _, tag := range tags {
-		if tag == chosen {
-			continue
-		}
-		if unreadKey(members[tag], tag) != "" {
-			others = append(others, tag)
-		}
-		delete(members, tag)
-	}
+	others := keepIf(tags, func(tag string) bool { return tag != chosen && unreadKey(members[tag], tag) != "" })
+	maps.DeleteFunc(members, func(tag string, _ any) bool { return tag != chosen && slices.Contains(tags, tag) })
 	if len(others) > 0 {
 		l.warn("only the tag " + oneLine(chosen) + " is read, and there are open tasks under " + abbreviate(others))
 	}
 	return l.addList(members[chosen], 0)
-}
-
-// currentTag reads .taskmaster/state.json, which lies above the list's folder.
-func currentTag(list string) string {
-	var state struct{ CurrentTag string }
-	readJSON(filepath.Join(filepath.Dir(list), "../state.json"), &state) // Without it, the tag is master.
-	return state.CurrentTag
 }
 
 func (l *taskList) readJSONLines(name string) error {
@@ -423,11 +372,8 @@ func (l *taskList) readJSONLines(name string) error {
 		if err := checkKeys(name, line, number); err != nil {
 			return err
 		}
-		if kind := scalar(entry["_type"]); kind != "" && kind != "issue" { // beads exports its memories too.
-			continue
-		}
-		if err := l.addTask(fields(entry), 0); err != nil {
-			return err
+		if kind := scalar(entry["_type"]); kind == "" || kind == "issue" { // beads exports its memories too.
+			l.addTask(fields(entry), 0)
 		}
 	}
 	return nil

@@ -4,9 +4,7 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -55,15 +53,17 @@ var boxMarks = map[string]taskState{
 // A markdownReader takes a list's lines in turn, apart from those in fences and comments.
 type markdownReader struct {
 	list     *taskList
-	headings listOutline
+	sections []listSection // those that are open; the first is the whole file
+	lastRank float64
 	title    string // the last heading or line of text, which is the title of a labelled box
 	blocked  *task  // the task on the last line, or whose reason that was, if it is blocked
 }
 
 // readMarkdown fails if a fence or comment that is never closed hides a task.
 func (l *taskList) readMarkdown(name string) error {
-	reader := markdownReader{list: l}
+	reader := markdownReader{list: l, sections: []listSection{{}}}
 	var code fence
+	blocks := map[int][]string{} // the lines of each fence, by its number
 	inComment := false
 	hiddenLine := 0 // the line of the first task in the fence or comment that is open.
 	number := 0
@@ -77,15 +77,18 @@ func (l *taskList) readMarkdown(name string) error {
 		if !inComment && !code.holds(line) {
 			hiddenLine = 0
 			line, inComment = withoutComments(line)
-			if err := reader.take(line, number); err != nil {
-				return err
-			}
+			reader.take(line, number)
 			continue
 		}
 		if !inComment && !code.isOpen() || code.opened > fences {
 			hiddenLine = 0
-		} else if hiddenLine == 0 && (re(checkboxPattern).MatchString(line) || re(openBoxPattern).MatchString(line)) {
+			continue
+		}
+		if hiddenLine == 0 && (re(checkboxPattern).MatchString(line) || re(openBoxPattern).MatchString(line)) {
 			hiddenLine = number
+		}
+		if !inComment {
+			blocks[fences] = append(blocks[fences], line)
 		}
 	}
 	if hiddenLine > 0 {
@@ -93,8 +96,14 @@ func (l *taskList) readMarkdown(name string) error {
 			name, hiddenLine)
 	}
 
-	if !l.hasStates {
-		if err := l.readFences(name); err != nil {
+	// A file with no checkboxes may have its tasks in JSON. Without "passes", JSON is more likely an example.
+	hasBoxes := l.hasStates
+	for n := 1; n <= code.opened; n++ {
+		text := strings.Join(blocks[n], "\n")
+		if hasBoxes || !strings.Contains(text, `"passes"`) || !re(jsonStartPattern).MatchString(text) {
+			continue
+		}
+		if err := l.readJSON(fmt.Sprintf("%s, in code fence %d", name, n), text); err != nil {
 			return err
 		}
 	}
@@ -106,29 +115,33 @@ func (l *taskList) readMarkdown(name string) error {
 }
 
 // take adds the task on a line, if there is one.
-func (r *markdownReader) take(line string, number int) error {
-	r.headings.take(line, number)
+func (r *markdownReader) take(line string, number int) {
+	r.takeHeading(line, number)
 	t, isTask := r.taskOn(line, number)
 	if !isTask {
-		r.takeText(line)
-		return nil
+		if r.blocked != nil && strings.TrimLeft(line, " \t") != line { // Text below a blocked task is its reason.
+			r.blocked.Reason = joinNonEmpty(" ", r.blocked.Reason, oneLine(line))
+		} else if line != "" {
+			r.blocked = nil
+		}
+		if m := re(titleLinePattern).FindStringSubmatch(line); m != nil {
+			r.title = oneLine(m[1])
+		}
+		return
 	}
 
-	under := r.headings.current()
+	under := r.section()
 	t.Optional = under.optional || re(starredPattern).MatchString(line)
 	t.phase = under.phase
 	t.priority = under.priority
 	if t.unfinished() && (under.leftOut || re(struckOutPattern).MatchString(t.Title)) {
 		t.State = taskCancelled
 	}
-	if err := r.list.add(t); err != nil {
-		return err
-	}
+	r.list.tasks = append(r.list.tasks, t)
 	r.blocked = nil
 	if t.State == taskBlocked {
 		r.blocked = &r.list.tasks[len(r.list.tasks)-1]
 	}
-	return nil
 }
 
 // taskOn reads a checkbox or a labelled box. Any other open box is a task too, so that none is overlooked.
@@ -156,68 +169,6 @@ func (r *markdownReader) taskOn(line string, number int) (t task, isTask bool) {
 			number))
 	}
 	return task{State: taskOpen, Title: oneLine(line)}, hasOpenBox
-}
-
-// takeText notes a line that is no task. Indented below a blocked task, it gives the reason.
-func (r *markdownReader) takeText(line string) {
-	isIndented := strings.TrimLeft(line, " \t") != line
-	if r.blocked != nil && isIndented {
-		r.blocked.Reason = joinNonEmpty(" ", r.blocked.Reason, oneLine(line))
-	} else if line != "" {
-		r.blocked = nil
-	}
-	if m := re(titleLinePattern).FindStringSubmatch(line); m != nil {
-		r.title = oneLine(m[1])
-	}
-}
-
-// readFences is for a file with no checkboxes, which may have its tasks in fences of JSON.
-func (l *taskList) readFences(name string) error {
-	var code fence
-	var block strings.Builder
-	number, firstLine := 0, 0
-	for line := range strings.Lines(printable(l.text)) {
-		number++
-		wasOpen := code.isOpen()
-		code.holds(line)
-		switch {
-		case !wasOpen:
-			firstLine = number + 1
-		case code.isOpen():
-			block.WriteString(line)
-		default:
-			if err := l.addFenced(name, block.String(), firstLine); err != nil {
-				return err
-			}
-			block.Reset()
-		}
-	}
-	return l.addFenced(name, block.String(), firstLine)
-}
-
-// addFenced adds the list or the one task in a fence. Without "passes", JSON there is more likely an example.
-func (l *taskList) addFenced(name, text string, line int) error {
-	if !strings.Contains(text, `"passes"`) || !re(jsonStartPattern).MatchString(text) {
-		return nil
-	}
-	if hasTooManyValues(text) {
-		return l.tooLarge()
-	}
-	var root any
-	if err := json.Unmarshal([]byte(text), &root); err != nil {
-		return fmt.Errorf("%s: the tasks in a code fence are not JSON: %w\nhint: mend them", name, err)
-	}
-	if err := checkKeys(name, text, line); err != nil {
-		return err
-	}
-
-	if fields(root)["passes"] != nil {
-		root = []any{root}
-	}
-	if _, err := l.addList(root, 0); err != nil {
-		return fmt.Errorf("%s: in a code fence, %w\nhint: mend it", name, err)
-	}
-	return checkAllRead(name, root)
 }
 
 // withoutComments drops a line's HTML comments, and reports whether the last is left open.
@@ -251,7 +202,7 @@ const (
 		`|^(?:priority:? *p?|p)(\d)\b`
 )
 
-// A section is a heading, and what holds for the tasks below it.
+// A listSection is a heading, and what holds for the tasks below it.
 type listSection struct {
 	level, line int
 	phase       int // Only the headings under one parent are ranked against each other.
@@ -261,31 +212,20 @@ type listSection struct {
 	leftOut     bool
 }
 
-// An outline follows the headings from line to line.
-type listOutline struct {
-	open     []listSection // The outermost comes first.
-	lastRank float64
-}
+// section is the one that the last line is in.
+func (r *markdownReader) section() listSection { return r.sections[len(r.sections)-1] }
 
-// current is the section that a task on the last line is in.
-func (o *listOutline) current() listSection {
-	if len(o.open) == 0 {
-		return listSection{}
-	}
-	return o.open[len(o.open)-1]
-}
-
-// take notes a line if it is a heading.
-func (o *listOutline) take(line string, number int) {
+// takeHeading notes a line if it is a heading.
+func (r *markdownReader) takeHeading(line string, number int) {
 	match := re(headingPattern).FindStringSubmatch(line)
 	if match == nil {
 		return
 	}
 	level := len(match[1])
-	for o.current().level >= level {
-		o.open = o.open[:len(o.open)-1]
+	for r.section().level >= level {
+		r.sections = r.sections[:len(r.sections)-1]
 	}
-	parent := o.current()
+	parent := r.section()
 	words := re(headingLeadPattern).ReplaceAllString(strings.ToLower(oneLine(match[2])), "")
 
 	s := parent
@@ -295,24 +235,12 @@ func (o *listOutline) take(line string, number int) {
 	s.leftOut = s.leftOut || re(leftOutPattern).MatchString(words)
 	if !parent.ranked {
 		s.phase = parent.line
-		s.priority, s.ranked = rankOf(words)
-		if s.ranked {
-			o.lastRank = s.priority
-		} else { // A heading with no rank must not overtake the one before it.
-			s.priority = max(o.lastRank, priorityWords["medium"])
+		s.priority = max(r.lastRank, priorityWords["medium"]) // With no rank, it must not overtake the one before it.
+		if rank := re(rankPattern).FindStringSubmatch(words); rank != nil {
+			s.priority = priorityOf(table{"priority": cmp.Or(rank[1], rank[len(rank)-1])})
+			s.ranked = true
+			r.lastRank = s.priority
 		}
 	}
-	o.open = append(o.open, s)
-}
-
-// rankOf reads a heading such as "high priority" or "p1: billing".
-func rankOf(words string) (priority float64, ranked bool) {
-	match := re(rankPattern).FindStringSubmatch(words)
-	if match == nil {
-		return 0, false
-	}
-	if n, err := strconv.Atoi(match[len(match)-1]); err == nil {
-		return float64(n), true
-	}
-	return priorityWords[match[1]], true
+	r.sections = append(r.sections, s)
 }

@@ -126,37 +126,26 @@ func count(n int, noun string) string {
 
 // suggest fills form with the name that word is most likely a slip for. If none is near, it gives otherwise.
 func suggest(word string, names []string, form, otherwise string) string {
-	hint := otherwise
-	allowed := min(len(word)/3+1, 2)
-	for _, name := range names {
-		// A name that would have to be changed whole is not near, however short it is.
-		if distance := editDistance(word, name); distance <= allowed && distance < len(name) {
-			hint = "did you mean " + fmt.Sprintf(form, name) + "?"
-			allowed = distance - 1
+	for edits := 0; edits <= min(len(word)/3+1, 2); edits++ {
+		for _, name := range names {
+			// A name that would have to be changed whole is not near, however short it is.
+			if edits < len(name) && isNear(word, name, edits) {
+				return "did you mean " + fmt.Sprintf(form, name) + "?"
+			}
 		}
 	}
-	return hint
+	return otherwise
 }
 
-// editDistance is Levenshtein's: how many bytes must be added, dropped or changed to make b of a.
-func editDistance(a, b string) int {
-	above := make([]int, len(b)+1)
-	for j := range above {
-		above[j] = j
+// isNear reports whether adding, dropping or changing so many bytes is enough to make b of a.
+func isNear(a, b string, edits int) bool {
+	if a == "" || b == "" {
+		return len(a)+len(b) <= edits
 	}
-	for i := range len(a) {
-		row := make([]int, len(b)+1)
-		row[0] = i + 1
-		for j := range len(b) {
-			changed := above[j]
-			if a[i] != b[j] {
-				changed++
-			}
-			row[j+1] = min(changed, row[j]+1, above[j+1]+1)
-		}
-		above = row
+	if a[0] == b[0] {
+		return isNear(a[1:], b[1:], edits)
 	}
-	return above[len(b)]
+	return edits > 0 && (isNear(a[1:], b, edits-1) || isNear(a, b[1:], edits-1) || isNear(a[1:], b[1:], edits-1))
 }
 
 // commas splits a list at commas and spaces.
@@ -199,28 +188,23 @@ func digest(r io.Reader) string {
 }
 
 const (
-	// A marker may be indented by less than this. More makes the line code.
-	codeIndent = 4
+	// containerPattern matches the marker of a block quote or a list item.
+	containerPattern = `^ {0,3}(> ?|([-*+]|\d{1,9}[.)])( {1,4}|$))`
 
-	quoteMarkerPattern = `^ {0,3}> ?`
-	itemMarkerPattern  = `^ {0,3}([-*+]|\d{1,9}[.)])( {1,4}|$)`
+	// A line with more backticks after the first run has inline code, and opens no fence.
+	fenceOpeningPattern = "^( *)(?:(```+)[^`]*$|(~~~+))"
+	fenceClosingPattern = "^ {0,3}(```+|~~~+)$"
 
 	// deepestContainer keeps a line of nothing but markers from slowing every line after it.
 	deepestContainer = 100
 )
 
-// A container is a block quote, or a list item whose text is indented by so much.
-type blockContainer int
-
-const blockQuote blockContainer = 0
-
 // A fence follows code fences from line to line, as CommonMark says.
 // A fence also ends with the quote or item that it is in.
 type fence struct {
-	mark        string // what opened the current fence; empty outside any
-	containers  []blockContainer
-	inParagraph bool
-	opened      int // how many fences have begun
+	mark       string   // what opened the current fence; empty outside any
+	containers []string // the markers of the open quotes and items, the outermost first
+	opened     int      // how many fences have begun
 }
 
 func (f *fence) isOpen() bool { return f.mark != "" }
@@ -230,80 +214,48 @@ func (f *fence) holds(line string) bool {
 	line = strings.ReplaceAll(strings.TrimRight(line, " \t\r\n"), "\t", "    ")
 	line, continued := f.continueContainers(line)
 	if f.isOpen() && continued == len(f.containers) {
-		mark, info, indent := splitFenceMark(line)
-		if indent < codeIndent && strings.HasPrefix(mark, f.mark) && info == "" {
+		if m := re(fenceClosingPattern).FindStringSubmatch(line); m != nil && strings.HasPrefix(m[1], f.mark) {
 			f.mark = ""
 		}
 		return true
 	}
 
-	line, added := openContainers(line, deepestContainer-continued)
-	mark, info, indent := splitFenceMark(line)
-	isInlineCode := strings.HasPrefix(mark, "`") && strings.Contains(info, "`")
-	if len(mark) < 3 || isInlineCode {
-		mark = ""
+	f.mark = ""
+	f.containers = f.containers[:continued]
+	for len(f.containers) < deepestContainer {
+		marker := re(containerPattern).FindString(line)
+		if marker == "" {
+			break
+		}
+		f.containers = append(f.containers, marker)
+		line = line[len(marker):]
 	}
-	isText := mark == "" && line != "" && line[0] != '#'
 
-	// A paragraph may go on without its indent or its quote marks.
-	if !f.inParagraph || !isText || len(added) > 0 {
-		f.containers = append(f.containers[:continued], added...)
-	}
-	f.inParagraph = isText
-	f.mark = mark
-	if mark == "" {
+	m := re(fenceOpeningPattern).FindStringSubmatch(line)
+	if m == nil {
 		return false
 	}
-	if indent >= codeIndent { // This is indented code, so it ends with its indent.
-		f.containers = append(f.containers, blockContainer(indent))
+	if indent := m[1]; len(indent) >= 4 { // This is indented code, so it ends with its indent.
+		f.containers = append(f.containers, indent)
 	}
+	f.mark = m[2] + m[3]
 	f.opened++
 	return true
 }
 
 // continueContainers takes off the markers of the open containers, and counts those that the line is in.
 func (f *fence) continueContainers(line string) (rest string, continued int) {
-	for i, c := range f.containers {
-		width := int(c)
-		if c == blockQuote {
-			width = len(re(quoteMarkerPattern).FindString(line))
-			if width == 0 {
-				return line, i
-			}
-		} else if line == "" {
-			continue
-		} else if len(line) < width || !blank(line[:width]) {
+	for i, marker := range f.containers {
+		lead := strings.Repeat(" ", len(marker))
+		if strings.Contains(marker, ">") {
+			lead = re(`^ {0,3}> ?`).FindString(line)
+		}
+		if lead == "" || line != "" && !strings.HasPrefix(line, lead) {
 			return line, i
 		}
-		line = line[width:]
+		line = strings.TrimPrefix(line, lead)
 	}
 	return line, len(f.containers)
-}
-
-// openContainers takes off the markers of up to most new containers.
-func openContainers(line string, most int) (rest string, added []blockContainer) {
-	for line != "" && len(added) < most {
-		if marker := re(quoteMarkerPattern).FindString(line); marker != "" {
-			added = append(added, blockQuote)
-			line = line[len(marker):]
-		} else if marker := re(itemMarkerPattern).FindString(line); marker != "" {
-			added = append(added, blockContainer(len(marker)))
-			line = line[len(marker):]
-		} else {
-			break
-		}
-	}
-	return line, added
-}
-
-// splitFenceMark gives the run of backticks or of tildes that a line starts with, and what follows it.
-func splitFenceMark(line string) (mark, info string, indent int) {
-	text := strings.TrimLeft(line, " ")
-	info = strings.TrimLeft(text, "`")
-	if info == text {
-		info = strings.TrimLeft(text, "~")
-	}
-	return strings.TrimSuffix(text, info), info, len(line) - len(text)
 }
 
 // fenced puts text in a code fence that it cannot close.

@@ -1,11 +1,10 @@
 package main
 
-// A reader for TOML. Numbers become float64 and dates stay text, so that a document
-// has the same types as one in JSON.
+// A reader for TOML. Numbers become float64, so that a document has the same types as one in JSON.
+// No setting is a date or a number in another base, so those are refused.
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 )
@@ -18,21 +17,20 @@ const maxTOMLDepth = 100
 // These patterns match at the reader's position. A no-break space counts as a
 // space, because text that is copied from a web page has them.
 const (
-	tomlSpacePattern        = `^[ \t\x{a0}]*(#.*)?`
-	tomlBlankLinesPattern   = `^([ \t\x{a0}\n]+|#.*)*`
-	tomlBareKeyPattern      = `^[\w-]+`
-	tomlDatePattern         = `^(\d{4}-\d\d-\d\d([Tt ]\d\d:[\w:.+-]*)?|\d\d:[\d:.]+)`
-	tomlWordPattern         = `^[\w.+-]+`
-	tomlQuotePattern        = `^("""|'''|"|')`
-	tomlContinuationPattern = `^\\[ \t]*\n\s*`
+	tomlSpacePattern      = `^[ \t\x{a0}]*(#.*)?`
+	tomlBlankLinesPattern = `^([ \t\x{a0}\n]+|#.*)*`
+	tomlBareKeyPattern    = `^[\w-]+`
+	tomlWordPattern       = `^[\w.:+-]+`
+
+	// A long string may end in up to five quotes, of which the last three close it.
+	tomlStringPattern = `^(?:(?s:"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5})|"(?:\\.|[^\\"\n])*"|'[^'\n]*')`
+	tomlEscapePattern = `\\([ \t]*\n\s*|u\w{4}|U\w{8}|.)`
 )
 
 type tomlReader struct {
 	text    string
 	at      int
-	depth   int
-	offsets map[string]int  // where each dotted key was set
-	opened  map[string]bool // the tables that have had a header
+	offsets map[string]int // where each dotted key was set
 }
 
 // A tomlError leaves the reader by panic, and parseTOML as an error.
@@ -40,7 +38,7 @@ type tomlError string
 
 // parseTOML returns the document, and a way to learn a key's line.
 func parseTOML(name, text string) (root table, line func(key string) int, err error) {
-	r := &tomlReader{text: text, offsets: map[string]int{}, opened: map[string]bool{}}
+	r := &tomlReader{text: text, offsets: map[string]int{}}
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
@@ -51,12 +49,8 @@ func parseTOML(name, text string) (root table, line func(key string) int, err er
 			panic(cause)
 		}
 	}()
-	root = r.document()
-	return root, func(key string) int { return lineAt(text, r.offsets[key]) }, nil
-}
 
-func (r *tomlReader) document() table {
-	root := table{}
+	root = table{}
 	current := root
 	prefix := ""
 	for r.skipBlankLines(); r.at < len(r.text); r.skipBlankLines() {
@@ -66,14 +60,14 @@ func (r *tomlReader) document() table {
 		case r.take("["):
 			current, prefix = r.header(root, "]")
 		default:
-			r.pair(current, prefix)
+			r.pair(current, prefix, 0)
 		}
 		r.skipSpace()
 		if r.at < len(r.text) && !r.take("\n") {
-			r.fail("unexpected %s; is a quote missing, or one too many?", r.upcoming())
+			r.fail("unexpected text; is a quote missing, or one too many?")
 		}
 	}
-	return root
+	return root, func(key string) int { return lineAt(text, r.offsets[key]) }, nil
 }
 
 // header reads the rest of [a.b], or of [[a.b]], which adds a table to an array of them.
@@ -81,59 +75,49 @@ func (r *tomlReader) document() table {
 func (r *tomlReader) header(root table, end string) (table, string) {
 	keys := r.keys()
 	r.need(end)
-	name := strings.Join(keys, ".")
-	exactName := fmt.Sprintf("%q", keys) // This tells a.b from "a.b".
-	parent, last := r.parent(root, keys)
-
-	switch list, isArray := parent[last].([]any); {
-	case end == "]]" && (isArray || parent[last] == nil):
+	if end == "]]" {
+		parent := r.descend(root, keys[:len(keys)-1])
+		last := keys[len(keys)-1]
+		list, isArray := parent[last].([]any)
+		if !isArray && parent[last] != nil {
+			r.fail("%s is set twice; keep one", last)
+		}
 		parent[last] = append(list, table{})
-		clear(r.opened) // Each table of the array may have the same tables inside it.
-	case end == "]]" || isArray || r.opened[exactName]:
-		r.fail("the table %s is defined twice; join the two", name)
 	}
-	r.opened[exactName] = true
+	name := strings.Join(keys, ".")
 	r.offsets[name] = r.at
-	return r.child(parent, last), name + "."
+	return r.descend(root, keys), name + "."
 }
 
-// parent gives the table that holds the last of a dotted key's parts, and that part.
-func (r *tomlReader) parent(t table, keys []string) (table, string) {
-	last := len(keys) - 1
-	for _, key := range keys[:last] {
-		t = r.child(t, key)
+// descend gives the table under a dotted key, which it makes if need be. In an array of tables it takes the last.
+func (r *tomlReader) descend(t table, keys []string) table {
+	for _, key := range keys {
+		if t[key] == nil {
+			t[key] = table{}
+		}
+		value := t[key]
+		if list, _ := value.([]any); len(list) > 0 {
+			value = list[len(list)-1]
+		}
+		if t, _ = value.(table); t == nil {
+			r.fail("%s is already a value, and cannot be a table too", key)
+		}
 	}
-	return t, keys[last]
-}
-
-// child gives the table under a key, which it makes if need be. In an array of
-// tables it takes the last.
-func (r *tomlReader) child(t table, key string) table {
-	if t[key] == nil {
-		t[key] = table{}
-	}
-	value := t[key]
-	if list, _ := value.([]any); len(list) > 0 {
-		value = list[len(list)-1]
-	}
-	child, ok := value.(table)
-	if !ok {
-		r.fail("%s is already a value, and cannot be a table too", key)
-	}
-	return child
+	return t
 }
 
 // pair reads key = value into t.
-func (r *tomlReader) pair(t table, prefix string) {
+func (r *tomlReader) pair(t table, prefix string, depth int) {
 	keys := r.keys()
 	r.need("=")
 	name := prefix + strings.Join(keys, ".")
-	parent, last := r.parent(t, keys)
+	parent := r.descend(t, keys[:len(keys)-1])
+	last := keys[len(keys)-1]
 	if parent[last] != nil {
 		r.fail("%s is set twice; keep one", name)
 	}
 	r.offsets[name] = r.at
-	parent[last] = r.value(name + ".")
+	parent[last] = r.value(name+".", depth+1)
 }
 
 // keys reads the parts of a dotted key.
@@ -146,7 +130,7 @@ func (r *tomlReader) keys() []string {
 			key = r.match(tomlBareKeyPattern)
 		}
 		if !isQuoted && key == "" {
-			r.fail("expected a key, found %s", r.upcoming())
+			r.fail("expected a key")
 		}
 		keys = append(keys, key)
 		r.limitDepth(len(keys))
@@ -157,50 +141,32 @@ func (r *tomlReader) keys() []string {
 	}
 }
 
-func (r *tomlReader) value(prefix string) any {
-	r.depth++
-	defer func() { r.depth-- }()
-	r.limitDepth(r.depth)
-
+func (r *tomlReader) value(prefix string, depth int) any {
+	r.limitDepth(depth)
 	r.skipSpace()
 	if text, ok := r.quoted(); ok {
 		return text
 	}
 	if r.take("[") {
 		list := []any{}
-		r.sequence("]", func() { list = append(list, r.value(prefix)) })
+		r.sequence("]", func() { list = append(list, r.value(prefix, depth+1)) })
 		return list
 	}
 	if r.take("{") {
 		t := table{}
-		r.sequence("}", func() { r.pair(t, prefix) })
+		r.sequence("}", func() { r.pair(t, prefix, depth) })
 		return t
 	}
-	return r.bareValue()
-}
 
-// bareValue reads a date, a truth value or a number.
-func (r *tomlReader) bareValue() any {
-	if date := r.match(tomlDatePattern); date != "" {
-		return date
-	}
-	start := r.at
 	word := strings.ToLower(r.match(tomlWordPattern))
 	if word == "true" || word == "false" {
 		return word == "true"
 	}
-	if word == "+nan" || word == "-nan" { // ParseFloat allows a sign only before inf.
-		return math.NaN()
+	n, err := strconv.ParseFloat(strings.ReplaceAll(word, "_", ""), 64)
+	if err != nil {
+		r.fail(`expected a value; text needs straight quotes, "like this"`)
 	}
-	if n, err := strconv.ParseFloat(strings.ReplaceAll(word, "_", ""), 64); err == nil {
-		return n
-	}
-	if n, err := strconv.ParseInt(word, 0, 64); err == nil {
-		return float64(n)
-	}
-	r.at = start
-	r.fail(`expected a value, found %s; text needs straight quotes, "like this"`, r.upcoming())
-	return nil
+	return n
 }
 
 // sequence reads elements with commas between them, up to end.
@@ -217,67 +183,47 @@ func (r *tomlReader) sequence(end string, element func()) {
 
 // quoted reads a string of any of the four kinds, if one comes next.
 func (r *tomlReader) quoted() (string, bool) {
-	start := r.at
-	mark := r.match(tomlQuotePattern)
+	mark := re(`^("""|'''|"|')`).FindString(r.text[r.at:])
 	if mark == "" {
 		return "", false
 	}
-	isMultiline := len(mark) == 3
-	isLiteral := mark[0] == '\''
-	if isMultiline {
-		r.take("\n")
+	text := re(tomlStringPattern).FindString(r.text[r.at:])
+	if len(text) < 2*len(mark) {
+		r.fail("a string is not closed; end it with %s", mark)
 	}
-	var text strings.Builder
-	for {
-		rest := r.text[r.at:]
-		if rest == "" || (rest[0] == '\n' && !isMultiline) {
-			r.at = start
-			r.fail("a string is not closed; end it with %s", mark)
-		}
-		// Of four quotes in a row, the first is part of the text.
-		isExtraQuote := isMultiline && strings.HasPrefix(rest, mark+mark[:1])
-		if !isExtraQuote && r.take(mark) {
-			return text.String(), true
-		}
-		if rest[0] == '\\' && !isLiteral {
-			text.WriteString(r.escape(isMultiline))
-		} else {
-			text.WriteByte(rest[0])
-			r.at++
-		}
+	r.at += len(text)
+
+	text = strings.TrimPrefix(text[len(mark):len(text)-len(mark)], "\n")
+	if mark[0] == '\'' {
+		return text, true
 	}
+	return re(tomlEscapePattern).ReplaceAllStringFunc(text, r.unescape), true
 }
 
-// escape reads a backslash and what follows it, and gives what they stand for.
-func (r *tomlReader) escape(isMultiline bool) string {
-	if isMultiline && r.match(tomlContinuationPattern) != "" {
+// unescape gives what a backslash and the characters after it stand for.
+func (r *tomlReader) unescape(escape string) string {
+	if strings.Contains(escape, "\n") { // The line goes on.
 		return ""
 	}
-	if r.take(`\e`) {
-		return "\x1b"
+	char, err := strconv.Unquote(`"` + escape + `"`)
+	if err != nil || !strings.ContainsAny(escape[1:2], `btnfr"\uU`) { // Go has more escapes than TOML, such as \a.
+		r.fail("unknown escape %s; double the backslash, or use 'single quotes'", escape)
 	}
-	rest := r.text[r.at:]
-	char, _, after, err := strconv.UnquoteChar(rest, '"')
-	// Go has more escapes than TOML, such as \a.
-	if err != nil || !strings.ContainsAny(rest[1:2], `btnfr"\uUx`) {
-		r.fail("unknown escape at %s; double the backslash, or use 'single quotes'", r.upcoming())
-	}
-	r.at = len(r.text) - len(after)
-	return string(char)
+	return char
 }
 
 // take passes over token if it comes next.
 func (r *tomlReader) take(token string) bool {
-	if !strings.HasPrefix(r.text[r.at:], token) {
-		return false
+	isNext := strings.HasPrefix(r.text[r.at:], token)
+	if isNext {
+		r.at += len(token)
 	}
-	r.at += len(token)
-	return true
+	return isNext
 }
 
 func (r *tomlReader) need(token string) {
 	if !r.take(token) {
-		r.fail("expected %s, found %s", token, r.upcoming())
+		r.fail("expected %s", token)
 	}
 }
 
@@ -295,15 +241,6 @@ func (r *tomlReader) limitDepth(depth int) {
 	if depth > maxTOMLDepth {
 		r.fail("nested deeper than the limit of %d levels", maxTOMLDepth)
 	}
-}
-
-// upcoming describes what comes next, for an error.
-func (r *tomlReader) upcoming() string {
-	line, _, _ := strings.Cut(r.text[r.at:], "\n")
-	if line == "" {
-		return "the end of the line"
-	}
-	return strconv.Quote(clip(line, 20))
 }
 
 func (r *tomlReader) fail(format string, args ...any) {
