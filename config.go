@@ -5,7 +5,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -110,13 +109,8 @@ const agentEnvPrefix = "agent.env."
 
 func loadConfig(top string) (*config, error) {
 	c := &config{kind: dockerSandbox}
-	if err := c.readWreckit(filepath.Join(top, ".wreckit")); err != nil {
+	if err := cmp.Or(c.readWreckit(filepath.Join(top, ".wreckit")), c.readTOML(top)); err != nil {
 		return nil, err
-	}
-	if path := firstExisting("ralph.toml", relative(top+"/ralph.toml")); path != "" {
-		if err := c.readTOML(path); err != nil {
-			return nil, err
-		}
 	}
 
 	// A mistake in any table should show at once, not in the middle of the night.
@@ -160,10 +154,14 @@ func (c *config) readWreckit(dir string) error {
 	return file.read()
 }
 
-func (c *config) readTOML(path string) error {
+func (c *config) readTOML(top string) error {
+	path := firstExisting("ralph.toml", relative(top+"/ralph.toml"))
+	if path == "" {
+		return nil
+	}
 	text, err := readText(path)
 	if err != nil {
-		return hinted(errors.New(firstLine(err)), "mend or remove it")
+		return err
 	}
 	root, line, err := parseTOML(path, text)
 	if err != nil {
@@ -395,18 +393,13 @@ func (f *configFile) readByOwnRule(key, scope, text string) error {
 }
 
 func (f *configFile) readMounts(key string, value any) error {
-	incomplete := fmt.Errorf("%s is incomplete\nhint: each mount is a table with host and container", f.origin(key))
-	list, ok := value.([]any)
-	if !ok {
-		return incomplete
-	}
-	for _, entry := range list {
+	for _, entry := range asList(value) {
 		mount := fields(entry)
 		source, _ := mount["host"].(string)
 		target, _ := mount["container"].(string)
 		switch {
 		case source == "" || target == "":
-			return incomplete
+			return fmt.Errorf("%s is incomplete\nhint: each mount is a table with host and container", f.origin(key))
 		case !exists(expandHome(source)):
 			f.warn(key, "names "+source+", which does not exist")
 		case mount["readonly"] == false:

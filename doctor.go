@@ -14,7 +14,7 @@ import (
 type diagnosis struct {
 	topic   string
 	good    string
-	isNote  bool // The line is neither good news nor a problem.
+	verdict string // "note" for a line that is neither good news nor a problem
 	problem error
 	fix     func() error
 }
@@ -31,19 +31,16 @@ func doctorCommand(c *cli) error {
 		{topic: "signal", good: in.signal + " (" + in.why.Signal + ")"},
 	}
 	if len(in.passedOver) > 0 {
-		all = append(all, diagnosis{topic: "not used", good: in.notUsed(), isNote: true})
+		all = append(all, diagnosis{topic: "not used", good: in.notUsed(), verdict: "note"})
 	}
 	for _, warning := range in.warnings {
-		all = append(all, diagnosis{topic: "list", good: warning, isNote: true})
+		all = append(all, diagnosis{topic: "list", good: warning, verdict: "note"})
 	}
 	all = append(all, examineCheck(c.opts), examineState(c.repo))
 
 	status := 0
 	for _, d := range slices.Concat(all, examineSandbox(c), examineBacklog(c)) {
-		verdict := "ok"
-		if d.isNote {
-			verdict = "note"
-		}
+		verdict := cmp.Or(d.verdict, "ok")
 		text := d.good
 		if d.problem != nil && d.fix != nil && c.opts.fix && !c.opts.dryRun {
 			verdict = "fixed"

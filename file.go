@@ -52,22 +52,16 @@ func readAll(name string, r io.Reader) ([]byte, error) {
 // readInput reads text from a file or a stream, such as "-" for stdin.
 func readInput(ctx context.Context, path string, out *printer) ([]byte, error) {
 	data, err := readBytes(ctx, path, out)
-	if err != nil {
-		return nil, err
-	}
 	if path == "-" {
 		path = "/dev/stdin"
 	}
-	return data, checkEncoding(path, data)
+	return data, cmp.Or(err, checkEncoding(path, data))
 }
 
 // readText gives the text even with an error about its encoding, for callers that only search it for a word.
 func readText(path string) (string, error) {
 	data, err := readFile(path)
-	if err != nil {
-		return "", err
-	}
-	return decodeText(data), checkEncoding(relative(path), data)
+	return decodeText(data), cmp.Or(err, checkEncoding(relative(path), data))
 }
 
 // writeFile replaces a file in one step, so that no crash leaves half of it.

@@ -139,8 +139,8 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 		place = stockPlace(in.prompt)
 		in.why.List = "it has a usual name"
 	}
-	in.listPaths = place.paths
 	if c.opts.tasks == "none" {
+		in.listPaths = place.paths
 		in.why.List = "-tasks is none"
 		return
 	}
@@ -257,9 +257,8 @@ func (in *inputs) offerLikelyFiles() {
 	}
 
 	in.prompt = prompt{}
-	in.why.Prompt = "there is no prompt file, task list or backlog"
+	in.why.Prompt = "none has a usual name and place"
 	if len(prompts)+len(lists) > 0 {
-		in.why.Prompt = "none has a usual name and place"
 		in.refuse("no prompt has a usual name and place; -tasks alone uses the built-in one", prompts, lists)
 	}
 }

@@ -44,10 +44,9 @@ func takeInitFolder(c *cli) error {
 		return nil
 	}
 	dir := c.words[last]
-	for _, kind := range initKinds {
-		if last == 0 && !exists(dir) && isNear(dir, kind, 1) {
-			return usagef("init cannot take %s\nhint: did you mean ralph init %s? A folder is ./%[1]s", dir, kind)
-		}
+	i := slices.IndexFunc(initKinds, func(kind string) bool { return isNear(dir, kind, 1) })
+	if i >= 0 && last == 0 && !exists(dir) {
+		return usagef("init cannot take %s\nhint: did you mean ralph init %s? A folder is ./%[1]s", dir, initKinds[i])
 	}
 	c.words = c.words[:last]
 	c.opts.dir = pathFrom(c.opts.dir, dir)

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,16 +64,15 @@ func prdCommand(c *cli) error {
 
 // prdPath is where this project keeps its PRD, or would.
 func prdPath(opts *options) string {
-	if opts.tasks != "" && opts.tasks != "none" {
+	existing := firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json", "plans/prd.json")
+	switch {
+	case opts.tasks != "" && opts.tasks != "none":
 		return opts.tasks
-	}
-	if path := firstExisting("prd.json", ".ralph/prd.json", "scripts/ralph/prd.json", "plans/prd.json"); path != "" {
-		return path
-	}
-	if exists("AGENT_PROMPT.md") || exists(".ralph/progress.txt") {
+	case existing != "":
+		return existing
+	case exists("AGENT_PROMPT.md"), exists(".ralph/progress.txt"):
 		return ".ralph/prd.json"
-	}
-	if exists("scripts/ralph/ralph.sh") {
+	case exists("scripts/ralph/ralph.sh"):
 		return "scripts/ralph/prd.json"
 	}
 	return "prd.json"
@@ -187,9 +185,6 @@ func archiveFeature(c *cli, dir, branch, prd string) error {
 	if err := unlessAbsent(moved); err != nil {
 		return err
 	}
-	if prd == "" {
-		c.out.say("the last feature's PRD has been replaced, so only its progress is kept")
-	}
 	c.out.say("archived the last feature in %s", relative(folder))
 	return nil
 }
@@ -205,11 +200,7 @@ func startDiary(dir string) error {
 
 // prdProblems says what is wrong with a PRD that an agent wrote, if anything.
 func prdProblems(path string) string {
-	const plainBranch = `^\w[\w.-]*(/\w[\w.-]*)*$`
 	list, err := readTasks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return relative(path) + " has not been written"
-	}
 	if err != nil {
 		return oneLine(err.Error())
 	}
@@ -224,9 +215,6 @@ func prdProblems(path string) string {
 	}
 	if list.next(nil).State == "" && !list.progress().finished() {
 		problems = append(problems, "it has no story that can be started")
-	}
-	if list.branch != "" && !re(plainBranch).MatchString(list.branch) {
-		problems = append(problems, "branchName must look like ralph/my-feature")
 	}
 	if len(problems) == 0 {
 		return ""

@@ -201,10 +201,6 @@ func taskEntries(value any) (entries []any, found bool) {
 }
 
 func (l *taskList) addTask(f map[string]any, phase int) {
-	if f["status"] == nil && f["state"] != nil {
-		f["status"] = f["state"]
-		delete(f, "state")
-	}
 	t := task{
 		State:    stateOf(f),
 		ID:       scalar(f["id"]),
@@ -223,7 +219,8 @@ func (l *taskList) addTask(f map[string]any, phase int) {
 	l.hasStates = l.hasStates || hasState(f)
 
 	passes := stateWord(f["passes"])
-	if passes != "" && f["status"] != nil && (passes == taskDone) != (stateWord(f["status"]) == taskDone) {
+	status := firstScalar(f, []string{"status", "state"})
+	if passes != "" && status != "" && (passes == taskDone) != (stateWord(status) == taskDone) {
 		l.warn(t.name() + ": passes and status disagree, and passes counts")
 	}
 	for _, key := range doneKeys {
@@ -254,7 +251,7 @@ func stateOf(f map[string]any) taskState {
 	said := map[taskState]bool{}
 	for _, key := range doneKeys {
 		state := stateWord(f[key])
-		if state == "" && (key == "passes" || key == "status") && scalar(f[key]) != "" {
+		if state == "" && (key == "passes" || key == "status" || key == "state") && scalar(f[key]) != "" {
 			state = taskOpen // In the other fields, an unknown word may be the date of completion.
 		}
 		said[state] = true

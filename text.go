@@ -20,9 +20,6 @@ const (
 
 	// shellSafeWordPattern matches a word that needs no quotes.
 	shellSafeWordPattern = `^[\w@%+=:,./-]+$`
-
-	slugDroppedPattern = `[^\pL\pM\pN\s-]`
-	slugGapPattern     = `[\s-]+`
 )
 
 var compiledPatterns sync.Map
@@ -154,8 +151,8 @@ func commas(list string) []string { return strings.Fields(strings.ReplaceAll(lis
 // slug makes a title fit for a folder or a branch, as wreckit does, but keeps
 // the letters of every script.
 func slug(title string) string {
-	kept := re(slugDroppedPattern).ReplaceAllString(strings.ToLower(title), "")
-	runes := []rune(strings.Trim(re(slugGapPattern).ReplaceAllString(kept, "-"), "-"))
+	kept := re(`[^\pL\pM\pN\s-]`).ReplaceAllString(strings.ToLower(title), "")
+	runes := []rune(strings.Trim(re(`[\s-]+`).ReplaceAllString(kept, "-"), "-"))
 	return string(runes[:min(len(runes), 50)])
 }
 

@@ -54,12 +54,9 @@ func parseTOML(name, text string) (root table, line func(key string) int, err er
 	current := root
 	prefix := ""
 	for r.skipBlankLines(); r.at < len(r.text); r.skipBlankLines() {
-		switch {
-		case r.take("[["):
-			current, prefix = r.header(root, "]]")
-		case r.take("["):
-			current, prefix = r.header(root, "]")
-		default:
+		if r.take("[") {
+			current, prefix = r.header(root)
+		} else {
 			r.pair(current, prefix, 0)
 		}
 		r.skipSpace()
@@ -72,10 +69,12 @@ func parseTOML(name, text string) (root table, line func(key string) int, err er
 
 // header reads the rest of [a.b], or of [[a.b]], which adds a table to an array of them.
 // It returns that table, and the prefix of its keys.
-func (r *tomlReader) header(root table, end string) (table, string) {
+func (r *tomlReader) header(root table) (table, string) {
+	addsToArray := r.take("[")
 	keys := r.keys()
-	r.need(end)
-	if end == "]]" {
+	r.need("]")
+	if addsToArray {
+		r.need("]")
 		parent := r.descend(root, keys[:len(keys)-1])
 		last := keys[len(keys)-1]
 		list, isArray := parent[last].([]any)
