@@ -38,19 +38,11 @@ var releasedSums = map[string]string{
 var initKinds = []string{"plan", "prd", "todo", "backlog"}
 
 // takeInitFolder moves the folder that init's words may end in to -C.
-func takeInitFolder(c *cli) error {
-	last := len(c.words) - 1
-	if last < 0 || slices.Contains(initKinds, c.words[last]) {
-		return nil
+func takeInitFolder(c *cli) {
+	if last := len(c.words) - 1; last >= 0 && !slices.Contains(initKinds, c.words[last]) {
+		c.opts.dir = pathFrom(c.opts.dir, c.words[last])
+		c.words = c.words[:last]
 	}
-	dir := c.words[last]
-	i := slices.IndexFunc(initKinds, func(kind string) bool { return isNear(dir, kind, 1) })
-	if i >= 0 && last == 0 && !exists(dir) {
-		return usagef("init cannot take %s\nhint: did you mean ralph init %s? A folder is ./%[1]s", dir, initKinds[i])
-	}
-	c.words = c.words[:last]
-	c.opts.dir = pathFrom(c.opts.dir, dir)
-	return nil
 }
 
 func initCommand(c *cli) error {

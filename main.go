@@ -193,7 +193,7 @@ func (c *cli) parse(args []string) (cmd command, err error) {
 		c.words = c.words[1:]
 	}
 	if cmd.name == "init" {
-		err = takeInitFolder(c)
+		takeInitFolder(c)
 	}
 	return cmd, cmp.Or(err, cmd.checkUsage(c.words, c.settings))
 }
