@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,9 +24,8 @@ type agent struct {
 	program string   // It must be installed. It is empty if a command does not start with one.
 	ownEnv  []string // These NAME=value pairs are for the agent alone.
 
-	sandboxed  bool
-	capsCost   bool // The run has -max-cost.
-	capsTokens bool // The run has -max-tokens.
+	sandboxed bool
+	caps      budgetOptions
 
 	other    *agent    // It is the fallback, or the agent whose fallback this is.
 	isUnpaid bool      // Its balance is empty.
@@ -63,8 +61,6 @@ func newAgent(o agentOptions, caps budgetOptions, isSandboxed bool) (*agent, err
 	case spec == "":
 		names := strings.Join(presetNames(), ", ")
 		return nil, fmt.Errorf("no agent is installed\nhint: install one of %s, or pass -agent COMMAND", names)
-	case caps.maxCost > 0 && !p.reportsCost && p.reportsTokens:
-		return nil, usagef("-max-cost cannot work: %s reports no cost\nhint: use -max-tokens, -n or -max-time", spec)
 	case caps.maxCost > 0 && !p.reportsCost:
 		return nil, usagef("-max-cost cannot work: %s reports no cost\nhint: use -n or -max-time", spec)
 	case caps.maxTokens > 0 && !p.reportsTokens:
@@ -74,49 +70,46 @@ func newAgent(o agentOptions, caps budgetOptions, isSandboxed bool) (*agent, err
 		return nil, usagef("ralph cannot choose a model for %s\n%s", spec, hint)
 	}
 
-	var a *agent
+	a := &agent{sandboxed: isSandboxed, caps: caps}
 	if known {
-		a = presetAgent(p, o, isSandboxed)
+		a.usePreset(p, o)
 	} else {
-		a = plainAgent(spec, o.extra)
+		a.useCommand(spec, o.extra)
 	}
-	a.sandboxed = isSandboxed
-	a.capsCost = caps.maxCost > 0
-	a.capsTokens = caps.maxTokens > 0
 	return a, nil
 }
 
-func presetAgent(p preset, o agentOptions, isSandboxed bool) *agent {
-	program := o.agent
-	if program == p.name {
-		program = cmp.Or(o.agentPath, p.program())
+func (a *agent) usePreset(p preset, o agentOptions) {
+	a.name = p.name
+	a.preset = p
+	a.program = o.agent
+	if a.program == p.name {
+		a.program = cmp.Or(o.agentPath, p.program())
 	}
-	if strings.Contains(program, "/") && exists(program) && !isSandboxed {
-		program = absolute(program)
+	if strings.Contains(a.program, "/") && exists(a.program) && !a.sandboxed {
+		a.program = absolute(a.program)
 	}
-	argv := append([]string{program}, p.args...)
+	a.argv = append([]string{a.program}, p.args...)
 	if o.permit && p.permit != "" {
-		argv = append(argv, p.permit)
+		a.argv = append(a.argv, p.permit)
 	}
 	if o.model != "" {
-		argv = append(argv, p.model, o.model)
+		a.argv = append(a.argv, p.model, o.model)
 	}
-	argv = slices.Concat(argv, o.extra, p.lastArgs)
-	return &agent{name: p.name, preset: p, argv: argv, program: program}
+	a.argv = slices.Concat(a.argv, o.extra, p.lastArgs)
 }
 
-const leadingProgram = `^\s*[\w./+-]+(\s|$)`
-
-// plainAgent runs a shell command. If that starts with a preset's name, it borrows the preset's login.
-func plainAgent(command string, extra []string) *agent {
-	argv := []string{"sh", "-c", command}
+// useCommand takes a shell command. If that starts with a preset's name, it borrows the preset's login.
+func (a *agent) useCommand(command string, extra []string) {
+	const leadingProgram = `^\s*[\w./+-]+(\s|$)`
+	a.name = command
+	a.argv = []string{"sh", "-c", command}
 	if len(extra) > 0 {
-		argv = append([]string{"sh", "-c", command + ` "$@"`, "sh"}, extra...)
+		a.argv = append([]string{"sh", "-c", command + ` "$@"`, "sh"}, extra...)
 	}
-	program := strings.TrimSpace(re(leadingProgram).FindString(command))
-	lender, _ := presetFor(program)
-	borrowed := preset{env: lender.env, files: lender.files, hosts: lender.hosts, home: lender.home}
-	return &agent{name: command, preset: borrowed, argv: argv, program: program}
+	a.program = strings.TrimSpace(re(leadingProgram).FindString(command))
+	lender, _ := presetFor(a.program)
+	a.preset = preset{env: lender.env, files: lender.files, hosts: lender.hosts, home: lender.home}
 }
 
 func (a *agent) isPlain() bool { return a.preset.decode == nil }
@@ -168,7 +161,6 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	l := newListener(a.preset, r)
 	l.keyPays = func() { a.warnOfIdleSubscription(r.warn) }
 	stderr := &tail{max: 4 << 10}
-	heard := sink(func([]byte) { l.watch.heard() })
 	stdout := &tail{max: 16 << 10}
 	maskedOut := newMasker(io.MultiWriter(r.raw, stdout))
 	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
@@ -176,12 +168,12 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 		argv:    a.argv,
 		stdin:   r.prompt,
 		secrets: a.secrets(),
-		stdout:  io.MultiWriter(heard, maskedOut, l), // A mask could break an event, so l masks for itself.
-		stderr:  io.MultiWriter(heard, maskedErr),
+		stdout:  io.MultiWriter(sink(l.watch.heard), maskedOut, l), // l masks later, or an event might break.
+		stderr:  io.MultiWriter(sink(l.watch.heard), maskedErr),
 		rewind:  l.rewind,
 	}
 	if a.preset.spool {
-		c.argv = spooled(c.argv)
+		c.argv = append([]string{"sh", "-c", embedded("spool.sh"), "sh"}, c.argv...)
 	}
 
 	t := &turn{ran: true, began: time.Now(), asked: r.signals.asked}
@@ -196,8 +188,10 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 		overdue = nil
 	}
 
+	// A program is gone or half written while it updates itself. A sandbox tells that by exit status.
+	isAway := err != nil && !a.sandboxed && (!installed(a.argv[0]) || a.hasRun && errors.As(err, new(syscall.Errno)))
 	switch {
-	case err != nil && ctx.Err() == nil && a.failedToStart(err):
+	case isAway && ctx.Err() == nil:
 		t.judgement = judgement{ending: outage, why: firstLine(err)}
 	case err != nil:
 		t.judgement = judgement{ending: failed, why: err.Error()}
@@ -232,37 +226,15 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	return t
 }
 
-// failedToStart reports whether err says that the program is gone, or is half
-// written, as it is while it updates itself. A sandbox tells that by exit status.
-func (a *agent) failedToStart(err error) bool {
-	if a.sandboxed {
-		return false
-	}
-	if !installed(a.argv[0]) {
-		return true
-	}
-	var errno syscall.Errno
-	halfWritten := []syscall.Errno{syscall.ETXTBSY, syscall.ENOEXEC, syscall.ENOENT, syscall.EACCES}
-	return a.hasRun && errors.As(err, &errno) && slices.Contains(halfWritten, errno)
-}
-
 // warnOfSpending tells of spending that the user would not otherwise see.
 func (a *agent) warnOfSpending(warn func(string), r reply, t *turn) {
-	if r.extraUsage {
-		warn(a.name + " is past its plan's limit and goes on with paid extra usage")
-	}
-	if r.subagents {
-		warn(a.name + " does not report what its subagents spend, so the cost and tokens shown are too low")
-	}
-
-	free := t.cost == nil || *t.cost == 0
-	switch {
-	case a.preset.reportsCost && t.timedOut && (t.cost == nil || r.unbilled != tokens{}):
+	isFree := t.cost == nil || *t.cost == 0
+	if a.preset.reportsCost && t.timedOut && (t.cost == nil || r.unbilled != tokens{}) {
 		warn(a.name + " timed out without reporting its cost, so that cost is unknown and is not counted")
-	case a.capsCost && free && (t.ending == succeeded || t.tokens.Output > 0):
+	} else if a.caps.maxCost > 0 && isFree && (t.ending == succeeded || t.tokens.Output > 0) {
 		warn(a.name + " reported no cost for its work, which -max-cost therefore does not count")
 	}
-	if a.capsTokens && (t.tokens == tokens{}) && (t.ending == succeeded || t.timedOut) {
+	if a.caps.maxTokens > 0 && (t.tokens == tokens{}) && (t.ending == succeeded || t.timedOut) {
 		warn(a.name + " reported no tokens for its work, which -max-tokens therefore does not count")
 	}
 }
@@ -290,11 +262,8 @@ func (a *agent) probe(ctx context.Context, run runner, dir string, kind sandboxK
 	if kind != noSandbox {
 		missing += " in the sandbox"
 	}
-	remedy := "install it or make it executable"
-	if kind == dockerSandbox {
-		remedy = "ralph image builds an image with it"
-	}
-	return fmt.Errorf("cannot find the agent %s\nhint: %s, or choose another with -agent", missing, remedy)
+	return fmt.Errorf("cannot find the agent %s\n"+
+		"hint: install it or make it executable (for Docker, ralph image), or choose another with -agent", missing)
 }
 
 // login is what a sandbox must let in for the agent to work and to reach its model.
@@ -347,6 +316,7 @@ func (a *agent) secrets() []string {
 // A preset is what ralph knows of one agent.
 type preset struct {
 	name     string
+	command  string // It is set if the program has another name.
 	args     []string
 	lastArgs []string // These must follow the user's own flags.
 	permit   string   // This flag lets it work unattended.
@@ -415,14 +385,15 @@ var presets = []preset{
 		hosts:         []string{"ampcode.com", "*.ampcode.com"},
 	},
 	{
-		name:   "cursor",
-		args:   []string{"-p", "--trust", "--output-format", "stream-json"},
-		permit: "--force",
-		model:  "--model",
-		decode: decodeCursor,
-		home:   []string{".cursor"},
-		env:    []string{"CURSOR_API_KEY"},
-		hosts:  []string{"*.cursor.sh", "*.cursor.com"},
+		name:    "cursor",
+		command: "cursor-agent",
+		args:    []string{"-p", "--trust", "--output-format", "stream-json"},
+		permit:  "--force",
+		model:   "--model",
+		decode:  decodeCursor,
+		home:    []string{".cursor"},
+		env:     []string{"CURSOR_API_KEY"},
+		hosts:   []string{"*.cursor.sh", "*.cursor.com"},
 	},
 	{
 		name:          "opencode",
@@ -541,28 +512,15 @@ func presetFor(word string) (preset, bool) {
 	if strings.ContainsAny(word, " \t\n;|&$") && !exists(word) {
 		return preset{}, false
 	}
-	name := filepath.Base(word)
-	if name == "cursor-agent" {
-		name = "cursor"
-	}
 	for _, p := range presets {
-		if p.name == name {
+		if name := filepath.Base(word); name == p.name || name == p.program() {
 			return p, true
 		}
 	}
 	return preset{}, false
 }
 
-// program is the preset's command. Cursor's has two names.
-func (p preset) program() string {
-	if p.name != "cursor" {
-		return p.name
-	}
-	if installed("agent") && !installed("cursor-agent") {
-		return "agent"
-	}
-	return "cursor-agent"
-}
+func (p preset) program() string { return cmp.Or(p.command, p.name) }
 
 // skipsPrompts reports whether the agent or its fallback is a preset that acts without asking.
 func (o agentOptions) skipsPrompts() bool {
@@ -575,13 +533,7 @@ func (o agentOptions) skipsPrompts() bool {
 // firstInstalled names the first preset whose program is on PATH, if there is one.
 func firstInstalled() string {
 	for _, p := range presets {
-		path, err := exec.LookPath(p.program())
-		if err != nil {
-			continue
-		}
-		// Many programs are called agent, so that name counts only if it is a link to Cursor's.
-		target, _ := filepath.EvalSymlinks(path)
-		if p.program() != "agent" || strings.Contains(target, "cursor") {
+		if installed(p.program()) {
 			return p.name
 		}
 	}

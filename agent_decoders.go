@@ -68,10 +68,6 @@ type claudeEvent struct {
 	Attempt      int
 	RetryStatus  int `json:"error_status"`
 	Tasks        []backgroundTask
-	TaskID       string `json:"task_id"`
-	TaskType     string `json:"task_type"`
-	Description  string
-	Backgrounded bool `json:"is_backgrounded"`
 
 	Limit struct {
 		Status, OverageStatus string
@@ -84,17 +80,15 @@ type claudeEvent struct {
 type errorText string
 
 func (e *errorText) UnmarshalJSON(data []byte) error {
-	var text string
 	var object struct{ Message string }
-	json.Unmarshal(data, &text)
+	json.Unmarshal(data, &object.Message)
 	json.Unmarshal(data, &object)
-	*e = errorText(cmp.Or(text, object.Message))
+	*e = errorText(object.Message)
 	return nil
 }
 
 // A backgroundTask is a command or a subagent that claude has not waited for.
 type backgroundTask struct {
-	ID          string `json:"task_id"`
 	Type        string `json:"task_type"`
 	Description string
 }
@@ -109,16 +103,31 @@ var claudeErrorStatuses = map[errorText]int{
 func decodeClaude(l *listener, line []byte) {
 	var e claudeEvent
 	json.Unmarshal(line, &e)
-	switch e.Type {
-	case "assistant":
+	switch {
+	case e.Type == "assistant":
 		e.hearMessage(l)
-	case "system":
-		e.hearSystem(l)
-	case "rate_limit_event":
-		e.hearLimit(l)
-	case "result":
+	case e.Type == "result":
 		e.hearTotals(l)
 		e.hearResult(l)
+	case e.Subtype == "init":
+		// This opens each further turn, before a slow model has said anything.
+		l.watch.set(agentWorking)
+		if e.APIKeySource == "ANTHROPIC_API_KEY" && l.keyPays != nil {
+			l.keyPays()
+		}
+	case e.Subtype == "api_retry" && e.RetryStatus == 401 && e.Attempt > 1:
+		// claude would retry a refused login for minutes. It gets one more try, which may renew a token.
+		l.fail(401, "the service answered 401")
+	case e.Subtype == "background_tasks_changed":
+		l.reply.background = e.Tasks
+	case e.Type == "rate_limit_event":
+		rejected := e.Limit.Status == "rejected"
+		l.reply.resets = time.Time{}
+		if e.Limit.IsUsingOverage || rejected && strings.HasPrefix(e.Limit.OverageStatus, "allowed") {
+			l.request.warn(l.preset.name + " is past its plan's limit and goes on with paid extra usage")
+		} else if rejected {
+			l.reply.resets = time.Unix(e.Limit.ResetsAt, 0)
+		}
 	}
 }
 
@@ -133,13 +142,7 @@ func (e *claudeEvent) hearMessage(l *listener) {
 		l.reply.unbilled = l.reply.unbilled.plus(e.Message.Usage.tokens())
 	}
 	if e.Parent != "" {
-		// A subagent's words are no final message, and its work undoes no result.
-		for _, block := range e.Message.Content {
-			if block.Type == "tool_use" {
-				l.doing(block.Name + " " + block.Input.String())
-			}
-		}
-		return
+		return // A subagent's words are no final message, and its work undoes no result.
 	}
 	l.watch.set(agentWorking)
 	for _, block := range e.Message.Content {
@@ -147,43 +150,6 @@ func (e *claudeEvent) hearMessage(l *listener) {
 		if block.Type == "tool_use" {
 			l.tool(block.Name, block.Input)
 		}
-	}
-}
-
-func (e *claudeEvent) hearSystem(l *listener) {
-	switch e.Subtype {
-	case "init":
-		// This opens each further turn, before a slow model has said anything.
-		l.watch.set(agentWorking)
-		if e.APIKeySource == "ANTHROPIC_API_KEY" && l.keyPays != nil {
-			l.keyPays()
-		}
-	case "api_retry":
-		// claude would retry a refused login for minutes. It gets one more try, which may renew a token.
-		if e.RetryStatus == 401 && e.Attempt > 1 {
-			l.fail(401, "the service answered 401")
-		}
-	case "background_tasks_changed":
-		l.reply.background = e.Tasks
-	case "task_started":
-		if e.Backgrounded && !slices.ContainsFunc(l.reply.background, e.isAbout) {
-			l.reply.background = append(l.reply.background, backgroundTask{e.TaskID, e.TaskType, e.Description})
-		}
-	case "task_notification":
-		l.reply.background = slices.DeleteFunc(l.reply.background, e.isAbout)
-	}
-}
-
-func (e *claudeEvent) isAbout(task backgroundTask) bool { return task.ID == e.TaskID }
-
-func (e *claudeEvent) hearLimit(l *listener) {
-	rejected := e.Limit.Status == "rejected"
-	l.reply.resets = time.Time{}
-	switch {
-	case e.Limit.IsUsingOverage, rejected && strings.HasPrefix(e.Limit.OverageStatus, "allowed"):
-		l.reply.extraUsage = true
-	case rejected:
-		l.reply.resets = time.Unix(e.Limit.ResetsAt, 0)
 	}
 }
 
@@ -228,46 +194,27 @@ func (e *claudeEvent) hearResult(l *listener) {
 	if !isRemark && text != strings.TrimSpace(l.reply.message) {
 		l.speak(e.Result)
 	}
-	if l.reply.result == noResult {
-		l.reply.oddity = e.oddity()
-		if text == "" || e.wasCutOff() {
-			l.reply.message = ""
-		}
+	cutOffReasons := []string{"max_tokens", "model_context_window_exceeded", "refusal"}
+	isCutOff := e.TerminalReason == "hook_stopped" || slices.Contains(cutOffReasons, e.StopReason)
+	if l.reply.result == noResult && (text == "" || isCutOff) {
+		l.reply.oddity = joinNonEmpty(", ", e.StopReason, e.TerminalReason)
+		l.reply.message = ""
 	}
 	l.finish()
-	awaitBackground(l)
-}
 
-// wasCutOff reports whether something stopped the model before its last word.
-func (e *claudeEvent) wasCutOff() bool {
-	return e.TerminalReason == "hook_stopped" || slices.Contains(cutOffReasons, e.StopReason)
-}
-
-var cutOffReasons = []string{"max_tokens", "model_context_window_exceeded", "refusal"}
-
-func (e *claudeEvent) oddity() string {
-	if slices.Contains(cutOffReasons, e.StopReason) {
-		return e.StopReason
-	}
-	if e.TerminalReason == "completed" {
-		return ""
-	}
-	return e.TerminalReason
-}
-
-// awaitBackground keeps the turn open while claude has work in flight, since it
-// goes on when that ends. After a signal, a shell command in flight is taken for a server, and not awaited.
-func awaitBackground(l *listener) {
+	// The turn stays open while claude has work in flight, since it goes on when that ends.
+	// After a signal, a shell command in flight is taken for a server, and not awaited.
+	signalled, _ := findClaim(l.reply.message, l.request.prompt, l.request.signals.complete)
 	var awaited []string
 	for _, task := range l.reply.background {
-		if task.Type != "local_bash" || !l.signalled() {
+		if task.Type != "local_bash" || signalled == "" {
 			awaited = append(awaited, cmp.Or(task.Description, "a task"))
 		}
 	}
 	if len(awaited) == 0 {
 		return
 	}
-	if l.reply.result == goodResult && !l.signalled() {
+	if l.reply.result == goodResult && signalled == "" {
 		l.reply.result = interimResult
 	}
 	l.watch.set(agentWaiting)
@@ -324,9 +271,6 @@ func decodeCodex(l *listener, line []byte) {
 	}
 }
 
-// maxOverflows is where opencode is taken to be compacting without end.
-const maxOverflows = 3
-
 func decodeOpencode(l *listener, line []byte) {
 	var e struct {
 		Type string
@@ -353,16 +297,6 @@ func decodeOpencode(l *listener, line []byte) {
 	}
 	json.Unmarshal(line, &e)
 	part := e.Part
-	if e.Type == "step_finish" {
-		l.reply.cost = plus(l.reply.cost, &part.Cost)
-		l.reply.tokens.Input += part.Tokens.Input + part.Tokens.Cache.Write
-		l.reply.tokens.Output += part.Tokens.Output + part.Tokens.Reasoning
-		l.reply.tokens.Cached += part.Tokens.Cache.Read
-	}
-	if l.reply.overflows >= maxOverflows {
-		return
-	}
-
 	failure := cmp.Or(e.Error.Data.Message, e.Error.Name)
 	switch {
 	case e.Type == "step_start":
@@ -370,43 +304,33 @@ func decodeOpencode(l *listener, line []byte) {
 	case e.Type == "text" && part.Synthetic:
 		// opencode tells itself to go on, so its last message was the summary of a compaction.
 		l.retract()
-		l.doing("waiting for the model after a compaction")
 	case e.Type == "text":
 		l.speak(part.Text)
 	case e.Type == "tool_use":
 		l.tool(part.Tool, part.State.Input)
-		l.reply.overflows = 0
 		l.reply.oddity = part.State.Error
-		l.reply.subagents = l.reply.subagents || part.Tool == "task"
-	case e.Type == "error" && e.Error.Name == "ContextOverflowError":
-		l.reply.overflows++
-		if l.reply.overflows == maxOverflows {
-			l.fail(0, failure)
-			return
+		if part.Tool == "task" {
+			l.request.warn(l.preset.name + " does not report what its subagents spend, so the totals are too low")
 		}
-		l.trouble(0, failure)
-		l.doing("waiting for a compaction")
+	case e.Type == "error" && e.Error.Name == "ContextOverflowError":
+		l.trouble(0, failure) // opencode compacts, and goes on.
 	case e.Type == "error" && e.Error.Name == "ProviderAuthError":
 		l.fail(401, failure)
 	case e.Type == "error":
 		l.fail(e.Error.Data.StatusCode, failure)
 	case e.Type == "step_finish":
-		finishOpencodeStep(l, part.Reason)
-	}
-}
-
-func finishOpencodeStep(l *listener, reason string) {
-	switch reason {
-	case "stop":
-		// Some providers also give this reason for a step that called a tool.
-		if !blank(l.reply.message) {
+		l.reply.cost = plus(l.reply.cost, &part.Cost)
+		l.reply.tokens.Input += part.Tokens.Input + part.Tokens.Cache.Write
+		l.reply.tokens.Output += part.Tokens.Output + part.Tokens.Reasoning
+		l.reply.tokens.Cached += part.Tokens.Cache.Read
+		switch {
+		case part.Reason == "tool-calls":
+			l.reply.message = "" // The step's text can come after its tool calls.
+		case part.Reason != "stop":
+			l.reply.oddity = part.Reason
+		case !blank(l.reply.message): // Some providers also say stop of a step that called a tool.
 			l.finish()
 		}
-	case "tool-calls":
-		// The step's text can come after its tool calls.
-		l.reply.message = ""
-	default:
-		l.reply.oddity = reason
 	}
 }
 
@@ -455,15 +379,14 @@ func decodeCopilot(l *listener, line []byte) {
 		}
 	}
 	json.Unmarshal(line, &e)
-	fromSubagent := e.AgentID != "" || e.Data.ParentToolCallID != ""
 	switch {
-	case e.Type == "assistant.message" && !fromSubagent:
+	case e.Type != "session.error" && e.Type != "result" && (e.AgentID != "" || e.Data.ParentToolCallID != ""):
+		// A subagent's words are no final message, and its work undoes none.
+	case e.Type == "assistant.message":
 		l.speak(e.Data.Content)
 		if len(e.Data.ToolRequests) > 0 {
 			l.retract()
 		}
-	case e.Type == "tool.execution_start" && fromSubagent:
-		l.doing(e.Data.ToolName + " " + e.Data.Arguments.String())
 	case e.Type == "tool.execution_start":
 		l.tool(e.Data.ToolName, e.Data.Arguments)
 	case e.Type == "session.error":
@@ -485,55 +408,43 @@ func (u piUsage) addTo(r *reply) {
 	r.tokens = r.tokens.plus(tokens{Input: u.Input + u.CacheWrite, Output: u.Output, Cached: u.CacheRead})
 }
 
-type piMessage struct {
-	Role, StopReason, ErrorMessage string
-	Content                        []struct{ Type, Text string }
-	Usage                          piUsage
-}
-
 func decodePi(l *listener, line []byte) {
 	var e struct {
 		Type, ToolName string
 		Args           toolInput
-		Message        piMessage
 		Result         struct{ Usage piUsage }
+		Message        struct {
+			Role, StopReason, ErrorMessage string
+			Content                        []struct{ Text string }
+			Usage                          piUsage
+		}
 	}
 	json.Unmarshal(line, &e)
-	switch {
-	case e.Type == "message_end" && e.Message.Role == "assistant":
-		e.Message.hear(l)
+	switch m := e.Message; {
 	case e.Type == "tool_execution_start":
 		l.tool(e.ToolName, e.Args)
-	case e.Type == "auto_retry_start":
-		l.doing("waiting to try the model again")
-	case e.Type == "compaction_start":
-		l.doing("waiting for a compaction")
 	case e.Type == "compaction_end":
 		e.Result.Usage.addTo(&l.reply)
 	case e.Type == "agent_settled":
 		l.watch.set(agentOver)
-	}
-}
-
-func (m piMessage) hear(l *listener) {
-	m.Usage.addTo(&l.reply)
-	var texts []string
-	for _, block := range m.Content {
-		if block.Type == "text" {
-			texts = append(texts, block.Text)
+	case e.Type == "message_end" && m.Role == "assistant":
+		m.Usage.addTo(&l.reply)
+		var text string
+		for _, block := range m.Content {
+			text = joinNonEmpty("\n", text, block.Text) // Thoughts and tool calls have none.
 		}
-	}
-	l.speak(strings.Join(texts, "\n"))
-	switch m.StopReason {
-	case "stop":
-		// pi may yet compact or take a queued message, so its turn is not over until agent_settled.
-		l.finish()
-		l.watch.set(agentWorking)
-	case "toolUse":
-		l.retract()
-	case "error":
-		l.trouble(0, m.ErrorMessage)
-	default:
-		l.reply.oddity = m.StopReason
+		l.speak(text)
+		switch m.StopReason {
+		case "stop":
+			// pi may yet compact or take a queued message, so its turn is not over until agent_settled.
+			l.finish()
+			l.watch.set(agentWorking)
+		case "toolUse":
+			l.retract()
+		case "error":
+			l.trouble(0, m.ErrorMessage)
+		default:
+			l.reply.oddity = m.StopReason
+		}
 	}
 }

@@ -86,17 +86,6 @@ const (
 	stderrLines    = 20
 )
 
-// oddities puts agents' own terms for a turn that stopped short into words.
-var oddities = map[string]string{
-	"hook_stopped":                  "a hook stopped it",
-	"stop_hook_prevented":           "a hook stopped it",
-	"max_tokens":                    "the model hit its cap on output tokens",
-	"length":                        "the model hit its cap on output tokens",
-	"model_context_window_exceeded": "the model's context window is full",
-	"refusal":                       "the model refused",
-	"content-filter":                "a content filter stopped it",
-}
-
 // judge tells how the agent ended. Its status comes first, then the words of its
 // error. What it said in the course of its work is never searched. now is in the agent's zone.
 func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement {
@@ -139,17 +128,14 @@ func (a *agent) judge(r reply, exit int, stderr string, now time.Time) judgement
 	if resets.IsZero() && r.failure == "" {
 		resets = statedReset(stderr, now)
 	}
-	if kind == unpaid && resets.IsZero() {
-		return a.giveUp(said, now)
+	switch {
+	case kind != unpaid:
+		return judgement{ending: kind, why: said, resets: resets}
+	case !resets.IsZero():
+		return judgement{ending: limited, why: said, resets: resets}
 	}
-	if kind == unpaid {
-		kind = limited
-	}
-	return judgement{ending: kind, why: said, resets: resets}
-}
 
-// giveUp leaves the run to the other agent, if there is one that can still pay, since no wait refills a balance.
-func (a *agent) giveUp(said string, now time.Time) judgement {
+	// No wait refills a balance, so the run is left to the other agent, if there is one that can still pay.
 	a.isUnpaid = true
 	if a.other != nil && !a.other.isUnpaid {
 		return judgement{ending: limited, why: said, resets: now.AddDate(1, 0, 0)}
@@ -177,7 +163,7 @@ func (a *agent) whyNotGood(r reply, exit int) string {
 		why = "its output ended with no final message"
 	}
 	if r.oddity != "" {
-		why += ": " + cmp.Or(oddities[r.oddity], clip(hide(r.oddity), 200))
+		why += ": " + clip(hide(r.oddity), 200)
 	}
 	return why
 }
@@ -261,7 +247,7 @@ func readPlainError(stdout, stderr string) (ending, string) {
 			return hopeless, line
 		}
 	}
-	for _, line := range strings.Split(stderr, "\n") {
+	for line := range strings.SplitSeq(stderr, "\n") {
 		if re(limitNotice).MatchString(line) {
 			return limited, line
 		}
@@ -298,31 +284,21 @@ func statedReset(text string, now time.Time) time.Time {
 		return time.Unix(seconds, 0)
 	}
 	if m := re(resetDelay).FindStringSubmatch(text); m != nil {
-		return now.Add(parseDelay(m[1])).Local()
+		for _, part := range re(delayPart).FindAllStringSubmatch(strings.ToLower(m[1]), -1) {
+			n, _ := strconv.ParseFloat(part[1], 64)
+			now = now.Add(time.Duration(n * float64(delayUnits[part[2]])))
+		}
+		return now.Local()
 	}
 	m := re(resetClock).FindStringSubmatch(text)
 	if m == nil {
 		return time.Time{}
 	}
-	day := strings.TrimSpace(m[1] + " " + m[2])
-	clock := m[3] + cmp.Or(m[4], ":00") + strings.ToUpper(m[5])
 	if zone, err := time.LoadLocation(m[6]); m[6] != "" && err == nil {
 		now = now.In(zone)
 	}
-	return nextTime(day, clock, now).Local()
-}
-
-func parseDelay(text string) time.Duration {
-	var delay time.Duration
-	for _, part := range re(delayPart).FindAllStringSubmatch(strings.ToLower(text), -1) {
-		n, _ := strconv.ParseFloat(part[1], 64)
-		delay += time.Duration(n * float64(delayUnits[part[2]]))
-	}
-	return delay
-}
-
-// nextTime finds the next "3:04PM", on a day such as "Jan 2" if one is given.
-func nextTime(day, clock string, now time.Time) time.Time {
+	day := strings.TrimSpace(m[1] + " " + m[2])
+	clock := m[3] + cmp.Or(m[4], ":00") + strings.ToUpper(m[5])
 	stated := now.Format("2006 ") + cmp.Or(day, now.Format("Jan 2")) + " " + clock
 	at, err := time.ParseInLocation("2006 Jan 2 3:04PM", stated, now.Location())
 	switch {
@@ -330,11 +306,10 @@ func nextTime(day, clock string, now time.Time) time.Time {
 		return time.Time{}
 	case now.Sub(at) < 10*time.Minute:
 		// A time that is just past does not mean tomorrow: its seconds were cut off, or the clocks differ.
-		return at
 	case day == "":
-		return at.AddDate(0, 0, 1)
+		at = at.AddDate(0, 0, 1)
 	case now.Month() == time.December && at.Month() == time.January:
-		return at.AddDate(1, 0, 0)
+		at = at.AddDate(1, 0, 0)
 	}
-	return at
+	return at.Local()
 }

@@ -68,7 +68,13 @@ func chooseSignals(configured, prompt string) signals {
 		return signals{complete: ours, asked: true}
 	}
 
-	theirs := signalsIn(prompt)
+	var theirs []string
+	for line := range strings.Lines(prompt) {
+		theirs = append(theirs, signalsOnLine(line)...)
+	}
+	goesOn := func(signal string) bool { return re(unfinishedPattern).MatchString(signalWords(signal)) }
+	theirs = slices.DeleteFunc(distinct(theirs), goesOn)
+	theirs = theirs[:min(len(theirs), 20)]
 	slices.SortStableFunc(theirs, func(a, b string) int { return cmp.Compare(reachOf(b), reachOf(a)) })
 	if len(theirs) == 0 || reachOf(theirs[0]) <= reachOnePart {
 		return signals{complete: ours, asked: len(theirs) > 0, passedOver: theirs}
@@ -76,19 +82,8 @@ func chooseSignals(configured, prompt string) signals {
 	return signals{complete: slices.Concat(theirs[:1], ours), asked: true, foreign: true, passedOver: theirs[1:]}
 }
 
-// signalsIn lists what a prompt has that looks like a way to say that something is finished.
-func signalsIn(prompt string) []string {
-	const most = 20
-	var all []string
-	for line := range strings.Lines(prompt) {
-		all = append(all, signalsOnLine(line)...)
-	}
-	goesOn := func(signal string) bool { return re(unfinishedPattern).MatchString(signalWords(signal)) }
-	all = slices.DeleteFunc(distinct(all), goesOn)
-	return all[:min(len(all), most)]
-}
-
-// signalsOnLine tries no pattern that cannot match, because the prompt is read in every iteration.
+// signalsOnLine lists what looks like a way to say that something is finished.
+// It tries no pattern that cannot match, because the prompt is read in every iteration.
 func signalsOnLine(line string) (all []string) {
 	if strings.Contains(line, "</") {
 		for _, m := range re(taggedPattern).FindAllStringSubmatch(line, -1) {
@@ -105,10 +100,8 @@ func signalsOnLine(line string) (all []string) {
 			all = append(all, m[1])
 		}
 	}
-	if strings.Contains(line, "EXIT_SIGNAL") || strings.Contains(line, "RALPH_STATUS") {
-		if re(asksForStatusPattern).MatchString(line) {
-			all = append(all, statusSignal)
-		}
+	if strings.Contains(line, "_S") && re(asksForStatusPattern).MatchString(line) {
+		all = append(all, statusSignal)
 	}
 	return all
 }
@@ -156,7 +149,12 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 			return found, false
 		}
 	}
-	blocked := blockedSignals(complete)
+	blocked := []string{blockedSignal}
+	for _, signal := range complete {
+		if m := re(taggedPattern).FindStringSubmatch(signal); m != nil && m[1] != "promise" {
+			blocked = append(blocked, "<"+m[1]+">BLOCKED</"+m[1]+">")
+		}
+	}
 	all := slices.DeleteFunc(slices.Concat(blocked, complete), func(s string) bool { return s == statusSignal })
 	var code fence
 	end := 0
@@ -174,9 +172,8 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 			}
 			after := i + len(signal)
 			switch {
-			case inCode, !closesLine(line[:i], line[after:]):
-				passedOver = true
-			case echoes(prompt, message[:start+i], signal, message[start+after:]):
+			case inCode, !closesLine(line[:i], line[after:]),
+				echoes(prompt, message[:start+i], signal, message[start+after:]):
 				passedOver = true
 			case slices.Contains(blocked, signal):
 				return claimBlocked, false
@@ -186,17 +183,6 @@ func findClaim(message, prompt string, complete []string) (found claim, passedOv
 		}
 	}
 	return found, passedOver && found == ""
-}
-
-// blockedSignals are ralph's own, and the same word in the tags of the other signals.
-func blockedSignals(complete []string) []string {
-	blocked := []string{blockedSignal}
-	for _, signal := range complete {
-		if m := re(taggedPattern).FindStringSubmatch(signal); m != nil && m[1] != "promise" {
-			blocked = append(blocked, "<"+m[1]+">BLOCKED</"+m[1]+">")
-		}
-	}
-	return blocked
 }
 
 // isCodeInMessage takes the next line. It counts as code even if it breaks out of a
@@ -269,10 +255,7 @@ func closesLine(before, after string) bool {
 		return false
 	}
 	before = strings.TrimSpace(strings.TrimRight(before, emphasis))
-	if before == "" {
-		return true
-	}
-	return re(sentenceEnd).MatchString(before) && !re(falseSentenceEnd).MatchString(before)
+	return before == "" || re(sentenceEnd).MatchString(before) && !re(falseSentenceEnd).MatchString(before)
 }
 
 // echoes reports whether a signal has the same neighbours as in the prompt: the

@@ -36,15 +36,12 @@ type reply struct {
 	resets   time.Time
 	isUnpaid bool // The agent has marked that error as one of billing.
 
-	cost       *float64
-	tokens     tokens
-	unbilled   tokens // These were used since the agent last gave its totals.
-	extraUsage bool
-	subagents  bool // Some ran, and their spending is not in the stream.
+	cost     *float64
+	tokens   tokens
+	unbilled tokens // These were used since the agent last gave its totals.
 
 	lastMessageID string           // claude repeats a message's tokens with each of its blocks.
 	background    []backgroundTask // claude has these in flight.
-	overflows     int              // opencode's context has overflowed this often in a row.
 }
 
 // A resultKind says how an agent has closed its turn. More work opens the turn again.
@@ -71,7 +68,8 @@ type listener struct {
 }
 
 func newListener(p preset, r request) *listener {
-	l := &listener{preset: p, request: r, watch: newWatch(r.timeout, r.silence), words: newMasker(sink(r.words))}
+	w := &watch{timeout: r.timeout, silence: r.silence, began: awake(), lastOutput: awake()}
+	l := &listener{preset: p, request: r, watch: w, words: newMasker(sink(r.words))}
 	l.reset()
 	return l
 }
@@ -118,20 +116,15 @@ func (l *listener) line(line []byte, cut int) {
 		return
 	}
 	if cut > 0 {
-		line = mendCut(line, cut)
+		// So long an event is mostly one string. It is valid JSON again without any escape that the cut has split.
+		const longestEscape = len(`\u0000`)
+		head := line[:cut]
+		if i := bytes.IndexByte(head[cut-longestEscape:], '\\'); i >= 0 {
+			head = bytes.TrimRight(head[:cut-longestEscape+i], `\`)
+		}
+		line = append(head, bytes.TrimLeft(line[cut:], `\"`)...)
 	}
 	l.preset.decode(l, line)
-}
-
-// mendCut makes an event that has lost its middle valid JSON again. So long an event is mostly
-// one string, so it is enough to drop any escape that the cut has split.
-func mendCut(line []byte, cut int) []byte {
-	const longestEscape = len(`\u0000`)
-	head := line[:cut]
-	if i := bytes.IndexByte(head[cut-longestEscape:], '\\'); i >= 0 {
-		head = bytes.TrimRight(head[:cut-longestEscape+i], `\`)
-	}
-	return append(head, bytes.TrimLeft(line[cut:], `\"`)...)
 }
 
 func (l *listener) show(p []byte) { l.watch.excluding(func() { l.words.Write(p) }) }
@@ -214,12 +207,6 @@ func (l *listener) finish() {
 	l.watch.set(agentOver)
 }
 
-// signalled reports whether the last message holds a signal.
-func (l *listener) signalled() bool {
-	found, _ := findClaim(l.reply.message, l.request.prompt, l.request.signals.complete)
-	return found != ""
-}
-
 // lingerGrace is how long an agent has to exit after its turn is over.
 const lingerGrace = 3 * time.Second
 
@@ -250,11 +237,6 @@ type watch struct {
 	lost       time.Duration // Earlier stalls took this long in all.
 }
 
-func newWatch(timeout, silence time.Duration) *watch {
-	now := awake()
-	return &watch{timeout: timeout, silence: silence, began: now, lastOutput: now}
-}
-
 // clock stands still while ralph's reader is stalled, because the agent cannot
 // be heard then. The caller holds mu.
 func (w *watch) clock() time.Duration {
@@ -279,7 +261,7 @@ func (w *watch) excluding(write func()) {
 	w.mu.Unlock()
 }
 
-func (w *watch) heard() {
+func (w *watch) heard([]byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.lastOutput = w.clock()
@@ -305,14 +287,9 @@ func (w *watch) overdue() error {
 		if timedOut || w.clock()-w.since > lingerGrace {
 			return errLingered
 		}
-	case w.stage == agentWaiting && w.timeout > 0:
-		// An agent that waits for its background work prints nothing, so -silence does not apply.
-		if timedOut {
-			return fmt.Errorf("timed out after %v, waiting for its work in the background", w.timeout)
-		}
 	case timedOut:
 		return fmt.Errorf("timed out after %v", w.timeout)
-	case silent:
+	case silent && (w.stage != agentWaiting || w.timeout == 0): // Waiting for background work prints nothing.
 		return fmt.Errorf("timed out after %v of silence", w.silence)
 	}
 	return nil

@@ -19,10 +19,18 @@ import (
 const spriteRecordPattern = `(ralph-(\d+)-\w+)/last (\w+)`
 
 func imageCommand(c *cli) error {
-	dockerfile, err := dockerfileFor(c)
-	if err != nil {
-		return err
+	var packages []string
+	for _, name := range []string{cmp.Or(c.opts.agent, presets[0].name), c.opts.fallback} {
+		p, known := presetFor(name)
+		if p.npm != "" {
+			packages = append(packages, p.npm)
+		} else if known && !c.opts.print && c.opts.file == "" {
+			return fmt.Errorf("%s has no npm package\n"+
+				"hint: ralph image -print > Dockerfile, add its installer, then ralph image -file Dockerfile", p.name)
+		}
 	}
+	dockerfile := fill(embedded("Dockerfile"), map[string]string{"packages": strings.Join(packages, " ")})
+	dockerfile = strings.TrimSpace(dockerfile) + "\n"
 	if c.opts.print {
 		return printData(dockerfile)
 	}
@@ -38,30 +46,11 @@ func imageCommand(c *cli) error {
 
 	shown := sink(func(p []byte) { console.write(os.Stderr, p) })
 	status, err := execute(c.ctx, cmd{argv: argv, stdin: dockerfile, stdout: shown, stderr: shown})
-	if err != nil {
-		return err
-	}
-	if status != 0 {
+	if err == nil && status != 0 {
 		return errors.New("docker build failed\n" +
 			"hint: see above; ralph image -print shows the Dockerfile, and -file builds your own")
 	}
-	return nil
-}
-
-// dockerfileFor is the built-in one, with the chosen agents in it.
-func dockerfileFor(c *cli) (string, error) {
-	var packages []string
-	for _, name := range []string{cmp.Or(c.opts.agent, presets[0].name), c.opts.fallback} {
-		p, known := presetFor(name)
-		if p.npm != "" {
-			packages = append(packages, p.npm)
-		} else if known && !c.opts.print && c.opts.file == "" {
-			return "", fmt.Errorf("%s has no npm package\n"+
-				"hint: ralph image -print > Dockerfile, add its installer, then ralph image -file Dockerfile", p.name)
-		}
-	}
-	text := fill(embedded("Dockerfile"), map[string]string{"packages": strings.Join(packages, " ")})
-	return strings.TrimSpace(text) + "\n", nil
+	return err
 }
 
 // spriteVerbs gives each verb's form in the sprite CLI, and how many words must follow the verb.
@@ -70,47 +59,28 @@ var spriteVerbs = map[string]struct {
 	words int
 }{
 	"list":   {"list", 0},
-	"start":  {"create --skip-console NAME", 1},
-	"exec":   {"exec -s NAME --", 2},
-	"pull":   {"file pull -s NAME", 3},
-	"kill":   {"destroy --force NAME", 1},
-	"attach": {"console -s NAME", 1},
-}
-
-// spriteArgv translates the words after ralph sprite.
-func spriteArgv(words []string) ([]string, error) {
-	usage := usagef("sprite needs a verb, and the words that go with it\n" +
-		"hint: ralph sprite list | start NAME | exec NAME COMMAND... | " +
-		"pull NAME REMOTE LOCAL | kill NAME | attach NAME")
-	verb, known := spriteVerbs[first(words)]
-	if !known {
-		return nil, usage
-	}
-	argv := strings.Fields("sprite " + verb.form)
-	rest := words[1:]
-	missing := verb.words
-	if i := slices.Index(argv, "NAME"); i >= 0 {
-		if len(rest) == 0 || strings.HasPrefix(rest[0], "-") {
-			return nil, usage
-		}
-		argv[i] = rest[0]
-		rest = rest[1:]
-		missing--
-	}
-	if first(rest) == "--" {
-		rest = rest[1:]
-	}
-	if len(rest) < missing {
-		return nil, usage
-	}
-	return append(argv, rest...), nil
+	"start":  {"create --skip-console", 1},
+	"exec":   {"exec -s", 2},
+	"pull":   {"file pull -s", 3},
+	"kill":   {"destroy --force", 1},
+	"attach": {"console -s", 1},
 }
 
 // spriteCommand becomes the sprite CLI, for handling a lasting VM by hand.
 func spriteCommand(c *cli) error {
-	argv, err := spriteArgv(c.words)
-	if err != nil {
-		return err
+	words := slices.Clone(c.words)
+	if len(words) > 2 && words[2] == "--" {
+		words = slices.Delete(words, 2, 3)
+	}
+	verb, known := spriteVerbs[first(words)]
+	if !known || len(words) <= verb.words || verb.words > 0 && strings.HasPrefix(words[1], "-") {
+		return usagef("sprite needs a verb, and the words that go with it\n" +
+			"hint: ralph sprite list | start NAME | exec NAME COMMAND... | " +
+			"pull NAME REMOTE LOCAL | kill NAME | attach NAME")
+	}
+	argv := slices.Concat(strings.Fields("sprite "+verb.form), words[1:])
+	if words[0] == "exec" {
+		argv = slices.Insert(argv, 4, "--") // It goes between the name and the command.
 	}
 	if c.opts.dryRun {
 		return printData(quote(argv...) + "\n")
@@ -128,22 +98,18 @@ func spriteCommand(c *cli) error {
 // examineSandbox is doctor's look at the chosen sandbox, and at Sprites that runs have left.
 func examineSandbox(c *cli) []diagnosis {
 	sprites := newSpriteCLI(c.ctx, c.opts.sandboxOptions)
-	found := leftSprites(c, sprites)
+	d := diagnosis{topic: "sandbox", good: strings.TrimPrefix(c.opts.confinement(), "sandbox ")}
 	switch c.opts.sandbox {
 	case noSandbox:
-		good := strings.TrimPrefix(c.opts.confinement(), "sandbox ")
-		found = append(found, diagnosis{topic: "sandbox", good: good, problem: checkLimits(c.opts)})
+		d.problem = checkLimits(c.opts)
 	case dockerSandbox:
-		err := requireSandboxCommand(dockerSandbox)
-		if err == nil {
-			_, _, err = checkEngine(newDockerCLI(c.ctx), c.opts.sandboxOptions)
-		}
-		found = append(found, diagnosis{topic: "sandbox", good: "docker, " + c.opts.image, problem: err})
+		d.good += ", " + c.opts.image
+		_, _, d.problem = checkEngine(newDockerCLI(c.ctx), c.opts.sandboxOptions)
 	case spriteSandbox:
 		_, err := sprites.call("list")
-		found = append(found, diagnosis{topic: "sandbox", good: "sprite", problem: hinted(err, spriteLogin)})
+		d.problem = hinted(err, spriteLogin)
 	}
-	return found
+	return append(leftSprites(c, sprites), d)
 }
 
 // leftSprites finds the VMs of runs that are no more, in any of the repository's work trees.

@@ -53,7 +53,10 @@ func execute(ctx context.Context, c cmd) (int, error) {
 		k.close()
 		return 0, err
 	}
-	k.release()
+
+	keepersMu.Lock()
+	defer keepersMu.Unlock()
+	idleKeepers = append(idleKeepers, k)
 	return status, nil
 }
 
@@ -149,41 +152,9 @@ func (c cmd) environment(dir string) []string {
 // shell is the argv for a command that the user typed, with stderr on stdout.
 func shell(command string) []string { return []string{"sh", "-c", "exec 2>&1\n" + command} }
 
-// spooled sends a command's stdout through a file, for one that exits before a
-// pipe has drained. It is the copying that goes to the background, because sh
-// makes a background command ignore SIGINT.
-func spooled(argv []string) []string {
-	const script = `f=$(mktemp) || exit
-exec 3>"$f" 4<"$f"
-rm "$f"
-(trap 'over=1' USR1; over=; until [ "$over" ]; do cat <&4; sleep 0.1; done) &
-trap : INT TERM
-"$@" >&3 3>&- 4<&-
-status=$?
-{ kill -USR1 $!; wait; } 2>/dev/null
-cat <&4
-exit $status`
-	return append([]string{"sh", "-c", script, "sh"}, argv...)
-}
-
-// detached is for a command that leaves servers running. It passes stdout on
-// until the command ends, and then discards what the servers write. The mark has
-// a line after it, because some seds read a line ahead.
+// detached is for a command that leaves servers running, whose output is discarded once it has ended.
 func detached(argv []string) []string {
-	const script = `mark=ralph-detached-$$
-exec 3>&1
-trap : INT TERM
-status=$({
-	{ "$@" 3>&- 4>&-; echo $? >&4; printf '\n%s\n\n' $mark; } | {
-		trap '' INT TERM
-		exec 5<&0
-		LC_ALL=C sed -n "/^$mark\$/q; p" >&3
-		trap - TERM
-		cat <&5 >/dev/null 2>&1 3>&- 4>&- &
-	}
-} 4>&1)
-exit "${status:-1}"`
-	return append([]string{"sh", "-c", script, "sh"}, argv...)
+	return append([]string{"sh", "-c", embedded("detach.sh"), "sh"}, argv...)
 }
 
 var (
@@ -227,6 +198,15 @@ func isClosed(c chan struct{}) bool {
 	case <-c:
 		return true
 	default:
+		return false
+	}
+}
+
+func closesWithin(c chan struct{}, limit time.Duration) bool {
+	select {
+	case <-c:
+		return true
+	case <-time.After(limit):
 		return false
 	}
 }

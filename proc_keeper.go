@@ -84,13 +84,6 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "ralph"), nil
 }
 
-// release keeps k for the next command.
-func (k *keeper) release() {
-	keepersMu.Lock()
-	defer keepersMu.Unlock()
-	idleKeepers = append(idleKeepers, k)
-}
-
 func closeKeepers() {
 	keepersMu.Lock()
 	defer keepersMu.Unlock()
@@ -262,17 +255,12 @@ func (k *keeper) stop(c cmd, ended chan struct{}) {
 		c.signal(syscall.SIGKILL)
 		endsWithin(killPatience)
 	}()
-	select {
-	case <-signalled:
-	case <-time.After(whenAsked.kill + killPatience): // A frozen sandbox takes no signals.
-	}
+	closesWithin(signalled, whenAsked.kill+killPatience) // A frozen sandbox takes no signals.
 	if isClosed(ended) {
 		return
 	}
-	k.send(syscall.SIGKILL, "") // This is for a sandbox's client that has not noticed.
-	select {
-	case <-ended:
-	case <-time.After(whenAsked.kill): // Another user's process, or one stuck in the kernel, cannot be killed.
+	k.send(syscall.SIGKILL, "")               // This is for a sandbox's client that has not noticed.
+	if !closesWithin(ended, whenAsked.kill) { // Another user's process, or one stuck in the kernel, cannot be killed.
 		syscall.Shutdown(int(k.conn.Fd()), syscall.SHUT_RDWR)
 	}
 }
@@ -281,11 +269,10 @@ func (k *keeper) stop(c cmd, ended chan struct{}) {
 // Once the command has ended, a stranger that still holds the pipe gets a second in
 // all. The time that w takes does not count, or a slow reader would lose output.
 func drain(r *os.File, w io.Writer, ended chan struct{}) (wait func()) {
-	const smallBuffer, largeBuffer = 4 << 10, 64 << 10
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		buf := make([]byte, smallBuffer) // Most commands say little.
+		buf := make([]byte, 64<<10)
 		for patience := time.Second; patience > 0; {
 			late := isClosed(ended)
 			start := awake()
@@ -299,9 +286,6 @@ func drain(r *os.File, w io.Writer, ended chan struct{}) (wait func()) {
 			}
 			if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 				return
-			}
-			if n == len(buf) && n < largeBuffer {
-				buf = make([]byte, largeBuffer)
 			}
 		}
 	}()
@@ -359,8 +343,12 @@ func keep() int {
 			return 0
 		case err != nil:
 			return 0
+		case sig == syscall.SIGINT:
+			// This returns only when git's hooks have had their time, so that no later signal can cut that short.
+			current.asked.Store(true)
+			current.tree.interrupt()
 		case sig != 0:
-			current.signal(sig)
+			signalAll(current.processes(), sig)
 		default:
 			current = startKept(request, rights, adopts)
 		}
@@ -404,7 +392,7 @@ func startKept(request string, rights []byte, adopts bool) *keptCmd {
 	fmt.Sscan(fields[0], &argc, &c.stay, &c.delicate)
 	attr := &syscall.ProcAttr{Dir: fields[2], Env: fields[3+argc:], Sys: &syscall.SysProcAttr{Setsid: true}}
 	if !adopts && !c.delicate { // Following costs more than one of ralph's git commands does.
-		c.follower = newFollower()
+		c.follower = &follower{mark: fmt.Sprintf("RALPH_CMD_%d=%d", os.Getpid(), time.Now().UnixNano())}
 		attr.Env = append(attr.Env, c.follower.mark)
 	}
 
@@ -429,9 +417,11 @@ func startKept(request string, rights []byte, adopts bool) *keptCmd {
 		return nil
 	}
 	answerRalph(c.pid)
-	if c.follower != nil {
-		go c.follower.follow(c.ended)
-	}
+	go func() {
+		for c.follower != nil && !closesWithin(c.ended, 500*time.Millisecond) {
+			c.follower.look(nil)
+		}
+	}()
 	go c.wait()
 	return c
 }
@@ -439,23 +429,12 @@ func startKept(request string, rights []byte, adopts bool) *keptCmd {
 // processes lists the command and all that it has started.
 func (c *keptCmd) processes() []process {
 	if c.follower != nil {
-		return c.follower.list()
+		return c.follower.look(pidsWithVariable(c.follower.mark))
 	}
 	return withDescendants(processes(), isOurChild)
 }
 
 func isOurChild(p process) bool { return p.parent == os.Getpid() }
-
-// signal passes on a signal. It returns from SIGINT only when git's hooks have
-// had their time, so that no later signal can cut that short.
-func (c *keptCmd) signal(sig syscall.Signal) {
-	if sig != syscall.SIGINT {
-		signalAll(c.processes(), sig)
-		return
-	}
-	c.asked.Store(true)
-	c.tree.interrupt()
-}
 
 // wait reports the command's status, once what it left behind is gone.
 func (c *keptCmd) wait() {
@@ -491,10 +470,7 @@ func (c *keptCmd) abandon() {
 		return
 	}
 	if c.delicate {
-		select {
-		case <-c.ended:
-		case <-time.After(finishGrace):
-		}
+		closesWithin(c.ended, finishGrace)
 	}
 	c.sweep(whenLeft)
 	syscall.Kill(-c.pid, syscall.SIGKILL)
@@ -531,23 +507,6 @@ type follower struct {
 	mu   sync.Mutex
 	seen map[int]string // when each process started, since pids are used again
 }
-
-func newFollower() *follower {
-	return &follower{mark: fmt.Sprintf("RALPH_CMD_%d=%d", os.Getpid(), time.Now().UnixNano())}
-}
-
-func (f *follower) follow(ended chan struct{}) {
-	for {
-		select {
-		case <-ended:
-			return
-		case <-time.After(500 * time.Millisecond):
-			f.look(nil)
-		}
-	}
-}
-
-func (f *follower) list() []process { return f.look(pidsWithVariable(f.mark)) }
 
 // look lists and remembers the command's processes, which include the marked ones.
 func (f *follower) look(marked []int) []process {

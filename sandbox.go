@@ -63,8 +63,9 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 	if p.opts.sandbox == noSandbox {
 		return &host{}, nil
 	}
-	if err := requireSandboxCommand(p.opts.sandbox); err != nil {
-		return nil, err
+	if !installed(string(p.opts.sandbox)) {
+		const form = "the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined"
+		return nil, fmt.Errorf(form, p.opts.sandbox)
 	}
 	p.repo.guarded = true
 	if p.pushes || p.itemDir != "" {
@@ -76,16 +77,6 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		return openSprite(ctx, p)
 	}
 	return openDocker(ctx, p)
-}
-
-func requireSandboxCommand(kind sandboxKind) error {
-	if installed(string(kind)) {
-		return nil
-	}
-	if kind == dockerSandbox && installed("podman") {
-		return errPodman
-	}
-	return fmt.Errorf("the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined", kind)
 }
 
 // newSandboxName names a container or a VM. doctor reads the process id from it.
@@ -175,13 +166,21 @@ type sandboxFile struct {
 
 // newAccess lets in -env, git's settings, and the agents' variables, files and hosts. home is the home folder inside.
 func newAccess(p policy, git *sandboxGit, home string) (*access, error) {
-	if err := checkListsAreReachable(p); err != nil {
-		return nil, err
+	for _, list := range p.lists {
+		_, inProject := within(p.repo.top, list)
+		_, inItem := within(p.itemDir, list)
+		if !inProject && !inItem && exists(list) {
+			return nil, fmt.Errorf("the task list %s is outside the project, where the sandbox cannot reach\n"+
+				"hint: move it in", list)
+		}
 	}
-	settings := passedVariables(p) // Any of these may name a model's address.
-	a := &access{env: slices.Concat(settings, git.env()), files: git.files}
+
+	a := &access{files: git.files}
+	var settings []string // Any of these may name a model's address.
+	names := slices.Clone(p.opts.env)
 	hosts := commas(strings.ToLower(p.opts.network))
 	for _, l := range p.logins {
+		names = append(names, l.variables...)
 		settings = append(settings, l.ownEnv...)
 		hosts = append(hosts, l.hosts...)
 		for belowHome, onHost := range l.files {
@@ -192,53 +191,27 @@ func newAccess(p policy, git *sandboxGit, home string) (*access, error) {
 			}
 		}
 	}
-	if p.opts.network != "all" && p.opts.network != "none" {
-		a.hosts = append(hosts, endpoints(strings.Join(settings, "\n"))...)
-	}
-	return a, nil
-}
-
-func checkListsAreReachable(p policy) error {
-	for _, list := range p.lists {
-		_, inProject := within(p.repo.top, list)
-		_, inItem := within(p.itemDir, list)
-		if !inProject && !inItem && exists(list) {
-			return fmt.Errorf("the task list %s is outside the project, where the sandbox cannot reach\n"+
-				"hint: move it in", list)
-		}
-	}
-	return nil
-}
-
-// passedVariables gives NAME=value for each variable that -env or a login names, and that is set.
-func passedVariables(p policy) (env []string) {
-	names := slices.Clone(p.opts.env)
-	for _, l := range p.logins {
-		names = append(names, l.variables...)
-	}
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
+	for _, name := range distinct(names) {
 		if value, isSet := os.LookupEnv(name); isSet {
-			env = append(env, name+"="+value)
+			a.env = append(a.env, name+"="+value)
 		} else if slices.Contains(p.opts.env, name) {
 			p.warn("-env " + name + " is not set")
 		}
 	}
-	return env
-}
+	settings = append(settings, a.env...)
+	a.env = append(a.env, git.env()...)
 
-// endpoints gives host:port for each custom endpoint that the settings name.
-func endpoints(settings string) (hosts []string) {
-	for _, match := range re(endpointPattern).FindAllStringSubmatch(settings, -1) {
-		port := match[3]
-		if port == "" && match[1] == "s" {
+	for _, match := range re(endpointPattern).FindAllStringSubmatch(strings.Join(settings, "\n"), -1) {
+		port := ":80"
+		if match[1] == "s" {
 			port = ":443"
-		} else if port == "" {
-			port = ":80"
 		}
-		hosts = append(hosts, strings.ToLower(match[2])+port)
+		hosts = append(hosts, strings.ToLower(match[2])+cmp.Or(match[3], port))
 	}
-	return hosts
+	if p.opts.network != "all" && p.opts.network != "none" {
+		a.hosts = hosts
+	}
+	return a, nil
 }
 
 const (
@@ -268,12 +241,35 @@ func newSandboxGit(p policy, dir string) (*sandboxGit, error) {
 		},
 		filters: map[string]map[string]string{},
 	}
-	g.readIdentity(p.repo)
+	for _, role := range []string{"GIT_AUTHOR", "GIT_COMMITTER"} {
+		identity, _ := p.repo.git("var", role+"_IDENT")
+		if match := re(identityPattern).FindStringSubmatch(identity); match != nil {
+			g.identity = append(g.identity, role+"_NAME="+match[1], role+"_EMAIL="+match[2])
+		}
+	}
 	if !p.repo.isGit() {
 		return g, nil
 	}
-	if err := g.readConfig(p.repo); err != nil {
+
+	// These are the line-end settings and the filters. As in git, a key's last value wins.
+	entries, err := p.repo.git("config", "-z", "--list")
+	if err != nil {
 		return nil, err
+	}
+	for _, entry := range splitZ(entries) {
+		key, value, hasValue := strings.Cut(entry, "\n")
+		if !hasValue {
+			value = "true"
+		}
+		if slices.Contains([]string{"core.autocrlf", "core.eol", "core.safecrlf"}, key) {
+			g.config[key] = value
+		}
+		if match := re(filterKeyPattern).FindStringSubmatch(key); match != nil {
+			if g.filters[match[1]] == nil {
+				g.filters[match[1]] = map[string]string{}
+			}
+			g.filters[match[1]][match[2]] = value
+		}
 	}
 
 	for key, name := range map[string]string{"core.excludesfile": "ignore", "core.attributesfile": "attributes"} {
@@ -288,40 +284,6 @@ func newSandboxGit(p policy, dir string) (*sandboxGit, error) {
 		}
 	}
 	return g, nil
-}
-
-func (g *sandboxGit) readIdentity(r *repo) {
-	for _, role := range []string{"GIT_AUTHOR", "GIT_COMMITTER"} {
-		identity, _ := r.git("var", role+"_IDENT")
-		if match := re(identityPattern).FindStringSubmatch(identity); match != nil {
-			g.identity = append(g.identity, role+"_NAME="+match[1], role+"_EMAIL="+match[2])
-		}
-	}
-}
-
-// readConfig takes the line-end settings and the filters. As in git, a key's last value wins.
-func (g *sandboxGit) readConfig(r *repo) error {
-	entries, err := r.git("config", "-z", "--list")
-	if err != nil {
-		return err
-	}
-	for _, entry := range splitZ(entries) {
-		key, value, hasValue := strings.Cut(entry, "\n")
-		if !hasValue {
-			value = "true"
-		}
-		if slices.Contains([]string{"core.autocrlf", "core.eol", "core.safecrlf"}, key) {
-			g.config[key] = value
-		}
-		if match := re(filterKeyPattern).FindStringSubmatch(key); match != nil {
-			name := match[1]
-			if g.filters[name] == nil {
-				g.filters[name] = map[string]string{}
-			}
-			g.filters[name][match[2]] = value
-		}
-	}
-	return nil
 }
 
 // addFile copies in one of git's lists of patterns, if the user has it. /dev/null is a usual way to have none.
@@ -345,10 +307,6 @@ func (g *sandboxGit) env() []string {
 	config := maps.Clone(g.config)
 	for name, filter := range g.filters {
 		for key, value := range filter {
-			if key == "process" && value != "" {
-				// Git names a clean or smudge filter that is missing, but of a process it says only that it hung up.
-				value = fmt.Sprintf("(%s\n) || { echo %s >&2; exit 1; }", value, quote("filter '"+name+"' failed"))
-			}
 			config["filter."+name+"."+key] = value
 		}
 	}

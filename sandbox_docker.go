@@ -100,8 +100,14 @@ func (d *docker) start(ctx context.Context) error {
 		return hinted(err, "use a local engine and an image with sh and git (ralph image builds one), "+
 			"as the project's owner")
 	}
-	if err := d.copyFiles(ctx); err != nil {
-		return err
+
+	// A file that is there already is left alone, because it is the host's own, mounted.
+	const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
+	for _, file := range d.access.files {
+		write := cmd{argv: []string{"sh", "-c", script, file.path}, dir: d.policy.dir, stdin: string(file.data)}
+		if _, err := write.output(ctx, d.run); err != nil {
+			return err
+		}
 	}
 	if d.access.hosts == nil {
 		return nil
@@ -114,17 +120,21 @@ func (d *docker) start(ctx context.Context) error {
 func (d *docker) runArgs() ([]string, error) {
 	opts := d.policy.opts
 	mounts := mountTable{}
-	mounts.addProject(d.policy, d.seal.mountable())
+	mounts.addProject(d.policy, d.seal)
 	if err := mounts.hideGitLogins(d.policy.repo, d.copiesDir()); err != nil {
 		return nil, err
 	}
-	if d.access.hosts != nil {
-		mounts.addRelay()
+	if binary, err := os.Executable(); err == nil && runtime.GOOS == "linux" && d.access.hosts != nil {
+		mounts[relayPath] = bindMount{source: binary}
 	}
 	for _, spec := range opts.mounts {
-		if err := mounts.addFlag(spec); err != nil {
-			return nil, err
+		match := re(mountPattern).FindStringSubmatch(spec)
+		if match == nil || !exists(expandHome(match[1])) {
+			return nil, fmt.Errorf("cannot mount %s\n"+
+				"hint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
 		}
+		target := filepath.Clean(re(homePrefixPattern).ReplaceAllString(match[2], containerHome+"/"))
+		mounts[target] = bindMount{source: absolute(expandHome(match[1])), writable: match[3] == ":rw"}
 	}
 
 	stranger := "65534:65534"
@@ -145,38 +155,19 @@ func (d *docker) runArgs() ([]string, error) {
 
 // probe makes sure that the agent can work in the container, and learns its time zone.
 func (d *docker) probe(ctx context.Context) error {
-	// Before 2.38, git reads safe.directory from no variable, so it goes in a file as well.
-	const script = `
-[ -e "$0" ] || { echo "the engine is on another machine, and cannot see this folder" >&2; exit 1; }
-[ -w . ] || { echo "the project is not writable by this user without privileges" >&2; exit 1; }
-[ -e ~/.gitconfig ] || printf '[safe]\n\tdirectory = *\n' >~/.gitconfig
-[ "$1" = false ] || git rev-parse --git-dir >/dev/null || exit
-date +%z`
 	marker := filepath.Join(cmp.Or(d.policy.repo.gitDir, d.policy.scratch), d.name)
 	if err := os.WriteFile(marker, nil, 0o644); err != nil {
 		return err
 	}
 	defer os.Remove(marker)
 
-	argv := []string{"sh", "-c", script, d.path(marker), fmt.Sprint(d.policy.repo.isGit())}
+	argv := []string{"sh", "-c", embedded("probe.sh"), d.path(marker), fmt.Sprint(d.policy.repo.isGit())}
 	offset, err := cmd{argv: argv, dir: d.policy.dir}.output(ctx, d.run)
 	if err != nil {
 		return err
 	}
 	d.location, err = parseZone(offset)
 	return err
-}
-
-// copyFiles leaves alone a file that is there already, because it is the host's own, mounted.
-func (d *docker) copyFiles(ctx context.Context) error {
-	const script = `umask 077; [ -e "$0" ] || { mkdir -p "${0%/*}" && cat >"$0"; }`
-	for _, file := range d.access.files {
-		write := cmd{argv: []string{"sh", "-c", script, file.path}, dir: d.policy.dir, stdin: string(file.data)}
-		if _, err := write.output(ctx, d.run); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // startRelay tries ralph itself, which an image may lack the libraries for, and then node.
@@ -217,21 +208,23 @@ func (d *docker) variables(c cmd) []string {
 }
 
 func (d *docker) run(ctx context.Context, c cmd) (int, error) {
-	if err := d.restartIfUnsealed(ctx); err != nil {
-		return 0, err
+	for path, was := range d.seal.found {
+		if now, _ := os.Lstat(path); was != nil && !os.SameFile(was, now) {
+			if err := d.restart(ctx, path); err != nil {
+				return 0, err
+			}
+			break
+		}
 	}
 	status, err := d.exec(ctx, c)
-	if err := d.seal.check(); err != nil {
-		return status, err
-	}
 	if err == nil && d.proxy.dead.Load() {
 		err = errors.New("its network relay has ended")
 	}
 	if err != nil {
-		return status, fmt.Errorf("the sandbox died: %w\n"+
+		err = fmt.Errorf("the sandbox died: %w\n"+
 			"hint: see whether Docker is well, then run ralph again; the work so far is in place", err)
 	}
-	return status, nil
+	return status, cmp.Or(d.seal.check(), err)
 }
 
 // exec runs a command under the wrapper. Secrets travel by name, in the client's environment.
@@ -279,22 +272,15 @@ func (d *docker) tell(w *wrapper, mode wrapperMode) error {
 	return err
 }
 
-// restartIfUnsealed starts a new container if a sealed file has lost its read-only mount.
-func (d *docker) restartIfUnsealed(ctx context.Context) error {
-	path := d.seal.replaced()
-	if path == "" {
-		return nil
-	}
+// restart starts a new container, because the host has replaced a sealed file, which drops its read-only mount.
+func (d *docker) restart(ctx context.Context, path string) error {
 	d.stop()
 	if err := d.seal.check(); err != nil {
 		return err
 	}
 	d.policy.say("%s was replaced, so the container starts again", relative(path))
-	if err := d.start(ctx); err != nil {
+	if err := d.start(ctx); err != nil || d.setup == nil {
 		return err
-	}
-	if d.setup == nil {
-		return nil
 	}
 	_, err := d.setup.output(ctx, d.run)
 	return err
@@ -327,9 +313,6 @@ func (d *docker) close() error {
 	return d.seal.check()
 }
 
-var errPodman = errors.New("this machine has podman in Docker's place, and the sandbox does not support podman\n" +
-	"hint: install Docker, or use -sandbox sprite; -no-sandbox runs the agent unconfined")
-
 func newDockerCLI(stopping context.Context) *sandboxCLI {
 	return newSandboxCLI(stopping, "docker", 2*time.Minute)
 }
@@ -342,19 +325,22 @@ func checkEngine(cli *sandboxCLI, o sandboxOptions) (limits []string, isRootless
 	var cores float64
 	var limitsMemory, limitsCPU bool
 	fmt.Sscan(info, &cores, &limitsMemory, &limitsCPU)
-	if err == nil && cores == 0 {
-		err = errors.New("no engine answers")
-	}
-	if err != nil {
-		return nil, false, unreachableEngine(cli, err)
+	if err != nil || cores == 0 {
+		// Some systems install podman under the name docker.
+		if version, _ := cli.call("--version"); strings.Contains(strings.ToLower(version), "podman") {
+			return nil, false, errors.New("podman is in Docker's place, and the sandbox does not support podman\n" +
+				"hint: install Docker, or use -sandbox sprite; -no-sandbox runs the agent unconfined")
+		}
+		const form = "cannot reach Docker: %w\nhint: start it; -no-sandbox runs the agent unconfined"
+		return nil, false, fmt.Errorf(form, cmp.Or(err, errors.New("no engine answers")))
 	}
 
 	_, err = cli.call("image", "inspect", "--format", "{{.Id}}", "--", o.image)
 	if errors.As(err, new(exitError)) {
-		return nil, false, fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
+		err = fmt.Errorf("there is no Docker image %s\nhint: ralph image builds it", o.image)
 	}
 	if err != nil {
-		return nil, false, unreachableEngine(cli, err)
+		return nil, false, err
 	}
 
 	cpus, err := strconv.ParseFloat(cmp.Or(o.cpus, "4"), 64)
@@ -371,15 +357,6 @@ func checkEngine(cli *sandboxCLI, o sandboxOptions) (limits []string, isRootless
 		limits = append(limits, fmt.Sprint("--cpus=", min(cpus, cores)))
 	}
 	return limits, strings.Contains(info, "rootless"), nil
-}
-
-// unreachableEngine explains a failed call. Some systems install podman under the name docker.
-func unreachableEngine(cli *sandboxCLI, err error) error {
-	version, _ := cli.call("--version")
-	if strings.Contains(strings.ToLower(version), "podman") {
-		return errPodman
-	}
-	return fmt.Errorf("cannot reach Docker: %w\nhint: start it; -no-sandbox runs the agent unconfined", err)
 }
 
 // A dockerClient is a docker command that lives as long as ralph holds its stdin. It
@@ -403,46 +380,41 @@ func startClient(ctx context.Context, cli *sandboxCLI, greeting string, args ...
 	process.WaitDelay = time.Second
 
 	c := &dockerClient{cli: cli, process: process}
-	var err error
-	if c.stdin, err = process.StdinPipe(); err != nil {
-		return nil, err
-	}
-	if c.stdout, err = process.StdoutPipe(); err != nil {
+	var inErr, outErr error
+	c.stdin, inErr = process.StdinPipe()
+	c.stdout, outErr = process.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
 		return nil, err
 	}
 	if err := startOwn(process); err != nil {
 		return nil, err
 	}
 	io.WriteString(c.stdin, greeting)
-	if c.answers() {
+	answer := make([]byte, 1)
+	c.await(func() { c.stdout.Read(answer) })
+	if answer[0] == '\n' {
 		return c, nil
 	}
 	c.close()
-	if err := context.Cause(cli.frozen); err != nil {
-		return nil, err
-	}
-	return nil, errors.New(cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once"))
+	said := cmp.Or(lastLines(stderr.String(), 4), "docker "+args[0]+" ended at once")
+	return nil, cmp.Or(context.Cause(cli.frozen), errors.New(said))
 }
 
-func (c *dockerClient) answers() bool {
+// await runs a wait for the command, and kills that if Docker is frozen. It kills the whole group,
+// because docker may be a script whose child holds the pipes.
+func (c *dockerClient) await(wait func()) {
 	defer c.cli.watch(c.cli.patience)()
-	defer context.AfterFunc(c.cli.frozen, c.kill)()
-	answer := make([]byte, 1)
-	_, err := c.stdout.Read(answer)
-	return err == nil && answer[0] == '\n'
+	defer context.AfterFunc(c.cli.frozen, func() { syscall.Kill(-c.process.Process.Pid, syscall.SIGKILL) })()
+	wait()
 }
 
 // close reports whether the command ended well. If it is killed instead, the
 // engine still removes the container once it sees that stdin has closed.
-func (c *dockerClient) close() bool {
-	defer c.cli.watch(c.cli.patience)()
+func (c *dockerClient) close() (endedWell bool) {
 	c.stdin.Close()
-	defer context.AfterFunc(c.cli.frozen, c.kill)()
-	return c.process.Wait() == nil
+	c.await(func() { endedWell = c.process.Wait() == nil })
+	return endedWell
 }
-
-// kill ends the whole group, because docker may be a script whose child holds the pipes.
-func (c *dockerClient) kill() { syscall.Kill(-c.process.Process.Pid, syscall.SIGKILL) }
 
 const (
 	mountPattern      = `^(.+?):(~?/.*?)(:r[ow])?$`
@@ -469,7 +441,7 @@ func containerPath(r *repo, onHost string) string {
 }
 
 // addProject mounts the project writable, and the sealed files in it read-only.
-func (t mountTable) addProject(p policy, sealed []string) {
+func (t mountTable) addProject(p policy, sealed *seal) {
 	r := p.repo
 	for _, dir := range []string{r.top, r.common, r.gitDir, p.itemDir} {
 		if dir != "" {
@@ -490,7 +462,10 @@ func (t mountTable) addProject(p policy, sealed []string) {
 		t[containerPath(r, store)] = bindMount{source: store + "/refs/tags"}
 	}
 
-	for _, path := range sealed {
+	for path, info := range sealed.found {
+		if info == nil || info.Mode()&fs.ModeSymlink != 0 {
+			continue // Mounting a link would show its target.
+		}
 		t[containerPath(r, path)] = bindMount{source: path}
 		// The folders above it become mounts too, because a mount cannot be renamed away.
 		for dir := filepath.Dir(path); t[containerPath(r, dir)].source == ""; dir = filepath.Dir(dir) {
@@ -510,33 +485,12 @@ func (t mountTable) hideGitLogins(r *repo, dir string) error {
 			continue
 		}
 		clean := filepath.Join(dir, fmt.Sprint(rand.Uint64()))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
-		if err := os.WriteFile(clean, re(gitLoginPattern).ReplaceAll(text, []byte("$1")), 0o600); err != nil {
+		text = re(gitLoginPattern).ReplaceAll(text, []byte("$1"))
+		if err := cmp.Or(os.MkdirAll(dir, 0o700), os.WriteFile(clean, text, 0o600)); err != nil {
 			return err
 		}
 		t[target] = bindMount{source: clean}
 	}
-	return nil
-}
-
-// addRelay mounts this program, where a container has a chance of running it.
-func (t mountTable) addRelay() {
-	if binary, err := os.Executable(); err == nil && runtime.GOOS == "linux" {
-		t[relayPath] = bindMount{source: binary}
-	}
-}
-
-// addFlag adds the value of a -mount.
-func (t mountTable) addFlag(spec string) error {
-	match := re(mountPattern).FindStringSubmatch(spec)
-	if match == nil || !exists(expandHome(match[1])) {
-		return fmt.Errorf("cannot mount %s\n"+
-			"hint: -mount SRC:DST[:rw] takes a path that exists, and an absolute one", spec)
-	}
-	target := filepath.Clean(re(homePrefixPattern).ReplaceAllString(match[2], containerHome+"/"))
-	t[target] = bindMount{source: absolute(expandHome(match[1])), writable: match[3] == ":rw"}
 	return nil
 }
 
@@ -638,16 +592,6 @@ func sealedGitFiles(r *repo) (paths []string) {
 	return paths
 }
 
-// mountable lists the files that a mount can protect. Mounting a link would show its target.
-func (s *seal) mountable() (paths []string) {
-	for path, info := range s.found {
-		if info != nil && info.Mode()&fs.ModeSymlink == 0 {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
 // fingerprints leave out the branch sections of git's config, which it rewrites for every new branch.
 func (s *seal) fingerprints() map[string]string {
 	sums := map[string]string{}
@@ -681,15 +625,4 @@ func (s *seal) check() error {
 	}
 	return fmt.Errorf("%s changed while the sandbox ran, and can make the host run commands\n"+
 		"hint: read it, then run ralph again", abbreviate(names))
-}
-
-// replaced names a file that the host has replaced, if any. That drops its read-only mount.
-func (s *seal) replaced() string {
-	for path, was := range s.found {
-		now, _ := os.Lstat(path)
-		if was != nil && !os.SameFile(was, now) {
-			return path
-		}
-	}
-	return ""
 }

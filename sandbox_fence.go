@@ -54,12 +54,7 @@ const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA
 	CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR
 	PI_CODING_AGENT_DIR`
 
-const (
-	refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges|gpg failed to sign`
-
-	// noWritePattern matches those words where they are about ssh's login, or a program that node cannot start.
-	noWritePattern = `Permission denied \(publickey|spawn .* EACCES`
-)
+const refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges|gpg failed to sign`
 
 // wantsFence reports whether commands should run in the fence, which by default is for agents that skip their prompts.
 func (o sandboxOptions) wantsFence(skipsPrompts bool) bool {
@@ -96,7 +91,7 @@ func openFence(p policy) (sandbox, error) {
 	}
 
 	// A folder that cannot be made could not be used without the fence either.
-	for _, path := range append(movedByVariables(p.logins), keptInHome(p.logins)...) {
+	for _, path := range foldersOfTools(p.logins) {
 		if filepath.Ext(path) != ".json" {
 			os.MkdirAll(path, 0o700)
 		} else if !exists(path) {
@@ -124,12 +119,24 @@ func signWithoutLocks(r *repo) []string {
 	return []string{"RALPH_GPG=" + program, gitSettings + "=" + joinNonEmpty(" ", os.Getenv(gitSettings), setting)}
 }
 
-// movedByVariables lists the folders that folderVariables name, in ralph's environment, an agent's or Go's env file.
-func movedByVariables(logins []login) (dirs []string) {
+// foldersOfTools lists what the agents and the installed programs keep in the home folder, and the folders
+// that folderVariables name in ralph's environment, an agent's or Go's env file.
+func foldersOfTools(logins []login) (dirs []string) {
+	names := []string{".cache", ".config", ".local/share", ".local/state"}
+	for program, folders := range toolFolders {
+		if installed(program) {
+			names = append(names, strings.Fields(folders)...)
+		}
+	}
 	goEnv, _ := readFile(inConfigHome("go/env"))
 	pairs := append(os.Environ(), strings.Split(string(goEnv), "\n")...)
 	for _, l := range logins {
+		names = append(names, l.home...)
 		pairs = append(pairs, l.ownEnv...)
+	}
+
+	for _, name := range names {
+		dirs = append(dirs, expandHome("~/"+name))
 	}
 	for _, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
@@ -138,23 +145,6 @@ func movedByVariables(logins []login) (dirs []string) {
 		}
 	}
 	return slices.DeleteFunc(dirs, func(dir string) bool { return !filepath.IsAbs(dir) || holdsHome(dir) })
-}
-
-// keptInHome lists what the agents and the installed programs keep in the home folder.
-func keptInHome(logins []login) (paths []string) {
-	names := []string{".cache", ".config", ".local/share", ".local/state"}
-	for program, folders := range toolFolders {
-		if installed(program) {
-			names = append(names, strings.Fields(folders)...)
-		}
-	}
-	for _, l := range logins {
-		names = append(names, l.home...)
-	}
-	for _, name := range names {
-		paths = append(paths, expandHome("~/"+name))
-	}
-	return paths
 }
 
 // hiddenFolders lists those of home, apart from the credentials' and links that lead to them or to home.
@@ -194,11 +184,7 @@ func holdsHome(dir string) bool {
 // for the agent.
 func explainRefusal(box sandbox, said string) string {
 	h, onHost := box.(*host)
-	if !onHost || h.writable == nil {
-		return ""
-	}
-	said = re(noWritePattern).ReplaceAllString(said, "")
-	if !re(refusedWritePattern).MatchString(said) {
+	if !onHost || h.writable == nil || !re(refusedWritePattern).MatchString(said) {
 		return ""
 	}
 	const text = "ralph's fence may have refused a write outside the project, the temporary folders and the caches. " +

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -39,7 +38,7 @@ type proxy struct {
 }
 
 func (p *proxy) serve(r io.Reader, w io.WriteCloser) {
-	newMux(w).receive(r, p.handle)
+	(&mux{w: w}).receive(r, p.handle)
 	p.dead.Store(true)
 	w.Close()
 }
@@ -69,12 +68,14 @@ func (p *proxy) connect(host, port string) (*net.TCPConn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the address of %s", host)
 	}
+	carrierNAT := netip.MustParsePrefix("100.64.0.0/10")
 	failure := errNotListed
 	for _, address := range addresses {
 		address = address.Unmap()
 		// A wildcard must not be a way to this machine or its neighbours.
 		_, listed := p.allows(address.String(), port)
-		if !exactly && !listed && !isPublic(address) {
+		isPublic := address.IsGlobalUnicast() && !address.IsPrivate() && !carrierNAT.Contains(address)
+		if !exactly && !listed && !isPublic {
 			continue
 		}
 		conn, err := net.DialTimeout("tcp", net.JoinHostPort(address.String(), port), 10*time.Second)
@@ -86,66 +87,44 @@ func (p *proxy) connect(host, port string) (*net.TCPConn, error) {
 	return nil, failure
 }
 
-func isPublic(address netip.Addr) bool {
-	carrierNAT := netip.MustParsePrefix("100.64.0.0/10")
-	return address.IsGlobalUnicast() && !address.IsPrivate() && !carrierNAT.Contains(address)
-}
-
-type proxyRequest struct {
-	host, port string
-	tunnel     bool   // It is a CONNECT.
-	head       string // what to send on, if it is not
-}
-
-func readProxyRequest(r *bufio.Reader) (proxyRequest, error) {
-	opening, _ := r.ReadSlice('\n')
-	match := re(requestLinePattern).FindStringSubmatch(string(opening))
-	if match == nil {
-		return proxyRequest{}, errors.New("this is no request for a proxy")
-	}
-	request := proxyRequest{
-		host:   strings.Trim(strings.ToLower(match[2]), "[]."),
-		port:   cmp.Or(match[3], "80"),
-		tunnel: match[1] == "",
-		head:   fmt.Sprintf("%s %s %s\r\nConnection: close\r\n", match[1], cmp.Or(match[4], "/"), match[5]),
-	}
-	for len(request.head) <= maxFrame {
-		line, err := r.ReadSlice('\n')
-		if err != nil {
-			return proxyRequest{}, err
-		}
-		if !re(hopHeaderPattern).Match(line) {
-			request.head += string(line)
-		}
-		if string(line) == "\r\n" || string(line) == "\n" {
-			return request, nil
-		}
-	}
-	return proxyRequest{}, errors.New("the headers are too long")
-}
-
 // handle serves one CONNECT, or one plain HTTP request.
 func (p *proxy) handle(l *link) {
 	const failure = "HTTP/1.1 %s\r\nConnection: close\r\n\r\n%v\n"
 	defer l.close()
-	r := bufio.NewReaderSize(l, 16<<10)
-	request, err := readProxyRequest(r)
-	if err != nil {
-		fmt.Fprintf(l, failure, "400 Bad Request", err)
+	r := bufio.NewReaderSize(l.in, 16<<10)
+	opening, _ := r.ReadSlice('\n')
+	match := re(requestLinePattern).FindStringSubmatch(string(opening))
+	if match == nil {
+		fmt.Fprintf(l, failure, "400 Bad Request", "this is no request for a proxy")
 		return
 	}
-	conn, err := p.connect(request.host, request.port)
+	method := match[1]
+	host := strings.Trim(strings.ToLower(match[2]), "[].")
+	head := fmt.Sprintf("%s %s %s\r\nConnection: close\r\n", method, cmp.Or(match[4], "/"), match[5])
+	for isLast := false; !isLast; {
+		line, err := r.ReadSlice('\n')
+		if err != nil || len(head) > maxFrame {
+			fmt.Fprintf(l, failure, "400 Bad Request", "the headers are cut short or too long")
+			return
+		}
+		if !re(hopHeaderPattern).Match(line) {
+			head += string(line)
+		}
+		isLast = string(line) == "\r\n" || string(line) == "\n"
+	}
+
+	conn, err := p.connect(host, cmp.Or(match[3], "80"))
 	switch {
 	case errors.Is(err, errNotListed):
-		p.refused(request.host)
-		fmt.Fprintf(l, failure, "403 Forbidden", request.host+" is not on ralph's -network list")
+		p.refused(host)
+		fmt.Fprintf(l, failure, "403 Forbidden", host+" is not on ralph's -network list")
 	case err != nil:
 		fmt.Fprintf(l, failure, "502 Bad Gateway", err)
-	case request.tunnel:
+	case method == "":
 		io.WriteString(l, "HTTP/1.1 200 Connection established\r\n\r\n")
 		l.splice(r, conn)
 	default:
-		l.splice(io.MultiReader(strings.NewReader(request.head), r), conn)
+		l.splice(io.MultiReader(strings.NewReader(head), r), conn)
 	}
 }
 
@@ -163,7 +142,7 @@ func relay() int {
 		return 1
 	}
 	fmt.Println() // This tells the host that the relay is listening.
-	m := newMux(os.Stdout)
+	m := &mux{w: os.Stdout}
 	go func() {
 		for id := uint32(1); ; id++ {
 			conn, err := listener.Accept()
@@ -171,12 +150,11 @@ func relay() int {
 				time.Sleep(100 * time.Millisecond) // It may be out of files until a link closes.
 				continue
 			}
-			l := m.open(id)
-			if l == nil {
+			if l := m.open(id); l != nil {
+				go l.splice(l.in, conn.(*net.TCPConn))
+			} else {
 				conn.Close()
-				continue
 			}
-			go l.splice(l, conn.(*net.TCPConn))
 		}
 	}()
 	m.receive(os.Stdin, nil)
@@ -188,37 +166,23 @@ func relay() int {
 type mux struct {
 	writing sync.Mutex
 	w       io.Writer
-
-	mu    sync.Mutex
-	links map[uint32]*link
+	links   sync.Map     // a number to its *link
+	count   atomic.Int32 // of links
 }
 
-func newMux(w io.Writer) *mux { return &mux{w: w, links: map[uint32]*link{}} }
-
-// open returns nil if there are too many links.
+// open returns nil if there are too many links. Only one goroutine calls it.
 func (m *mux) open(id uint32) *link {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.links) >= maxLinks {
+	if m.count.Load() >= maxLinks {
 		return nil
 	}
-	m.links[id] = &link{mux: m, id: id, frames: make(chan []byte, 4), closed: make(chan struct{})}
-	return m.links[id]
-}
-
-func (m *mux) find(id uint32) *link {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.links[id]
-}
-
-func (m *mux) closeLinks() {
-	m.mu.Lock()
-	links := slices.Collect(maps.Values(m.links))
-	m.mu.Unlock()
-	for _, l := range links {
-		l.close()
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil
 	}
+	l := &link{mux: m, id: id, in: r, feed: w}
+	m.count.Add(1)
+	m.links.Store(id, l)
+	return l
 }
 
 func (m *mux) send(id uint32, data []byte) error {
@@ -233,7 +197,11 @@ func (m *mux) send(id uint32, data []byte) error {
 // receive hands frames to their links until the pipe ends or breaks the rules.
 // accept, if it is set, takes the links that the other side opens.
 func (m *mux) receive(pipe io.Reader, accept func(*link)) {
-	defer m.closeLinks()
+	defer func() {
+		for _, l := range m.links.Range {
+			l.(*link).close()
+		}
+	}()
 	r := bufio.NewReader(pipe)
 	for {
 		var header struct{ ID, Size uint32 }
@@ -244,8 +212,8 @@ func (m *mux) receive(pipe io.Reader, accept func(*link)) {
 		if _, err := io.ReadFull(r, data); err != nil {
 			return
 		}
-		if l := m.find(header.ID); l != nil {
-			l.deliver(data)
+		if l, ok := m.links.Load(header.ID); ok {
+			l.(*link).deliver(data)
 			continue
 		}
 		if accept == nil || len(data) == 0 {
@@ -263,37 +231,20 @@ func (m *mux) receive(pipe io.Reader, accept func(*link)) {
 
 // A link is one connection within a mux.
 type link struct {
-	mux     *mux
-	id      uint32
-	frames  chan []byte // An empty frame is the end.
-	unread  []byte
-	closed  chan struct{}
-	closing sync.Once
+	mux  *mux
+	id   uint32
+	in   *os.File // It gives what the other side has sent.
+	feed *os.File // It is the other end of that pipe.
 }
 
 // deliver drops a link whose reader has stalled, because it holds up all the others.
 func (l *link) deliver(frame []byte) {
-	select {
-	case l.frames <- frame:
-	case <-l.closed:
-	case <-time.After(30 * time.Second):
+	l.feed.SetWriteDeadline(time.Now().Add(30 * time.Second))
+	if len(frame) == 0 {
+		l.feed.Close()
+	} else if _, err := l.feed.Write(frame); err != nil {
 		l.close()
 	}
-}
-
-func (l *link) Read(p []byte) (int, error) {
-	if len(l.unread) == 0 {
-		select {
-		case l.unread = <-l.frames:
-		case <-l.closed:
-		}
-	}
-	n := copy(p, l.unread)
-	l.unread = l.unread[n:]
-	if n == 0 {
-		return 0, io.EOF
-	}
-	return n, nil
 }
 
 func (l *link) Write(p []byte) (int, error) {
@@ -306,13 +257,11 @@ func (l *link) Write(p []byte) (int, error) {
 }
 
 func (l *link) close() {
-	l.closing.Do(func() {
-		l.mux.mu.Lock()
-		delete(l.mux.links, l.id)
-		l.mux.mu.Unlock()
-		close(l.closed)
+	if l.mux.links.CompareAndDelete(l.id, l) {
+		l.mux.count.Add(-1)
+		closeFiles([]*os.File{l.in, l.feed})
 		l.mux.send(l.id, nil)
-	})
+	}
 }
 
 // splice joins a link, which it reads through from, to a connection. Once one
@@ -329,8 +278,5 @@ func (l *link) splice(from io.Reader, conn *net.TCPConn) {
 	}()
 	io.Copy(l, conn)
 	l.mux.send(l.id, nil)
-	select {
-	case <-received:
-	case <-time.After(time.Minute):
-	}
+	closesWithin(received, time.Minute)
 }

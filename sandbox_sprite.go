@@ -4,6 +4,7 @@ package main
 // and always as files, because the CLI's exec may lose output.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,6 @@ import (
 )
 
 const (
-	portPattern = `:\d`
-
 	// reportPattern matches the start of a command's report: its output's size and hash, and then a snapshot.
 	reportPattern = `^(\d+) (\w+)\n([\da-f]+)\n`
 
@@ -37,11 +36,8 @@ type sprite struct {
 }
 
 func openSprite(ctx context.Context, p policy) (sandbox, error) {
-	if err := checkSpriteOptions(p); err != nil {
-		return nil, err
-	}
 	git, err := newSpriteGit(p)
-	if err != nil {
+	if err := cmp.Or(checkSpriteOptions(p), err); err != nil {
 		return nil, err
 	}
 	a, err := newAccess(p, git, spriteHome)
@@ -74,10 +70,7 @@ func openSprite(ctx context.Context, p policy) (sandbox, error) {
 }
 
 func checkSpriteOptions(p policy) error {
-	if p.opts.memory != "" || p.opts.cpus != "" || len(p.opts.mounts) > 0 {
-		p.warn("the config's memory, cpus and mounts do not apply to a Sprite")
-	}
-	if re(portPattern).MatchString(p.opts.network) {
+	if re(`:\d`).MatchString(p.opts.network) {
 		return errors.New("a Sprite's network policy cannot name ports\nhint: list hosts only, or use -sandbox docker")
 	}
 	if !p.repo.isGit() || p.repo.resolve("HEAD") == "" {
@@ -98,11 +91,8 @@ func (s *sprite) start(ctx context.Context) error {
 	if err := os.MkdirAll(s.scratch, 0o700); err != nil {
 		return err
 	}
-	if _, err := s.vm.cli.call("create", "--skip-console", s.vm.name); err != nil {
-		return hinted(err, spriteLogin)
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	if _, err := s.vm.cli.call("create", "--skip-console", s.vm.name); err != nil || ctx.Err() != nil {
+		return cmp.Or(hinted(err, spriteLogin), context.Cause(ctx))
 	}
 	if s.policy.opts.network != "all" {
 		if err := s.vm.restrict(s.access.hosts); err != nil {
@@ -112,13 +102,10 @@ func (s *sprite) start(ctx context.Context) error {
 
 	const prepare = `umask 077; mkdir -p "$0/item" && touch "$0/out" "$0/err" && git init -q "$0/work" &&
 env ${1:+"$1"} date +%z >"$0/zone" && shift && mkdir -p "$@"`
-	var zone string // TZ=VALUE, if commands get that variable
-	for _, pair := range s.access.env {
-		if strings.HasPrefix(pair, "TZ=") {
-			zone = pair
-		}
+	args := []string{""} // The first is TZ=VALUE, if commands get that variable.
+	if zone, isSet := os.LookupEnv("TZ"); isSet && slices.Contains(s.policy.opts.env, "TZ") {
+		args[0] = "TZ=" + zone
 	}
-	args := []string{zone}
 	for _, file := range s.access.files {
 		args = append(args, filepath.Dir(file.path))
 	}
@@ -126,10 +113,7 @@ env ${1:+"$1"} date +%z >"$0/zone" && shift && mkdir -p "$@"`
 		return err
 	}
 	for _, file := range s.access.files {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if err := s.write(file.path, file.data); err != nil {
+		if err := cmp.Or(s.write(file.path, file.data), context.Cause(ctx)); err != nil {
 			return err
 		}
 	}
@@ -228,10 +212,7 @@ cd %[2]s && exec %[3]s <%[4]s/in >%[4]s/out 2>%[4]s/err
 	if err := s.sendWork(ctx); err != nil {
 		return err
 	}
-	if err := s.write(spriteDir+"/in", []byte(c.stdin)); err != nil {
-		return err
-	}
-	return s.write(spriteDir+"/cmd", []byte(script))
+	return cmp.Or(s.write(spriteDir+"/in", []byte(c.stdin)), s.write(spriteDir+"/cmd", []byte(script)))
 }
 
 // follow runs the command that was sent, and returns how many bytes of its output came live.
@@ -275,11 +256,8 @@ func (s *sprite) collect(c cmd, w *wrapper, shown int) error {
 	stderr := w.readStatus(c.stderr)
 	io.WriteString(stderr, report[len(match[0]):])
 	stderr.flush()
-	if err := s.fetchWork(snapshot); err != nil {
+	if err := s.fetchWork(snapshot); err != nil || size == strconv.Itoa(shown) {
 		return err
-	}
-	if size == strconv.Itoa(shown) {
-		return nil
 	}
 	return s.replayOutput(c, hash)
 }
@@ -309,7 +287,7 @@ func (s *sprite) replayOutput(c cmd, hash string) error {
 func (s *sprite) close() error {
 	os.RemoveAll(s.scratch)
 	if s.kept == nil && s.last != "" {
-		s.kept = s.vm.checkCommitsAreHome(s.last)
+		s.kept = s.vm.keepUnless(commitsAreHome, s.last)
 	}
 	if s.kept != nil {
 		return s.kept
@@ -408,10 +386,7 @@ func newSpriteGit(p policy) (*sandboxGit, error) {
 			if command == "" && (filter["process"] != "" || filter["required"] == "true") {
 				command = "false"
 			}
-			if command == "" {
-				command = "cat"
-			}
-			filter[way] = fmt.Sprintf("sh %s/filter %s %%f %s", spriteDir, way, quote(command))
+			filter[way] = fmt.Sprintf("sh %s/filter %s %%f %s", spriteDir, way, quote(cmp.Or(command, "cat")))
 		}
 		delete(filter, "process")
 	}
@@ -496,18 +471,13 @@ func (vm spriteVM) push(onHost, inside string) error {
 	return err
 }
 
-// checkCommitsAreHome fails if the VM has a commit that the snapshot last does not carry.
-func (vm spriteVM) checkCommitsAreHome(last string) error {
-	return vm.keepUnless(`strays=$(sh "$0/sync" "$1" strays) && [ -z "$strays" ]`, last)
-}
+// commitsAreHome is a test that fails if the VM has a commit that the snapshot $1 does not carry.
+const commitsAreHome = `strays=$(sh "$0/sync" "$1" strays) && [ -z "$strays" ]`
 
 // destroyIfSynced destroys a VM that a run has left, if it holds nothing but the snapshot last.
 func (vm spriteVM) destroyIfSynced(r *repo, last string) error {
 	if vm.mayExist() {
-		if err := vm.checkCommitsAreHome(last); err != nil {
-			return err
-		}
-		if err := vm.keepUnless(`[ "$(sh "$0/sync" "$1" pack)" = "$1" ]`, last); err != nil {
+		if err := vm.keepUnless(commitsAreHome+` && [ "$(sh "$0/sync" "$1" pack)" = "$1" ]`, last); err != nil {
 			return err
 		}
 	}
