@@ -147,18 +147,7 @@ func (t tokens) String() string {
 	if t == (tokens{}) {
 		return ""
 	}
-	return fmt.Sprintf("%s tokens in, %s out, %s cached", rounded(t.Input), rounded(t.Output), rounded(t.Cached))
-}
-
-// rounded gives a large count as 72k or 3.1M, which can be read at a glance.
-func rounded(n int) string {
-	switch {
-	case n >= 1e6:
-		return fmt.Sprintf("%.1fM", float64(n)/1e6)
-	case n >= 1e4:
-		return fmt.Sprint(n/1e3, "k")
-	}
-	return fmt.Sprint(n)
+	return fmt.Sprintf("%d tokens in, %d out, %d cached", t.Input, t.Output, t.Cached)
 }
 
 // plus adds costs, either of which may be unknown.

@@ -3,6 +3,7 @@ package main
 // ralph cancel and ralph clean, which end a run and clear up after it.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -27,10 +28,7 @@ func cancelCommand(c *cli) error {
 	// The request is written again and again, because the agent may delete it.
 	request := encode(cancellation{time.Now(), c.opts.after}, "")
 	for start := time.Now(); holder(c.repo.top) != 0; {
-		if err := privateDir(c.repo.own("")); err != nil {
-			return err
-		}
-		if err := writeFile(c.repo.own("cancel"), request, 0o600); err != nil {
+		if err := cmp.Or(privateDir(c.repo.own("")), writeFile(c.repo.own("cancel"), request, 0o600)); err != nil {
 			return err
 		}
 		if c.opts.after {
@@ -70,7 +68,11 @@ func cleanCommand(c *cli) error {
 			return err
 		}
 		c.out.say("removed %s", path)
-		removeEmptyParents(path)
+
+		// Rmdir fails at the first folder above it that holds something.
+		for dir := filepath.Dir(path); dir != "." && syscall.Rmdir(dir) == nil; {
+			dir = filepath.Dir(dir)
+		}
 	}
 	return nil
 }
@@ -97,13 +99,4 @@ func removablePaths(c *cli) map[string]bool {
 		removable[".ralph/.gitignore"] = false
 	}
 	return removable
-}
-
-// removeEmptyParents removes the folders above path, up to the first that holds something.
-func removeEmptyParents(path string) {
-	for dir := filepath.Dir(path); dir != "."; dir = filepath.Dir(dir) {
-		if err := syscall.Rmdir(dir); err != nil {
-			return
-		}
-	}
 }

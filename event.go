@@ -221,7 +221,7 @@ func (r result) endedBy(end outcome) result {
 }
 
 // rows lays out a result, for the end of a run and for status.
-func (r result) rows(s summary, width int) string {
+func (r result) rows(s summary) string {
 	var ran, check string
 	if r.Iterations > 0 || r.Seconds > 0 { // A phase that is no loop has neither.
 		took := count(r.Iterations, "iteration") + " in " + span(r.Seconds)
@@ -232,7 +232,7 @@ func (r result) rows(s summary, width int) string {
 	}
 	trouble := []string{counted(r.Failures, "failure"), counted(r.Waits, "wait"), counted(len(r.Doubts), "doubt")}
 
-	text := rowsWithin(width,
+	return rows(
 		"ran", ran,
 		"job", s.job,
 		"trouble", joinNonEmpty(", ", trouble...),
@@ -242,10 +242,10 @@ func (r result) rows(s summary, width int) string {
 		"doubts", r.Doubts.lines(shownFindings, ""),
 		"notes", r.Notes.lines(shownFindings, ""),
 		"commits", s.commits,
-		"refused", s.refused)
-
-	// The commands are not wrapped, so that they can be copied.
-	return text + rows("log", s.log, "review", s.review, "go on", s.again)
+		"refused", s.refused,
+		"log", s.log,
+		"review", s.review,
+		"go on", s.again)
 }
 
 // A reason is why a run stopped.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -25,7 +24,7 @@ func logCommand(c *cli) error {
 	words := c.words
 	_, notNumber := strconv.Atoi(first(words))
 	if len(words) == 2 || len(words) == 1 && (notNumber != nil || job == nil && findBacklogDir(c) != "") {
-		it, err := findItem(c, words[0], "ralph log N takes an iteration's number")
+		it, err := findItem(c, words[0])
 		if err != nil {
 			return err
 		}
@@ -66,33 +65,29 @@ func lastJobHere(c *cli) (*pastJob, error) {
 	return lastJob(jobs, record.ID), nil
 }
 
-// findItem finds the backlog's item that the user has named. The hint is for a folder with no backlog.
-func findItem(c *cli, word, hint string) (*item, error) {
+// findItem finds the backlog's item that the user has named.
+func findItem(c *cli, word string) (*item, error) {
 	dir := findBacklogDir(c)
 	if dir == "" {
-		return nil, usagef("there is no backlog here, so no item is called %q\nhint: %s", word, hint)
+		return nil, usagef("there is no backlog here, so no item is called %q\nhint: ralph status", word)
 	}
 	return readBacklog(dir).find(word)
 }
 
 // findIteration finds the one whose number the user gave. job may be nil.
 func findIteration(job *pastJob, word string) (*pastIteration, error) {
-	number, err := strconv.Atoi(word)
-	if err != nil {
-		return nil, usagef("%q is no iteration's number\nhint: ralph log lists them", word)
-	}
 	if job == nil {
 		return nil, fmt.Errorf("no iteration is on record here\nhint: a run keeps them in %s", runDir)
 	}
 
 	all := job.iterations()
 	for _, it := range slices.Backward(all) {
-		if it.event.Number == number {
+		if strconv.Itoa(it.event.Number) == word {
 			return it, nil
 		}
 	}
-	return nil, usagef("the last job has no iteration %d\nhint: its log has %d to %d",
-		number, all[0].event.Number, all[len(all)-1].event.Number)
+	return nil, usagef("the last job has no iteration %q\nhint: its log has %d to %d",
+		word, all[0].event.Number, all[len(all)-1].event.Number)
 }
 
 func printEvents(events []*pastEvent) error {
@@ -118,30 +113,21 @@ func printJob(c *cli, job *pastJob) error {
 	}
 	undone := c.repo.revertedSince(first(commits))
 
-	if !isTerminal(os.Stdout) {
-		var text strings.Builder
-		for _, it := range iterations {
-			row := it.row(undone)
-			fmt.Fprintf(&text, "%s\t%s\n", strings.Join(row.cells, "\t"), strings.Join(row.remarks, "; "))
-		}
-		return printData(text.String())
-	}
-
-	// A terminal gets each task's title too, and only the first commit.
-	const taskColumn, commitsColumn = 1, 5
-	width := widthOf(os.Stdout)
+	// A terminal gets a header, each task's title, and the totals.
+	const taskColumn = 1
 	table := []tableRow{{cells: []string{"N", "TASK", "TIME", "COST", "CHECK", "COMMITS"}}}
+	var plain strings.Builder
 	for _, it := range iterations {
 		row := it.row(undone)
-		label := cmp.Or(oneLine(taskLabel(it.event.Task, it.event.Title)), row.cells[taskColumn])
-		row.cells[taskColumn] = clip(label, max(width/3, 12))
-		if len(it.commits) > 1 {
-			row.cells[commitsColumn] = fmt.Sprintf("%.7s +%d", it.commits[0], len(it.commits)-1)
-		}
+		fmt.Fprintf(&plain, "%s\t%s\n", strings.Join(row.cells, "\t"), strings.Join(row.remarks, "; "))
+		row.cells[taskColumn] = cmp.Or(oneLine(taskLabel(it.event.Task, it.event.Title)), row.cells[taskColumn])
 		table = append(table, row)
 	}
+	if !isTerminal(os.Stdout) {
+		return printData(plain.String())
+	}
 	totals := job.totals(job.runs[len(job.runs)-1].spending())
-	return printData(layOut(table, taskColumn, width) + wrap(totals.String(), width) + "\n")
+	return printData(layOut(table, taskColumn, widthOf(os.Stdout)) + totals.String() + "\n")
 }
 
 // A pastJob is its runs, oldest first.
@@ -263,7 +249,6 @@ type pastIteration struct {
 
 // row is the iteration's line in the log. undone are the commits that have been reverted.
 func (it *pastIteration) row(undone []string) (row tableRow) {
-	const shownDoubts = 3
 	e := it.event
 	var hashes []string
 	for _, hash := range it.commits {
@@ -276,11 +261,8 @@ func (it *pastIteration) row(undone []string) (row tableRow) {
 		row.cells = append(row.cells, cmp.Or(oneLine(cell), "-"))
 	}
 
-	for _, f := range e.Doubts[:min(len(e.Doubts), shownDoubts)] {
+	for _, f := range e.Doubts {
 		row.remarks = append(row.remarks, fmt.Sprintf("doubt: %s %s", f.Kind, f.Path))
-	}
-	if more := len(e.Doubts) - shownDoubts; more > 0 {
-		row.remarks = append(row.remarks, fmt.Sprintf("and %d more", more))
 	}
 	if len(e.Notes) > 0 {
 		row.remarks = append(row.remarks, count(len(e.Notes), "note"))
@@ -322,7 +304,7 @@ func (it *pastIteration) details(r *repo, dir string) string {
 	if file := callFile(dir, e.Call, "out"); exists(file) {
 		raw = relative(file)
 	}
-	text := fmt.Sprintf("iteration %d\n", e.Number) + rowsWithin(widthOf(os.Stdout),
+	text := fmt.Sprintf("iteration %d\n", e.Number) + rows(
 		"phase", string(e.Phase),
 		"task", taskLabel(e.Task, e.Title),
 		"ended", ended.Local().Format(time.DateTime),
@@ -334,32 +316,17 @@ func (it *pastIteration) details(r *repo, dir string) string {
 		"also", strings.Join(it.remarks(r.revertedSince(first(it.commits))), "\n"),
 		"raw", raw)
 
-	var cut string
-	if e.Shortened {
-		cut = " (only its end: the full text is no longer kept)"
+	prompt, err := readFile(callFile(dir, e.Call, "prompt"))
+	if err != nil {
+		prompt = fmt.Appendf(nil, "(not known: ralph keeps the prompts of the last %d calls)", keptCalls)
 	}
 	section := func(title, body string) {
 		if body != "" {
 			text += "\n--- " + title + "\n" + strings.TrimRight(printable(body), "\n") + "\n"
 		}
 	}
-	section("prompt", keptPrompt(dir, e.Call))
-	section("final message"+cut, cmp.Or(e.Message, "(none)"))
-	section("check output"+cut, e.CheckError)
+	section("prompt", string(prompt))
+	section("final message", cmp.Or(e.Message, "(none)"))
+	section("check output", e.CheckError)
 	return text
-}
-
-// keptPrompt is a call's prompt, or else says why there is none.
-func keptPrompt(dir string, call int) string {
-	if call == 0 {
-		return "(not known: the ralph that ran this iteration did not record which prompt was its own)"
-	}
-	data, err := readFile(callFile(dir, call, "prompt"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Sprintf("(no longer kept: ralph keeps the prompts of the last %d calls)", keptCalls)
-	}
-	if err != nil {
-		return "(" + firstLine(err) + ")"
-	}
-	return string(data)
 }

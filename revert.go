@@ -3,12 +3,11 @@ package main
 // ralph revert: undoing an iteration, or ralph's last commits, all or nothing.
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // An undoing is what a revert is asked for.
@@ -24,8 +23,9 @@ type undoing struct {
 
 func revertCommand(c *cli) error {
 	r := c.repo
-	if err := checkRevertUsage(c); err != nil {
-		return err
+	if c.opts.flagged("n") != "" || len(c.words) > 0 && c.opts.flagged("last") != "" {
+		return usagef("revert takes either an iteration or -last, and no -n\n" +
+			"hint: ralph revert 3 undoes iteration 3, and ralph revert -last 3 the last 3 commits")
 	}
 	if !c.opts.dryRun { // Taking the lock makes a file.
 		lock, err := loopSlot.take(r.top)
@@ -70,64 +70,33 @@ func revertCommand(c *cli) error {
 		return nil
 	}
 
-	gone, err := asUser(c, u.dir, func() error {
-		v, err := u.carryOut(r, status.head, spares)
-		if err != nil {
-			return err
-		}
-		c.out.say("reverted %s\n%s", u.what, r.subjects(v.undone))
-		diaries := keepIf(distinct(v.spared), func(path string) bool { return pathFrom(r.top, path) != u.list })
-		if len(diaries) > 0 {
-			c.out.say("left as it is: %s", abbreviate(diaries))
-		}
-		return u.reopenTasks(c, status)
-	})
+	// The job takes the revert for the user's doing, even if its last run was killed.
+	j, err := openJob(r, u.dir, keyOf(r, u.dir, r.currentBranch()), false)
 	if err != nil {
 		return err
 	}
-	s.Doubts = slices.DeleteFunc(s.Doubts, gone.has)
-	s.Notes = slices.DeleteFunc(s.Notes, gone.has)
-	s.Commits = slices.DeleteFunc(s.Commits, func(hash string) bool { return slices.Contains(u.commits, hash) })
-	return s.write(r.own(""))
-}
-
-// asUser has a folder's job take what do changes for the user's doing, even if
-// its last run was killed. It gives the doubts and notes that no longer stand.
-func asUser(c *cli, dir string, do func() error) (gone findings, err error) {
-	j, err := openJob(c.repo, dir, keyOf(c.repo, dir, c.repo.currentBranch()), false)
-	if err != nil {
-		return nil, err
-	}
 	if j.Turn != byUser && j.Open {
 		if _, err := j.resume(c.ctx, nil, false); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	from := c.repo.resolve("HEAD")
-	if err := do(); err != nil || j.ID == "" {
-		return nil, err
+	if err := u.carryOut(c, status.head, spares); err != nil {
+		return err
+	}
+	if err := u.reopenTasks(c, status); err != nil || j.ID == "" {
+		return err
 	}
 
-	changes, err := c.repo.diff(from, c.repo.resolve("HEAD"))
+	// The doubts and notes on the files that it has changed no longer stand.
+	changes, err := r.diff(status.head, r.resolve("HEAD"))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	paths := pathsOf(changes)
-	gone = keepIf(j.findings(), func(f finding) bool { return slices.Contains(paths, f.Path) && f.Path != j.List.Path })
-	j.Doubts = slices.DeleteFunc(j.Doubts, gone.has)
-	j.Notes = slices.DeleteFunc(j.Notes, gone.has)
-	return gone, j.handTo(byUser)
-}
-
-func checkRevertUsage(c *cli) error {
-	if n := c.opts.flagged("n"); n != "" {
-		return usagef("revert takes no -n\nhint: ralph revert %s undoes iteration %[1]s, "+
-			"and ralph revert -last %[1]s the last %[1]s commits", n)
-	}
-	if len(c.words) > 0 && c.opts.flagged("last") != "" {
-		return usagef("revert takes an iteration or -last, and not both\nhint: ralph help revert")
-	}
-	return nil
+	isGone := func(f finding) bool { return slices.Contains(paths, f.Path) && f.Path != j.List.Path }
+	j.Doubts = slices.DeleteFunc(j.Doubts, isGone)
+	j.Notes = slices.DeleteFunc(j.Notes, isGone)
+	return j.handTo(byUser)
 }
 
 func chooseUndoing(c *cli, recorded []string) (u undoing, err error) {
@@ -191,14 +160,7 @@ func lastCommits(r *repo, recorded []string, n int) ([]string, error) {
 
 // iterationCommits picks, newest first, those of an iteration's commits that nobody has reverted.
 func iterationCommits(r *repo, it *pastIteration, name string) (commits []string, err error) {
-	if len(it.commits) == 0 && it.event.Changed {
-		return nil, fmt.Errorf("%s made no commit\n"+
-			"hint: what it changed is uncommitted, or in a later iteration's commit; see git status", name)
-	}
-	if len(it.commits) == 0 {
-		return nil, fmt.Errorf("%s made no commit\nhint: ralph log shows which did", name)
-	}
-	undone := r.revertedSince(it.commits[0])
+	undone := r.revertedSince(first(it.commits))
 	for _, hash := range slices.Backward(it.commits) {
 		if !r.isAncestor(hash, "HEAD") {
 			return nil, fmt.Errorf("%s made the commit %.7s, which is not on this branch\n"+
@@ -209,45 +171,37 @@ func iterationCommits(r *repo, it *pastIteration, name string) (commits []string
 		}
 	}
 	if len(commits) == 0 {
-		return nil, fmt.Errorf("%s is reverted already\nhint: git log shows the commit that did it", name)
+		return nil, fmt.Errorf("%s made no commit, or is reverted already\n"+
+			"hint: ralph log shows which, and git status what is uncommitted", name)
 	}
 	return commits, nil
 }
 
-// carryOut makes the new commits and moves the branch to them.
-func (u undoing) carryOut(r *repo, head string, spares func(string) bool) (v *reversal, err error) {
-	if err := r.canCommit(); err != nil {
-		return nil, err
-	}
-	v, err = reverse(r, head, u.commits, spares)
-	if errors.Is(err, errConflict) {
-		return nil, fmt.Errorf("cannot revert cleanly, so nothing was changed: %v\n"+
-			"hint: revert the later work first, or settle it by hand with git revert %s",
-			err, strings.Join(u.commits, " "))
-	}
+// carryOut makes a commit that undoes each of u's, except at the paths that it spares, and moves the branch there.
+func (u undoing) carryOut(c *cli, head string, spares func(path string) bool) error {
+	scratch, err := os.MkdirTemp("", "ralph-revert-")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if len(v.undone) == 0 {
-		return nil, fmt.Errorf("%s left nothing to undo, diaries and the list apart\n"+
-			"hint: git show %.7s shows what it changed", u.what, u.commits[0])
-	}
-	changes, err := r.diff(head, v.head)
-	if err != nil {
-		return nil, err
-	}
-	for _, change := range changes {
-		info, err := os.Lstat(filepath.Join(r.top, change.path))
-		if err == nil && !info.IsDir() && change.isAddition() {
-			return nil, fmt.Errorf("reverting would overwrite %s, which git does not track\n"+
-				"hint: move that away first", change.path)
+	defer os.RemoveAll(scratch)
+
+	v := reversal{repo: *c.repo, scratch: scratch, spares: spares, head: head}
+	v.repo.index = filepath.Join(scratch, "index")
+	for _, hash := range u.commits {
+		if err := v.undo(hash); err != nil {
+			return fmt.Errorf("cannot revert %.7s, so nothing was changed: %w", hash, err)
 		}
 	}
-	if err := r.fastForward(v.head); err != nil {
-		return nil, fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
-			"hint: git status shows what is in the way", oneLine(err.Error()))
+	if len(v.undone) == 0 {
+		return fmt.Errorf("%s left nothing to undo, diaries and the list apart\n"+
+			"hint: git show %.7s shows what it changed", u.what, u.commits[0])
 	}
-	return v, nil
+	if err := c.repo.fastForward(v.head); err != nil {
+		return fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
+			"hint: git status --ignored shows what is in the way", oneLine(err.Error()))
+	}
+	c.out.say("reverted %s\n%s", u.what, c.repo.subjects(v.undone))
+	return nil
 }
 
 // reopenTasks opens again the tasks whose work is gone, and commits the list if git has it as it was.
@@ -320,108 +274,61 @@ func reopened(path string, names []string) (text string, tasks []task, err error
 	return text, tasks, err
 }
 
-var errConflict = errors.New("later changes conflict")
-
 // A reversal is a line of new commits that no branch has yet. They are made apart
 // from the user's index and files, so a conflict leaves nothing to clear up.
 type reversal struct {
-	git     *repo // with an index of its own
+	repo    repo // with an index of its own
 	scratch string
 	spares  func(path string) bool
 
 	head   string
 	undone []string // the commits that there was something to undo in
-	spared []string // the paths that they changed, and that stay as they are
+	err    error    // the first failure, after which git runs no more
 }
 
-// reverse makes, on top of head, a commit that undoes each of commits, except at the paths that it spares.
-func reverse(r *repo, head string, commits []string, spares func(path string) bool) (*reversal, error) {
-	scratch, err := os.MkdirTemp("", "ralph-revert-")
-	if err != nil {
-		return nil, err
+func (v *reversal) git(stdin string, args ...string) (output string) {
+	if v.err == nil {
+		output, v.err = v.repo.gitWith(stdin, args...)
 	}
-	defer os.RemoveAll(scratch)
-	apart := *r
-	apart.index = filepath.Join(scratch, "index")
-	v := &reversal{git: &apart, scratch: scratch, spares: spares, head: head}
-	for _, hash := range commits {
-		if err := v.undo(hash); err != nil {
-			return nil, err
-		}
-	}
-	return v, nil
+	return output
 }
 
+// undo adds a commit that undoes one, unless that would change nothing.
 func (v *reversal) undo(commit string) error {
-	before, err := v.treeBefore(commit)
-	if err != nil {
-		return err
-	}
-	tree, err := v.merge(commit, before)
-	if err != nil {
-		return err
-	}
-	if current, _ := v.git.git("rev-parse", v.head+"^{tree}"); tree == current {
-		return nil
-	}
-	subject, err := v.git.git("show", "-s", "--no-show-signature", "--format=%s", commit, "--")
-	if err != nil {
-		return err
-	}
-	args := []string{"commit-tree", "-p", v.head, tree}
-	if signs, _ := v.git.git("config", "--type=bool", "commit.gpgSign"); signs == "true" {
-		args = append(args, "-S")
-	}
-	message := fmt.Sprintf("Revert \"%s\"\n\nThis reverts commit %s.\n", subject, commit)
-	if v.head, err = v.git.gitWith(message, args...); err != nil {
-		return err
-	}
-	v.undone = append(v.undone, commit)
-	return nil
-}
+	parent := v.repo.orEmpty(v.repo.resolve(commit + "^"))
+	changes, err := v.repo.diff(parent, commit)
+	files := filepath.Join(v.scratch, commit) // Git writes the files that it merges, so it gets an empty work tree.
+	v.err = cmp.Or(v.repo.refuseShallowEdge(commit), err, os.Mkdir(files, 0o700))
 
-// treeBefore is the tree of a commit's first parent, with the spared paths as the commit has them.
-func (v *reversal) treeBefore(commit string) (string, error) {
-	if err := v.git.refuseShallowEdge(commit); err != nil {
-		return "", err
-	}
-	parent := v.git.orEmpty(v.git.resolve(commit + "^"))
-	changes, err := v.git.diff(parent, commit)
-	if err != nil {
-		return "", err
-	}
+	// The tree to go back to is the parent's, with the spared paths as the commit has them.
 	var records []string
 	for _, entry := range changes {
 		if v.spares(entry.path) {
-			v.spared = append(v.spared, entry.path)
 			records = append(records, entry.newMode+" "+entry.newID+"\t"+entry.path)
 		}
 	}
-	if _, err := v.git.git("read-tree", parent); err != nil {
-		return "", err
-	}
-	if _, err := v.git.gitWith(joinZ(records), "update-index", "-z", "--index-info"); err != nil {
-		return "", err
-	}
-	return v.git.git("write-tree")
-}
+	v.git("", "read-tree", parent)
+	v.git(joinZ(records), "update-index", "-z", "--index-info")
+	before := v.git("", "write-tree")
 
-// merge gives head's tree with the change from base to other. Git writes the files
-// that it merges, so it gets an empty folder for a work tree.
-func (v *reversal) merge(base, other string) (string, error) {
-	files, err := os.MkdirTemp(v.scratch, "")
-	if err != nil {
-		return "", err
+	v.git("", "read-tree", v.head)
+	v.git("", "--work-tree="+files, "merge-recursive", commit, "--", v.head, before)
+	unmerged, _ := v.repo.git("diff-index", "--cached", "-z", "--name-only", "--diff-filter=U", v.head, "--")
+	if unmerged != "" {
+		return fmt.Errorf("later changes conflict in %s\n"+
+			"hint: revert the later work first, or settle it by hand with git revert", abbreviate(splitZ(unmerged)))
 	}
-	if _, err := v.git.git("read-tree", v.head); err != nil {
-		return "", err
+	tree := v.git("", "write-tree")
+	if tree == v.git("", "rev-parse", v.head+"^{tree}") {
+		return v.err
 	}
-	if _, err := v.git.git("--work-tree="+files, "merge-recursive", base, "--", v.head, other); err != nil {
-		unmerged, _ := v.git.git("diff-index", "--cached", "-z", "--name-only", "--diff-filter=U", v.head, "--")
-		if unmerged == "" {
-			return "", err
-		}
-		return "", fmt.Errorf("%w with %.7s in %s", errConflict, base, abbreviate(splitZ(unmerged)))
+
+	args := []string{"commit-tree", "-p", v.head, tree}
+	if signs, _ := v.repo.git("config", "--type=bool", "commit.gpgSign"); signs == "true" {
+		args = append(args, "-S")
 	}
-	return v.git.git("write-tree")
+	subject := v.git("", "show", "-s", "--no-show-signature", "--format=%s", commit, "--")
+	v.head = v.git(fmt.Sprintf("Revert \"%s\"\n\nThis reverts commit %s.\n", subject, commit), args...)
+	v.undone = append(v.undone, commit)
+	return v.err
 }

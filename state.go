@@ -41,25 +41,18 @@ type state struct {
 	Calls     int      `json:"calls"`
 	Commits   []string `json:"commits"`
 
-	// Earlier and ItemDoubts are for the table of items, which has no time to read each item's events and job.
-	Earlier    *earlierRuns `json:"earlier,omitempty"`
-	ItemDoubts findings     `json:"item_doubts,omitempty"`
+	ItemDoubts findings `json:"item_doubts,omitempty"` // for the table of items, which reads no job
 }
 
-// earlierRuns is what the runs before the last have used.
-type earlierRuns struct {
-	Cost   *float64 `json:"cost_usd,omitempty"`
-	Tokens tokens   `json:"tokens,omitzero"`
-}
-
-// spentInAll is what all the runs in dir have used. A state with no Earlier leaves the sum to the events.
+// spentInAll is what all the runs in dir have used. The state knows a live run's use sooner than the events.
 func (s state) spentInAll(dir string) (spent spending) {
-	if s.Earlier != nil {
-		return spending{plus(s.Earlier.Cost, s.Cost), s.Earlier.Tokens.plus(s.Tokens)}
-	}
 	runs, _ := readRuns(dir)
 	for _, run := range runs {
-		spent.add(run.spending())
+		if s.Reason == "" && run[0].Run == s.Run {
+			spent.add(spending{s.Cost, s.Tokens})
+		} else {
+			spent.add(run.spending())
+		}
 	}
 	return spent
 }
@@ -122,8 +115,6 @@ func readState(dir string) (s state, err error) {
 	s.Doubts = slices.DeleteFunc(s.Doubts, isUnchecked)
 	return s, err
 }
-
-func (s state) write(dir string) error { return writeFile(dir+"/state.json", encode(s, " "), 0o600) }
 
 // apply brings the state up to date with an event.
 func (s *state) apply(e event) {
@@ -207,10 +198,6 @@ func (j *journal) record(e event, phase phaseName, out *printer, opts reportOpti
 
 	var lastSaveFailed bool
 	j.update(func(s *state) {
-		if h.Job == "" { // An event with no job opens a new run, whose result replaces the last run's.
-			spent := s.spentInAll(j.dir)
-			s.Earlier = &earlierRuns{spent.cost, spent.tokens}
-		}
 		s.apply(e)
 		lastSaveFailed = j.failed
 	})
@@ -289,10 +276,7 @@ func (j *journal) save() error {
 	j.unsaved = false
 	j.mu.Unlock()
 
-	err := j.restore()
-	if err == nil {
-		err = j.unwritable(writeFile(j.path("state.json"), data, 0o600))
-	}
+	err := cmp.Or(j.restore(), j.unwritable(writeFile(j.path("state.json"), data, 0o600)))
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.failed = err != nil
@@ -304,10 +288,7 @@ func (j *journal) restore() error {
 	if err := privateDir(j.root); err != nil {
 		return j.unwritable(err)
 	}
-	if err := os.MkdirAll(j.path("calls"), 0o700); err != nil {
-		return j.unwritable(err)
-	}
-	return j.unwritable(errors.Join(j.events.open(), j.output.open()))
+	return j.unwritable(cmp.Or(os.MkdirAll(j.path("calls"), 0o700), j.events.open(), j.output.open()))
 }
 
 func (j *journal) unwritable(err error) error {
@@ -331,16 +312,15 @@ func (j *journal) newCall(prompt string) (*logFile, error) {
 		s.Calls++
 		call = s.Calls
 	})
+	os.Remove(callFile(j.dir, call-keptCalls, "prompt"))
+	os.Remove(callFile(j.dir, call-keptCalls, "out"))
 	if err := j.restore(); err != nil {
 		return nil, err
 	}
-	os.Remove(callFile(j.dir, call-keptCalls, "prompt"))
-	os.Remove(callFile(j.dir, call-keptCalls, "out"))
-	if err := os.WriteFile(callFile(j.dir, call, "prompt"), []byte(prompt), 0o600); err != nil {
-		return nil, j.unwritable(err)
-	}
+
 	raw := newLog(callFile(j.dir, call, "out"))
-	return raw, j.unwritable(raw.open())
+	err := os.WriteFile(callFile(j.dir, call, "prompt"), []byte(prompt), 0o600)
+	return raw, j.unwritable(cmp.Or(err, raw.open()))
 }
 
 // privateDir makes a folder that is the user's alone and that git ignores.
@@ -349,13 +329,8 @@ func privateDir(dir string) error {
 	if exists(ignore) {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return writeFile(ignore, []byte("*\n"), 0o600)
+	return cmp.Or(os.MkdirAll(filepath.Dir(dir), 0o755), os.MkdirAll(dir, 0o700),
+		writeFile(ignore, []byte("*\n"), 0o600))
 }
 
 const (
@@ -500,8 +475,6 @@ type pastEvent struct {
 	Attempts int    `json:"attempts"`
 	Reason   reason `json:"reason"`
 
-	Shortened bool `json:"shortened"` // An earlier release has cut the event's long texts.
-
 	line []byte
 }
 
@@ -538,14 +511,19 @@ func (run pastRun) spending() (spent spending) {
 	return spent
 }
 
-// readRuns reads all the events in a journal's folder, oldest first.
+// readRuns reads all the events in a journal's folder, oldest first. It passes over a line that is no event.
 func readRuns(dir string) (runs []pastRun, err error) {
 	for age := olderLogs; age >= 0; age-- {
-		events, err := readEvents(rotated(filepath.Join(dir, eventsFile), age))
-		if err != nil {
+		data, err := readFile(rotated(filepath.Join(dir, eventsFile), age))
+		if unlessAbsent(err) != nil {
 			return nil, err
 		}
-		for _, e := range events {
+		for line := range bytes.Lines(data) {
+			e := &pastEvent{line: line}
+			isWhole := bytes.HasSuffix(line, []byte("\n")) // A line without its end is still being written.
+			if !isWhole || json.Unmarshal(line, e) != nil || e.Event == "" {
+				continue
+			}
 			if len(runs) == 0 || runs[len(runs)-1].endsBefore(e) {
 				runs = append(runs, nil)
 			}
@@ -553,26 +531,6 @@ func readRuns(dir string) (runs []pastRun, err error) {
 		}
 	}
 	return runs, nil
-}
-
-// readEvents reads one file of events. It passes over a line that is no event.
-func readEvents(path string) (events []*pastEvent, err error) {
-	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, unlessAbsent(err)
-	}
-	defer f.Close()
-
-	data, err := io.ReadAll(f)
-	for line := range bytes.Lines(data) {
-		e := &pastEvent{line: line}
-		isWhole := bytes.HasSuffix(line, []byte("\n")) // A line without its end is still being written.
-		if isWhole && json.Unmarshal(line, e) == nil && e.Event != "" {
-			events = append(events, e)
-		}
-	}
-	return events, err
 }
 
 // A slot is a range of bytes in a directory's lock. The directory is locked, not

@@ -27,9 +27,8 @@ type report struct {
 }
 
 func statusCommand(c *cli) error {
-	var past pastJobs
 	for last := ""; ; {
-		r, text, err := currentStatus(c, &past)
+		r, text, err := currentStatus(c)
 		if err != nil {
 			return err
 		}
@@ -50,30 +49,12 @@ func statusCommand(c *cli) error {
 	}
 }
 
-// pastJobs saves -watch from reading the same events every second.
-type pastJobs struct {
-	read string // the log's time of change, and the run's job, when it was read
-	jobs []*pastJob
-}
-
-// last gives the job of the last run in a journal's folder, or nil.
-func (p *pastJobs) last(dir string, s state) *pastJob {
-	if now := fmt.Sprint(modTime(filepath.Join(dir, eventsFile)), s.Job); now != p.read {
-		p.read = now
-		p.jobs, _ = readJobs(dir)
-	}
-	if len(p.jobs) == 0 {
-		return nil
-	}
-	return p.jobs[len(p.jobs)-1]
-}
-
-func currentStatus(c *cli, past *pastJobs) (r report, text string, err error) {
+func currentStatus(c *cli) (r report, text string, err error) {
 	if len(c.words) > 0 {
-		return itemStatus(c, past)
+		return itemStatus(c)
 	}
 	b, noBacklog := openBacklog(c)
-	r, text = runStatus(c.repo.own(""), holder(c.repo.top), past)
+	r, text = runStatus(c.repo.own(""), holder(c.repo.top))
 	if text == "" && noBacklog != nil {
 		text = "no run yet\n"
 	}
@@ -99,12 +80,12 @@ func nextTask(c *cli, list *taskList, r report) task {
 }
 
 // itemStatus is the status of one item of the backlog, and of its last phase.
-func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
-	it, err := findItem(c, c.words[0], "ralph status")
+func itemStatus(c *cli) (r report, text string, err error) {
+	it, err := findItem(c, c.words[0])
 	if err != nil {
 		return r, "", err
 	}
-	r, ofRun := runStatus(itemJournal(c.repo, it), holder(it.dir), past)
+	r, ofRun := runStatus(itemJournal(c.repo, it), holder(it.dir))
 	row := it.rowIn(c.repo)
 	row.Worktree = worktreeOf(c.repo, it)
 	r.Items = []itemRow{row}
@@ -116,7 +97,7 @@ func itemStatus(c *cli, past *pastJobs) (r report, text string, err error) {
 }
 
 // runStatus tells of the last run in a journal's folder. pid is that of the ralph at work there, or 0.
-func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
+func runStatus(dir string, pid int) (r report, text string) {
 	r.PID = pid
 	r.Running = pid != 0
 	s, err := readState(dir)
@@ -143,7 +124,8 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 
 	var folder, quiet string
 	beside := summary{aside: strings.Join(s.SetAside, "\n"), log: relative(filepath.Join(dir, "output.log"))}
-	if job := past.last(dir, s); job != nil {
+	if jobs, _ := readJobs(dir); len(jobs) > 0 {
+		job := jobs[len(jobs)-1]
 		totals := job.totals(spending{s.Cost, s.Tokens})
 		r.Job = &totals
 		s.Failures = totals.Failures
@@ -157,14 +139,13 @@ func runStatus(dir string, pid int, past *pastJobs) (r report, text string) {
 		quiet = "for " + span(*r.Quiet)
 	}
 
-	width := widthOf(os.Stdout)
-	text += rowsWithin(width,
+	text += rows(
 		"", detail,
 		"folder", folder,
 		"task", taskLabel(s.Activity.Task, s.Activity.Title),
 		"doing", s.Activity.Doing,
 		"quiet", quiet)
-	return r, text + s.rows(beside, width)
+	return r, text + s.rows(beside)
 }
 
 func tasksCommand(c *cli) (err error) {

@@ -54,9 +54,6 @@ const (
 	yellow colour = "33"
 )
 
-// width is the room that a line of ralph's has, beside the mark.
-func (p *printer) width() int { return widthOf(os.Stderr) - len(p.mark) }
-
 // words shows what the agent said.
 func (p *printer) words(text []byte) {
 	if len(text) == 0 {
@@ -181,7 +178,7 @@ func showIteration(out *printer, e *iterationEvent) {
 		out.quoted(false, e.CheckError)
 	}
 	if len(e.Doubts)+len(e.Notes) > 0 {
-		out.print(!out.quiet, yellow, rowsWithin(out.width(),
+		out.print(!out.quiet, yellow, rows(
 			"doubt", e.Doubts.lines(shownFindings, ""),
 			"note", e.Notes.lines(shownFindings, "")))
 	}
@@ -199,7 +196,7 @@ func taskLabel(task, title string) string {
 func showStop(out *printer, e *stopEvent) {
 	failed := !e.isSuccess()
 	if e.Iterations > 0 && (e.Item == "" || failed) || len(e.Doubts) > 0 {
-		out.print(!out.quiet, normal, e.rows(e.summary, out.width()))
+		out.print(!out.quiet, normal, e.rows(e.summary))
 	}
 	if e.summary.lostWork != "" { // Even -q must not keep lost work back.
 		out.print(true, red, rows("lost", e.summary.lostWork))
@@ -239,19 +236,18 @@ func liveLine(s state) string {
 }
 
 // rows lays out pairs of label and value, leaving out the empty ones.
-func rows(pairs ...string) string { return rowsWithin(anyWidth, pairs...) }
-
-// rowsWithin is rows for a screen that is so wide.
-func rowsWithin(width int, pairs ...string) (text string) {
+func rows(pairs ...string) (text string) {
 	const indent = "           "
 	for pair := range slices.Chunk(pairs, 2) {
 		if pair[1] != "" {
-			value := wrap(printable(pair[1]), width-len(indent))
-			text += fmt.Sprintf("  %-8s %s\n", pair[0], strings.ReplaceAll(value, "\n", "\n"+indent))
+			text += fmt.Sprintf("  %-8s %s\n", pair[0], strings.ReplaceAll(printable(pair[1]), "\n", "\n"+indent))
 		}
 	}
 	return text
 }
+
+// rowsWithin is rows, since a terminal wraps long lines by itself.
+func rowsWithin(_ int, pairs ...string) string { return rows(pairs...) }
 
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
@@ -269,56 +265,31 @@ func dollars(cost *float64) string {
 	return fmt.Sprintf("$%.2f", *cost)
 }
 
-// A tableRow has cells, which line up, and remarks, which take what room is left.
+// A tableRow has cells, which line up, and remarks, which go below them.
 type tableRow struct {
 	cells   []string
 	remarks []string
 }
 
-const tableGap = 2
-
-// layOut makes a table, in which the column with the index flexible is clipped if it must be.
-// Remarks that do not fit beside their cells go below them.
+// layOut makes a table. The column with the index flexible is clipped, to leave room for the others.
 func layOut(table []tableRow, flexible, width int) string {
-	const (
-		indent    = "     "
-		narrowest = 12
-	)
-	lines := alignCells(table, flexible, anyWidth)
-	if excess := utf8.RuneCountInString(lines[0]) - tableGap - width; excess > 0 {
-		widest := 0
-		for _, row := range table {
-			widest = max(widest, utf8.RuneCountInString(row.cells[flexible]))
-		}
-		lines = alignCells(table, flexible, max(widest-excess, narrowest))
+	const others, narrowest = 36, 12
+	var aligned, text strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range table {
+		row.cells[flexible] = clip(row.cells[flexible], max(width-others, narrowest))
+		fmt.Fprint(w, strings.Join(row.cells, "\t"), "\t\n")
 	}
+	w.Flush()
 
-	var text strings.Builder
+	lines := strings.Split(aligned.String(), "\n")
 	for i, row := range table {
-		whole := strings.TrimRight(lines[i]+strings.Join(row.remarks, "; "), " ")
-		if utf8.RuneCountInString(whole) <= width {
-			text.WriteString(whole + "\n")
-			continue
-		}
 		text.WriteString(strings.TrimRight(lines[i], " ") + "\n")
 		for _, remark := range row.remarks {
-			text.WriteString(indent + strings.ReplaceAll(wrap(remark, width-len(indent)), "\n", "\n"+indent) + "\n")
+			text.WriteString("     " + remark + "\n")
 		}
 	}
 	return text.String()
-}
-
-// alignCells gives each row's cells as a line, with those of one column clipped to so many runes.
-func alignCells(table []tableRow, column, runes int) []string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, tableGap, ' ', 0)
-	for _, row := range table {
-		cells := slices.Clone(row.cells)
-		cells[column] = clip(cells[column], runes)
-		fmt.Fprint(w, strings.Join(cells, "\t"), "\t\n")
-	}
-	w.Flush()
-	return strings.Split(text.String(), "\n")
 }
 
 // wrap breaks long lines at spaces, and indents what it has moved down. A word that is
@@ -326,10 +297,6 @@ func alignCells(table []tableRow, column, runes int) []string {
 func wrap(text string, width int) string {
 	var lines []string
 	for line := range strings.SplitSeq(text, "\n") {
-		if len(line) <= width {
-			lines = append(lines, line)
-			continue
-		}
 		words := strings.Split(line, " ")
 		current := words[0]
 		for _, word := range words[1:] {
@@ -445,11 +412,7 @@ func (t *terminal) readLine(ctx context.Context) (string, error) {
 	case <-ctx.Done():
 		return "", io.EOF
 	case line, ok := <-t.input:
-		newline := "\n"
-		if ok && t.live {
-			newline = "" // The terminal has echoed it.
-		}
-		t.write(os.Stderr, []byte(newline))
+		t.write(os.Stderr, []byte("\n"))
 		if !ok {
 			return "", io.EOF
 		}
