@@ -21,13 +21,7 @@ type auditRow struct {
 }
 
 func auditCommand(c *cli) error {
-	var rows []auditRow
-	var err error
-	if len(c.words) == 0 {
-		rows, err = auditLastJob(c)
-	} else {
-		rows, err = auditRange(c, c.words[0])
-	}
+	rows, err := auditRows(c)
 	if err != nil {
 		return err
 	}
@@ -49,7 +43,10 @@ func auditCommand(c *cli) error {
 	return nil
 }
 
-func auditLastJob(c *cli) (rows []auditRow, err error) {
+func auditRows(c *cli) (rows []auditRow, err error) {
+	if len(c.words) > 0 {
+		return auditRange(c, c.words[0])
+	}
 	job, err := lastJobIn(c.repo, cwd(), "")
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,10 +27,10 @@ type budget struct {
 	stop       context.CancelCauseFunc // ends the run now
 	resting    context.Context         // for waits between iterations, which cancel -after ends too
 	wake       context.CancelCauseFunc
+	allowed    atomic.Int64 // nanoseconds from the start
 
-	mu       sync.Mutex
-	deadline time.Time
-	spent    spending
+	mu    sync.Mutex
+	spent spending
 }
 
 // newBudget makes the run visible to status and cancel, and stops it when its time is up.
@@ -54,14 +55,7 @@ func newBudget(ctx context.Context, stop context.CancelCauseFunc, r *repo, opts 
 func (b *budget) close() { b.presence.Close() }
 
 // allow sets the time that the run may take from its start. Zero is for ever.
-func (b *budget) allow(d time.Duration) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.deadline = time.Time{}
-	if d > 0 {
-		b.deadline = wallClock(d - time.Since(startTime))
-	}
-}
+func (b *budget) allow(d time.Duration) { b.allowed.Store(int64(d)) }
 
 // poll stops the run if it has been cancelled, or if its time is up.
 func (b *budget) poll() {
@@ -78,10 +72,10 @@ func (b *budget) poll() {
 	}
 }
 
+// endsBefore goes by the wall clock, which runs on while a machine sleeps.
 func (b *budget) endsBefore(t time.Time) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return !b.deadline.IsZero() && t.After(b.deadline)
+	allowed := time.Duration(b.allowed.Load())
+	return allowed > 0 && t.After(startTime.Add(allowed).Round(0))
 }
 
 func (b *budget) spend(more spending) {

@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 )
@@ -51,13 +49,20 @@ func cleanCommand(c *cli) error {
 	if pid := holder(c.repo.top); pid != 0 {
 		return fmt.Errorf("%w here (pid %d)\nhint: ralph cancel stops it", errHeld, pid)
 	}
-	removable := removablePaths(c)
-	for _, path := range slices.Sorted(maps.Keys(removable)) {
-		if path == "." || !exists(path) {
-			continue
+	amackillopState := c.repo.top + "/.ralph/state.toml"
+	paths := []string{relative(c.repo.own("")), relative(amackillopState)}
+	if c.opts.all {
+		sums := readInitSums(c)
+		for _, s := range allStarters(c) {
+			hidesPRD := s.path == ".ralph/.gitignore" && exists(".ralph/prd.json") // The PRD stays out of git.
+			if !s.edited(sums) && !hidesPRD {
+				paths = append(paths, s.path)
+			}
 		}
-		if !removable[path] {
-			c.out.say("spared %s, which is edited or not ralph's", path)
+	}
+
+	for _, path := range distinct(paths) {
+		if path == "." || !exists(path) {
 			continue
 		}
 		if c.opts.dryRun {
@@ -75,28 +80,4 @@ func cleanCommand(c *cli) error {
 		}
 	}
 	return nil
-}
-
-// removablePaths gives each path that clean considers, and whether it may go.
-func removablePaths(c *cli) map[string]bool {
-	amackillopState := c.repo.top + "/.ralph/state.toml"
-	removable := map[string]bool{
-		relative(c.repo.own("")):  true,
-		relative(amackillopState): true,
-	}
-	if !c.opts.all {
-		return removable
-	}
-	removable[relative(usualInputs(c).anyList(c.opts))] = false
-
-	sums := readInitSums(c)
-	for _, s := range allStarters(c) {
-		removable[s.path] = !s.edited(sums)
-	}
-
-	// The PRD stays, and so must the file that keeps it out of git.
-	if exists(".ralph/prd.json") {
-		removable[".ralph/.gitignore"] = false
-	}
-	return removable
 }

@@ -29,11 +29,9 @@ func logCommand(c *cli) error {
 			return err
 		}
 		dir = itemJournal(c.repo, it)
-		jobs, err := readJobs(dir)
-		if err != nil {
+		if job, err = lastJob(dir, ""); err != nil {
 			return err
 		}
-		job = lastJob(jobs, "")
 		words = words[1:]
 	} else if job == nil && findBacklogDir(c) != "" {
 		return usagef("each item of the backlog has a log of its own\nhint: ralph log ID; ralph status lists the ids")
@@ -54,15 +52,11 @@ func logCommand(c *cli) error {
 
 // lastJobHere prefers this folder's job to that of another folder. It is nil if no job has an iteration.
 func lastJobHere(c *cli) (*pastJob, error) {
-	jobs, err := readJobs(c.repo.own(""))
-	if err != nil {
-		return nil, err
-	}
 	record, err := lastJobIn(c.repo, cwd(), "")
 	if errors.Is(err, errNewer) {
 		return nil, err
 	}
-	return lastJob(jobs, record.ID), nil
+	return lastJob(c.repo.own(""), record.ID)
 }
 
 // findItem finds the backlog's item that the user has named.
@@ -107,11 +101,11 @@ func printJob(c *cli, job *pastJob) error {
 		return printEvents(job.events())
 	}
 	iterations := job.iterations()
-	var commits []string
+	var oldest string
 	for _, it := range iterations {
-		commits = append(commits, it.commits...)
+		oldest = cmp.Or(oldest, first(it.commits))
 	}
-	undone := c.repo.revertedSince(first(commits))
+	undone := c.repo.revertedSince(oldest)
 
 	// A terminal gets a header, each task's title, and the totals.
 	const taskColumn = 1
@@ -161,17 +155,14 @@ func readJobs(dir string) (jobs []*pastJob, err error) {
 }
 
 // lastJob is the preferred job if that has an iteration, or else the last that has. It may be nil.
-func lastJob(jobs []*pastJob, preferred string) (last *pastJob) {
+func lastJob(dir, preferred string) (last *pastJob, err error) {
+	jobs, err := readJobs(dir)
 	for _, job := range jobs {
-		if len(job.iterations()) == 0 {
-			continue
+		if len(job.iterations()) > 0 && (last == nil || last.id != preferred || preferred == "") {
+			last = job
 		}
-		if job.id == preferred && preferred != "" {
-			return job
-		}
-		last = job
 	}
-	return last
+	return last, err
 }
 
 func (job *pastJob) events() []*pastEvent { return slices.Concat(job.runs...) }
@@ -255,17 +246,14 @@ func (it *pastIteration) row(undone []string) (row tableRow) {
 		hashes = append(hashes, fmt.Sprintf("%.7s", hash))
 	}
 	task := cmp.Or(e.Task, string(e.Phase))
-	cells := []string{task, span(e.Seconds), dollars(e.Cost), string(e.Check), strings.Join(hashes, ",")}
-	row.cells = []string{fmt.Sprint(e.Number)}
-	for _, cell := range cells {
-		row.cells = append(row.cells, cmp.Or(oneLine(cell), "-"))
+	commits := strings.Join(hashes, ",")
+	row.cells = []string{fmt.Sprint(e.Number), task, span(e.Seconds), dollars(e.Cost), string(e.Check), commits}
+	for i, cell := range row.cells {
+		row.cells[i] = cmp.Or(oneLine(cell), "-")
 	}
 
 	for _, f := range e.Doubts {
 		row.remarks = append(row.remarks, fmt.Sprintf("doubt: %s %s", f.Kind, f.Path))
-	}
-	if len(e.Notes) > 0 {
-		row.remarks = append(row.remarks, count(len(e.Notes), "note"))
 	}
 	row.remarks = append(row.remarks, it.remarks(undone)...)
 	for i, remark := range row.remarks {
@@ -300,10 +288,13 @@ func (it *pastIteration) remarks(undone []string) (remarks []string) {
 func (it *pastIteration) details(r *repo, dir string) string {
 	e := it.event
 	ended, _ := time.Parse(time.RFC3339, e.Time)
-	var raw string
-	if file := callFile(dir, e.Call, "out"); exists(file) {
-		raw = relative(file)
+	raw := relative(callFile(dir, e.Call, "out"))
+	prompt, err := readFile(callFile(dir, e.Call, "prompt"))
+	if err != nil {
+		raw = ""
+		prompt = fmt.Appendf(nil, "(not known: ralph keeps the prompts of the last %d calls)", keptCalls)
 	}
+
 	text := fmt.Sprintf("iteration %d\n", e.Number) + rows(
 		"phase", string(e.Phase),
 		"task", taskLabel(e.Task, e.Title),
@@ -316,10 +307,6 @@ func (it *pastIteration) details(r *repo, dir string) string {
 		"also", strings.Join(it.remarks(r.revertedSince(first(it.commits))), "\n"),
 		"raw", raw)
 
-	prompt, err := readFile(callFile(dir, e.Call, "prompt"))
-	if err != nil {
-		prompt = fmt.Appendf(nil, "(not known: ralph keeps the prompts of the last %d calls)", keptCalls)
-	}
 	section := func(title, body string) {
 		if body != "" {
 			text += "\n--- " + title + "\n" + strings.TrimRight(printable(body), "\n") + "\n"

@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,13 +13,11 @@ import (
 
 // An undoing is what a revert is asked for.
 type undoing struct {
-	what      string
-	commits   []string // newest first
-	iteration *pastIteration
-	finished  []string // the tasks that the iterations of those commits were given or finished
-	dir       string   // where the last job ran
-	list      string   // the path of its task list
-	diaries   diaryFolders
+	commits  []string // newest first
+	finished []string // the tasks that the iterations of those commits were given or finished
+	dir      string   // where the last job ran
+	list     string   // the path of its task list
+	diaries  diaryFolders
 }
 
 func revertCommand(c *cli) error {
@@ -27,13 +26,12 @@ func revertCommand(c *cli) error {
 		return usagef("revert takes either an iteration or -last, and no -n\n" +
 			"hint: ralph revert 3 undoes iteration 3, and ralph revert -last 3 the last 3 commits")
 	}
-	if !c.opts.dryRun { // Taking the lock makes a file.
-		lock, err := loopSlot.take(r.top)
-		if err != nil {
-			return err
-		}
-		defer lock.Close()
+	lock, err := loopSlot.take(r.top)
+	if err != nil {
+		return err
 	}
+	defer lock.Close()
+
 	s, err := readState(r.own(""))
 	if err != nil {
 		return err
@@ -44,16 +42,13 @@ func revertCommand(c *cli) error {
 		return err
 	}
 
-	if err := r.refuseHalfDone(c.ctx); err != nil {
-		return err
-	}
 	status, err := r.status(c.ctx, r.top, false)
-	if err != nil {
+	if err := cmp.Or(r.refuseHalfDone(c.ctx), err); err != nil {
 		return err
 	}
 	spares := func(path string) bool {
 		full := pathFrom(r.top, path)
-		if u.iteration == nil {
+		if len(c.words) == 0 {
 			return u.diaries.has(full) && status.codes[path] != ""
 		}
 		return u.diaries.has(full) || full == u.list
@@ -120,11 +115,9 @@ func chooseUndoing(c *cli, recorded []string) (u undoing, err error) {
 	u.diaries = append(u.diaries, filepath.Dir(u.list))
 
 	if len(c.words) == 0 {
-		u.what = count(c.opts.last, "commit")
 		u.commits, err = lastCommits(r, recorded, c.opts.last)
-	} else if u.iteration, err = findIteration(job, c.words[0]); err == nil {
-		u.what = fmt.Sprint("iteration ", u.iteration.event.Number)
-		u.commits, err = iterationCommits(r, u.iteration, u.what)
+	} else {
+		u.commits, err = iterationCommits(r, job, c.words[0])
 	}
 	for _, it := range iterations {
 		if slices.ContainsFunc(it.commits, func(hash string) bool { return slices.Contains(u.commits, hash) }) {
@@ -143,11 +136,8 @@ func lastCommits(r *repo, recorded []string, n int) ([]string, error) {
 	undone := r.revertedSince(first(recorded))
 	var commits []string
 	for _, hash := range slices.Backward(recorded) {
-		if len(commits) == n {
-			break
-		}
-		isNew := !slices.Contains(commits, hash) && !slices.Contains(undone, hash)
-		if isNew && r.isAncestor(hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
+		isWanted := len(commits) < n && !slices.Contains(commits, hash) && !slices.Contains(undone, hash)
+		if isWanted && r.isAncestor(hash, "HEAD") && !r.ok("diff", "--quiet", hash+"^", hash) {
 			commits = append(commits, hash)
 		}
 	}
@@ -159,20 +149,24 @@ func lastCommits(r *repo, recorded []string, n int) ([]string, error) {
 }
 
 // iterationCommits picks, newest first, those of an iteration's commits that nobody has reverted.
-func iterationCommits(r *repo, it *pastIteration, name string) (commits []string, err error) {
+func iterationCommits(r *repo, job *pastJob, number string) (commits []string, err error) {
+	it, err := findIteration(job, number)
+	if err != nil {
+		return nil, err
+	}
 	undone := r.revertedSince(first(it.commits))
 	for _, hash := range slices.Backward(it.commits) {
 		if !r.isAncestor(hash, "HEAD") {
-			return nil, fmt.Errorf("%s made the commit %.7s, which is not on this branch\n"+
-				"hint: switch to its branch; if it was amended or rebased, git revert undoes its successor", name, hash)
+			return nil, fmt.Errorf("the iteration's commit %.7s is not on this branch\n"+
+				"hint: switch to its branch; if it was amended or rebased, git revert undoes its successor", hash)
 		}
 		if !slices.Contains(undone, hash) {
 			commits = append(commits, hash)
 		}
 	}
 	if len(commits) == 0 {
-		return nil, fmt.Errorf("%s made no commit, or is reverted already\n"+
-			"hint: ralph log shows which, and git status what is uncommitted", name)
+		return nil, errors.New("the iteration made no commit, or is reverted already\n" +
+			"hint: ralph log shows which, and git status what is uncommitted")
 	}
 	return commits, nil
 }
@@ -187,20 +181,20 @@ func (u undoing) carryOut(c *cli, head string, spares func(path string) bool) er
 
 	v := reversal{repo: *c.repo, scratch: scratch, spares: spares, head: head}
 	v.repo.index = filepath.Join(scratch, "index")
-	for _, hash := range u.commits {
+	for _, hash := range distinct(u.commits) {
 		if err := v.undo(hash); err != nil {
 			return fmt.Errorf("cannot revert %.7s, so nothing was changed: %w", hash, err)
 		}
 	}
-	if len(v.undone) == 0 {
-		return fmt.Errorf("%s left nothing to undo, diaries and the list apart\n"+
-			"hint: git show %.7s shows what it changed", u.what, u.commits[0])
+	if v.head == head {
+		return fmt.Errorf("there is nothing to undo, diaries and the list apart\n"+
+			"hint: git show %.7s shows what was changed", u.commits[0])
 	}
 	if err := c.repo.fastForward(v.head); err != nil {
 		return fmt.Errorf("cannot revert, so nothing was changed: %s\n"+
 			"hint: git status --ignored shows what is in the way", oneLine(err.Error()))
 	}
-	c.out.say("reverted %s\n%s", u.what, c.repo.subjects(v.undone))
+	c.out.say("reverted\n%s", c.repo.subjects(u.commits))
 	return nil
 }
 
@@ -228,17 +222,15 @@ func (u undoing) reopenTasks(c *cli, before gitStatus) error {
 	return err
 }
 
-// doneMarks are how lists say that a task is done, each with what says that it is open.
-var doneMarks = map[string]string{
-	"[x]": "[ ]", "[X]": "[ ]", "true": "false",
-	`"done"`: `"pending"`, `"complete"`: `"pending"`, `"completed"`: `"pending"`, `"passed"`: `"pending"`,
-	`"closed"`: `"open"`,
-}
+// doneMark matches the ways in which lists say that a task is done.
+const doneMark = `\[[xX]\]|true|"(done|completed?|passed|closed)"`
+
+// openMarks say instead that it is open. The other words become "pending".
+var openMarks = map[string]string{"[x]": "[ ]", "[X]": "[ ]", "true": "false", `"closed"`: `"open"`}
 
 // reopened gives a list's text with some of its tasks open again, and those tasks. It knows
 // no format: it tries each mark in turn, and keeps the change that opens just that task.
 func reopened(path string, names []string) (text string, tasks []task, err error) {
-	const anyMark = `\[[xX]\]|true|"\w+"`
 	list, err := readTasks(path)
 	if err != nil {
 		return "", nil, nil
@@ -251,21 +243,18 @@ func reopened(path string, names []string) (text string, tasks []task, err error
 			continue
 		}
 		done := list.progress().Done - len(tasks)
-		isOpened := false
-		for _, at := range re(anyMark).FindAllStringIndex(text, -1) {
-			open := doneMarks[text[at[0]:at[1]]]
-			if open == "" {
-				continue
-			}
+		before := text
+		for _, at := range re(doneMark).FindAllStringIndex(text, -1) {
+			open := cmp.Or(openMarks[text[at[0]:at[1]]], `"pending"`)
 			changed := text[:at[0]] + open + text[at[1]:]
 			after, err := parseTasks(path, decodeText([]byte(changed)))
 			isWhole := err == nil && len(after.tasks) == len(list.tasks)
 			if isWhole && after.tasks[i].unfinished() && after.progress().Done < done {
-				text, isOpened = changed, true
+				text = changed
 				break
 			}
 		}
-		if !isOpened {
+		if text == before {
 			return "", nil, fmt.Errorf("cannot open %s again in %s, so nothing was changed\n"+
 				"hint: mark it as open yourself, and revert again", t.label(), relative(path))
 		}
@@ -281,9 +270,8 @@ type reversal struct {
 	scratch string
 	spares  func(path string) bool
 
-	head   string
-	undone []string // the commits that there was something to undo in
-	err    error    // the first failure, after which git runs no more
+	head string
+	err  error // the first failure, after which git runs no more
 }
 
 func (v *reversal) git(stdin string, args ...string) (output string) {
@@ -329,6 +317,5 @@ func (v *reversal) undo(commit string) error {
 	}
 	subject := v.git("", "show", "-s", "--no-show-signature", "--format=%s", commit, "--")
 	v.head = v.git(fmt.Sprintf("Revert \"%s\"\n\nThis reverts commit %s.\n", subject, commit), args...)
-	v.undone = append(v.undone, commit)
 	return v.err
 }

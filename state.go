@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -75,14 +76,11 @@ type activity struct {
 
 // numbering gives the iteration's number in the job, and how much of the run's limit it is.
 func (a activity) numbering() string {
-	number := max(a.Number, a.Iteration)
-	switch {
-	case a.Limit == 0:
-		return fmt.Sprint("iteration ", number)
-	case number == a.Iteration:
-		return fmt.Sprintf("iteration %d/%d", number, a.Limit)
+	text := fmt.Sprint("iteration ", max(a.Number, a.Iteration))
+	if a.Limit > 0 {
+		text += fmt.Sprintf(" (%d/%d)", a.Iteration, a.Limit)
 	}
-	return fmt.Sprintf("iteration %d (%d/%d)", number, a.Iteration, a.Limit)
+	return text
 }
 
 // liveStatus is the activity as status -json gives it.
@@ -147,12 +145,12 @@ type journal struct {
 	output *logFile
 	closed chan struct{}
 
-	saving sync.Mutex // One save at a time keeps them in order.
+	saving  sync.Mutex // One save at a time keeps them in order.
+	unsaved atomic.Bool
+	failed  atomic.Bool // The last save failed.
 
-	mu      sync.Mutex
-	state   state
-	unsaved bool
-	failed  bool // The last save failed.
+	mu    sync.Mutex
+	state state
 }
 
 // openJournal also makes output.log the printer's log.
@@ -196,11 +194,7 @@ func (j *journal) record(e event, phase phaseName, out *printer, opts reportOpti
 	}
 	line := encode(e, "")
 
-	var lastSaveFailed bool
-	j.update(func(s *state) {
-		s.apply(e)
-		lastSaveFailed = j.failed
-	})
+	j.update(func(s *state) { s.apply(e) })
 	j.restore() // A log in a deleted folder cannot be rotated. If this fails, so does the next save.
 	j.events.addEvent(line)
 
@@ -208,7 +202,7 @@ func (j *journal) record(e event, phase phaseName, out *printer, opts reportOpti
 	// may have failed only because the agent was deleting the folder just then.
 	var err error
 	news, isNews := newsOf(e, opts)
-	if _, isIteration := e.(*iterationEvent); !isIteration || isNews || lastSaveFailed {
+	if _, isIteration := e.(*iterationEvent); !isIteration || isNews || j.failed.Load() {
 		err = j.save()
 	}
 
@@ -228,7 +222,7 @@ func (j *journal) update(change func(*state)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	change(&j.state)
-	j.unsaved = true
+	j.unsaved.Store(true)
 }
 
 // current is a copy of the state.
@@ -257,10 +251,7 @@ func (j *journal) saveInBackground() {
 			return
 		case <-time.After(saveInterval):
 		}
-		j.mu.Lock()
-		due := j.unsaved || j.state.Run != "" && !exists(j.path("state.json"))
-		j.mu.Unlock()
-		if due {
+		if j.unsaved.Load() || j.current().Run != "" && !exists(j.path("state.json")) {
 			j.save()
 		}
 	}
@@ -271,24 +262,17 @@ func (j *journal) save() error {
 	j.saving.Lock()
 	defer j.saving.Unlock()
 
-	j.mu.Lock()
-	data := encode(j.state, " ")
-	j.unsaved = false
-	j.mu.Unlock()
-
+	j.unsaved.Store(false)
+	data := encode(j.current(), " ")
 	err := cmp.Or(j.restore(), j.unwritable(writeFile(j.path("state.json"), data, 0o600)))
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.failed = err != nil
+	j.failed.Store(err != nil)
 	return err
 }
 
 // restore makes the folder and the logs, or brings them back if they have been deleted.
 func (j *journal) restore() error {
-	if err := privateDir(j.root); err != nil {
-		return j.unwritable(err)
-	}
-	return j.unwritable(cmp.Or(os.MkdirAll(j.path("calls"), 0o700), j.events.open(), j.output.open()))
+	err := cmp.Or(privateDir(j.root), os.MkdirAll(j.path("calls"), 0o700), j.events.open(), j.output.open())
+	return j.unwritable(err)
 }
 
 func (j *journal) unwritable(err error) error {
@@ -306,11 +290,10 @@ func callFile(dir string, call int, kind string) string {
 
 // newCall keeps a prompt, and returns the log for the agent's raw output.
 func (j *journal) newCall(prompt string) (*logFile, error) {
-	var call int
+	call := j.current().Calls + 1
 	j.update(func(s *state) {
 		s.Detail = "" // Any wait is over.
-		s.Calls++
-		call = s.Calls
+		s.Calls = call
 	})
 	os.Remove(callFile(j.dir, call-keptCalls, "prompt"))
 	os.Remove(callFile(j.dir, call-keptCalls, "out"))
@@ -408,7 +391,13 @@ func (l *logFile) flushLocked() {
 	}
 	data := l.held.buf
 	if l.size+l.due > maxLog {
-		data = l.lastLines(data)
+		// The whole lines within the last keptLog bytes of the file and data stay.
+		data = data[max(0, len(data)-keptLog):]
+		older := make([]byte, min(l.size, int64(keptLog-len(data))))
+		if n, _ := l.file.ReadAt(older, l.size-int64(len(older))); n > 0 {
+			data = append(older[:n], data...)
+		}
+		data = data[bytes.IndexByte(data, '\n')+1:]
 		l.file.Truncate(0)
 		l.size = 0
 	}
@@ -441,22 +430,9 @@ func (l *logFile) addEvent(line []byte) {
 	l.writeWhole(line)
 }
 
-// rotated is the path that a log has after so many rotations.
+// rotated is the path that a log has after so many rotations. After none it has no number.
 func rotated(path string, age int) string {
-	if age == 0 {
-		return path
-	}
-	return fmt.Sprint(path, ".", age)
-}
-
-// lastLines gives the whole lines within the last keptLog bytes of the file and data.
-func (l *logFile) lastLines(data []byte) []byte {
-	data = data[max(0, len(data)-keptLog):]
-	if older := make([]byte, min(l.size, int64(keptLog-len(data)))); len(older) > 0 {
-		n, _ := l.file.ReadAt(older, l.size-int64(len(older)))
-		data = append(older[:n], data...)
-	}
-	return data[bytes.IndexByte(data, '\n')+1:]
+	return strings.TrimSuffix(fmt.Sprint(path, ".", age), ".0")
 }
 
 func (l *logFile) close() {
@@ -484,10 +460,8 @@ type pastRun []*pastEvent
 // endsBefore reports whether the next event belongs to another run. A killed run has no stop
 // of its own: a stop with no job, after a run with one, is that of a run that could not start.
 func (run pastRun) endsBefore(next *pastEvent) bool {
-	if run[len(run)-1].Event == eventStop || next.Event == eventStart {
-		return true
-	}
-	return next.Event == eventStop && next.Job == "" && run.job() != ""
+	isFailureToStart := next.Event == eventStop && next.Job == "" && run.job() != ""
+	return run[len(run)-1].Event == eventStop || next.Event == eventStart || isFailureToStart
 }
 
 // job is the id of the run's job. A start event has none, since the job is found after it.

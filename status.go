@@ -90,9 +90,6 @@ func itemStatus(c *cli) (r report, text string, err error) {
 	row.Worktree = worktreeOf(c.repo, it)
 	r.Items = []itemRow{row}
 	r.Tasks = row.Stories
-	if r.result != nil && len(r.Doubts) > 0 { // The run's rows show the doubts.
-		row.Doubts = nil
-	}
 	return r, row.details(widthOf(os.Stdout)) + ofRun, nil
 }
 
@@ -122,7 +119,7 @@ func runStatus(dir string, pid int) (r report, text string) {
 	r.result = &s.result
 	r.Tasks = s.Tasks
 
-	var folder, quiet string
+	var folder string
 	beside := summary{aside: strings.Join(s.SetAside, "\n"), log: relative(filepath.Join(dir, "output.log"))}
 	if jobs, _ := readJobs(dir); len(jobs) > 0 {
 		job := jobs[len(jobs)-1]
@@ -135,26 +132,34 @@ func runStatus(dir string, pid int) (r report, text string) {
 			beside.job = totals.String()
 		}
 	}
+	doing := s.Activity.Doing
 	if r.Quiet != nil {
-		quiet = "for " + span(*r.Quiet)
+		doing += " (quiet for " + span(*r.Quiet) + ")"
 	}
 
 	text += rows(
 		"", detail,
 		"folder", folder,
 		"task", taskLabel(s.Activity.Task, s.Activity.Title),
-		"doing", s.Activity.Doing,
-		"quiet", quiet)
+		"doing", doing)
 	return r, text + s.rows(beside)
 }
 
-func tasksCommand(c *cli) (err error) {
+func tasksCommand(c *cli) error {
 	path := first(c.words)
 	if path == "" {
-		if path, err = usualList(c); err != nil {
-			return err
+		// The list is the one that a run would follow, or else any that there is.
+		in := usualInputs(c)
+		if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {
+			return in.refusal
 		}
+		if in.list != "" {
+			c.out.say("list %s (%s)", in.listName(), in.why.List)
+		}
+		in.tellPassedOver(c.out)
+		path = in.anyList(c.opts)
 	}
+
 	list, err := readTasks(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("no task list %s\nhint: name a file, or write one with ralph prd or ralph plan",
@@ -180,21 +185,4 @@ func tasksCommand(c *cli) (err error) {
 		fmt.Fprintf(&text, "%s\t%s\t%s\n", t.State, t.ID, strings.TrimSuffix(t.Title+"\t"+t.Reason, "\t"))
 	}
 	return printData(text.String())
-}
-
-// usualList is the list that a run would follow, or else any that there is. It says which list it took.
-func usualList(c *cli) (string, error) {
-	in := usualInputs(c)
-	if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {
-		return "", in.refusal
-	}
-	path := in.anyList(c.opts)
-	if in.list != "" {
-		c.out.say("list %s (%s)", in.listName(), in.why.List)
-	} else if path != "" {
-		name := relative(path)
-		c.out.warn("a run would not start with %s as its list; -tasks %s makes it so", name, quote(name))
-	}
-	in.tellPassedOver(c.out)
-	return path, nil
 }

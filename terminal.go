@@ -153,11 +153,7 @@ func showIteration(out *printer, e *iterationEvent) {
 		return
 	}
 
-	parts := []string{span(e.Seconds), dollars(e.Cost), counted(len(e.Commits), "commit")}
-	if e.Changed && len(e.Commits) == 0 {
-		parts = append(parts, "changed")
-	}
-	parts = append(parts, e.Tasks.bar())
+	parts := []string{span(e.Seconds), dollars(e.Cost), counted(len(e.Commits), "commit"), e.Tasks.bar()}
 	if e.Signal != "" {
 		parts = append(parts, "signalled "+string(e.Signal))
 	}
@@ -167,7 +163,6 @@ func showIteration(out *printer, e *iterationEvent) {
 	if len(e.Doubts) > 0 {
 		parts = append(parts, count(len(e.Doubts), "doubt")+" in "+abbreviate(e.Doubts.paths()))
 	}
-	parts = append(parts, counted(len(e.Notes), "note"))
 	for _, remark := range e.remarks() {
 		line, _, _ := strings.Cut(remark, "\n")
 		parts = append(parts, clip(line, 300))
@@ -177,10 +172,9 @@ func showIteration(out *printer, e *iterationEvent) {
 	if e.CheckError != "" {
 		out.quoted(false, e.CheckError)
 	}
-	if len(e.Doubts)+len(e.Notes) > 0 {
-		out.print(!out.quiet, yellow, rows(
-			"doubt", e.Doubts.lines(shownFindings, ""),
-			"note", e.Notes.lines(shownFindings, "")))
+	found := rows("doubt", e.Doubts.lines(shownFindings, ""), "note", e.Notes.lines(shownFindings, ""))
+	if found != "" {
+		out.print(!out.quiet, yellow, found)
 	}
 }
 
@@ -225,14 +219,10 @@ func counted(n int, noun string) string {
 
 // liveLine says in one line what a run is doing.
 func liveLine(s state) string {
-	const longSilence = 30 * time.Second
 	a := s.Activity
 	elapsed := time.Since(s.Started).Round(time.Second).String()
-	doing := a.Doing
-	if quiet := time.Since(a.Heard); quiet >= longSilence && !strings.HasPrefix(doing, "waiting") {
-		doing = "quiet for " + span(quiet.Seconds()) + ": " + doing
-	}
-	return joinNonEmpty("  ", a.numbering(), elapsed, dollars(s.Cost), s.Tasks.bar(), clip(oneLine(a.Task), 16), doing)
+	task := clip(oneLine(a.Task), 16)
+	return joinNonEmpty("  ", a.numbering(), elapsed, dollars(s.Cost), s.Tasks.bar(), task, a.Doing)
 }
 
 // rows lays out pairs of label and value, leaving out the empty ones.
@@ -366,7 +356,7 @@ func windowSize(f *os.File) (rows, columns int) {
 // anyWidth is the width of a file or a pipe, whose lines are never wrapped.
 const anyWidth = 1 << 30
 
-// widthOf leaves a terminal's last column free, as the live lines must.
+// widthOf leaves a terminal's last column free.
 func widthOf(f *os.File) int {
 	if _, columns := windowSize(f); columns > 0 {
 		return columns - 1
@@ -406,29 +396,26 @@ func printData(text string) error { return console.write(os.Stdout, []byte(text)
 func (t *terminal) readLine(ctx context.Context) (string, error) {
 	if t.input == nil {
 		t.input = make(chan string)
-		go t.readInput()
+		in := os.Stdin
+		if t.stdinUsed {
+			in, _ = os.Open("/dev/tty")
+		}
+		go func() {
+			defer close(t.input)
+			for lines := bufio.NewScanner(in); lines.Scan(); {
+				t.input <- strings.TrimSpace(lines.Text())
+			}
+		}()
 	}
 	select {
 	case <-ctx.Done():
-		return "", io.EOF
 	case line, ok := <-t.input:
 		t.write(os.Stderr, []byte("\n"))
-		if !ok {
-			return "", io.EOF
+		if ok {
+			return line, nil
 		}
-		return line, nil
 	}
-}
-
-func (t *terminal) readInput() {
-	defer close(t.input)
-	in := os.Stdin
-	if t.stdinUsed {
-		in, _ = os.Open("/dev/tty")
-	}
-	for lines := bufio.NewScanner(in); lines.Scan(); {
-		t.input <- strings.TrimSpace(lines.Text())
-	}
+	return "", io.EOF
 }
 
 // show adds live lines, which are drawn in the order of their keys.
@@ -464,19 +451,17 @@ func (t *terminal) erase() {
 func (t *terminal) draw() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	height, width := windowSize(os.Stderr)
+	height, _ := windowSize(os.Stderr)
 	var lines []string
 	for _, key := range slices.Sorted(maps.Keys(t.views)) {
-		for line := range strings.SplitSeq(t.views[key](), "\n") {
-			lines = append(lines, clip(line, max(width-1, 1)))
-		}
+		lines = append(lines, strings.Split(t.views[key](), "\n")...)
 	}
 	lines = lines[:min(len(lines), max(height-1, 0))]
 	if t.midLine || len(lines) == 0 {
 		return
 	}
 	t.erase()
-	// Wrapping is off meanwhile, or wide characters would spoil the count.
+	// Wrapping is off meanwhile, or long lines would spoil the count.
 	t.outlets[os.Stderr].write([]byte("\x1b[?7l" + strings.Join(lines, "\n") + "\x1b[?7h"))
 	t.drawn = len(lines)
 }
@@ -486,7 +471,7 @@ func (t *terminal) draw() {
 type outlet struct {
 	file      *os.File
 	canStall  bool
-	stopping  <-chan struct{}
+	ctx       context.Context
 	abandoned bool
 	buffer    []byte
 }
@@ -494,7 +479,7 @@ type outlet struct {
 func newOutlet(ctx context.Context, f *os.File) *outlet {
 	info, err := f.Stat()
 	isPipe := err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
-	return &outlet{file: f, canStall: isPipe || isTerminal(f), stopping: ctx.Done()}
+	return &outlet{file: f, canStall: isPipe || isTerminal(f), ctx: ctx}
 }
 
 func (o *outlet) write(p []byte) error {
@@ -512,15 +497,12 @@ func (o *outlet) write(p []byte) error {
 		_, err := o.file.Write(o.buffer)
 		written <- err
 	}()
+	patience, cancel := withGrace(o.ctx, time.Second)
+	defer cancel()
 	select {
 	case err := <-written:
 		return err
-	case <-o.stopping:
-	}
-	select {
-	case err := <-written:
-		return err
-	case <-time.After(time.Second):
+	case <-patience.Done():
 		o.abandoned = true
 		return errors.New("the reader of the output has stalled")
 	}
