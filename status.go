@@ -153,11 +153,13 @@ func tasksCommand(c *cli) error {
 		if in.refusal != nil && in.list == "" && len(in.otherLists) > 1 {
 			return in.refusal
 		}
+		path = in.anyList(c.opts)
 		if in.list != "" {
 			c.out.say("list %s (%s)", in.listName(), in.why.List)
+		} else if path != "" {
+			c.out.warn("a run would take this list only with -tasks %s", quote(relative(path)))
 		}
 		in.tellPassedOver(c.out)
-		path = in.anyList(c.opts)
 	}
 
 	list, err := readTasks(path)
