@@ -86,6 +86,9 @@ func (a *agent) usePreset(p preset, o agentOptions) {
 	if a.program == p.name {
 		a.program = cmp.Or(o.agentPath, p.program())
 	}
+	if a.program == "cursor-agent" && !installed(a.program) && installed("agent") { // its other name
+		a.program = "agent"
+	}
 	if strings.Contains(a.program, "/") && exists(a.program) && !a.sandboxed {
 		a.program = absolute(a.program)
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,7 +92,10 @@ func findInputs(c *cli, asked loopMode, given prompt) *inputs {
 
 func (in *inputs) choosePrompt(c *cli, asked loopMode) {
 	if in.prompt.name != "" {
-		in.why.Prompt = "you gave it"
+		in.why.Prompt = "you named it"
+		if in.prompt.path == "-" {
+			in.why.Prompt = "there is text on stdin"
+		}
 		return
 	}
 
@@ -135,9 +137,11 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	}
 	place := namedPlace(in.prompt, names)
 	in.why.List = "the prompt names it"
+	whyNone := "the prompt names none that is here"
 	if isStock {
 		place = stockPlace(in.prompt)
 		in.why.List = "it has a usual name"
+		whyNone = "there is none in the usual places"
 	}
 	if c.opts.tasks == "none" {
 		in.listPaths = place.paths
@@ -151,7 +155,7 @@ func (in *inputs) chooseList(c *cli, names []string, isStock bool) {
 	in.list = in.place.find()
 	switch in.list {
 	case "":
-		in.why.List = "none was found"
+		in.why.List = whyNone
 	case jobList:
 		in.why.List = "the open job follows it"
 	}
@@ -308,9 +312,18 @@ func (in *inputs) listName() string {
 
 func (in *inputs) notUsed() string { return clip(strings.Join(in.passedOver, "; "), 1000) }
 
+func (in *inputs) explain(out *printer, isDryRun bool) string {
+	if isDryRun {
+		in.warn(out)
+		return in.rows()
+	}
+	in.tellPassedOver(out)
+	return ""
+}
+
 // rows give the answer, and why.
 func (in *inputs) rows() string {
-	return rowsWithin(widthOf(os.Stdout),
+	return rows(
 		"prompt", in.promptName()+" ("+in.why.Prompt+")",
 		"list", in.listName()+" ("+in.why.List+")",
 		"signal", in.signal+" ("+in.why.Signal+")",
@@ -363,12 +376,12 @@ func statusOfInputs(c *cli, r *report) (text string) {
 
 	if list, err := readTasks(in.list); err == nil {
 		r.Tasks = list.progress()
-		text = rowsWithin(widthOf(os.Stdout),
+		text = rows(
 			"tasks", r.Tasks.bar()+" in "+relative(list.path),
 			"next", nextTask(c, list, *r).label())
 	}
 	text += "a plain ralph would use\n" + in.rows()
-	return text + rowsWithin(widthOf(os.Stdout), "warning", strings.Join(in.warnings, "; "))
+	return text + rows("warning", strings.Join(in.warnings, "; "))
 }
 
 // ownPrompts lists the project's prompts for this agent, folder by folder, and the best of each first.

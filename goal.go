@@ -19,7 +19,9 @@ type goal struct {
 	label  string    // what status puts before what the loop is doing
 	event  eventKind // that each turn is reported as
 	prompt prompt
-	inputs *inputs // if the prompt and the list were looked for
+
+	// explain, if set, says how the prompt and the list were found. For a dry run it gives that as rows.
+	explain func(out *printer, isDryRun bool) (rows string)
 
 	variables func(seenAs func(path string) string) map[string]string // more for the agent, if set
 

@@ -647,8 +647,8 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	if err := l.recordStart(reviewers); err != nil {
 		return e, err
 	}
-	if l.goal.inputs != nil {
-		l.goal.inputs.tellPassedOver(ws.out)
+	if l.goal.explain != nil {
+		l.goal.explain(ws.out, false)
 	}
 
 	agents := slices.Concat(l.agents, reviewers)
@@ -803,9 +803,8 @@ func (l *loop) dryRun() error {
 	}
 	l.list.update(byUser)
 	text := l.settings(reviewers) + "\n"
-	if in := l.goal.inputs; in != nil {
-		text += in.rows()
-		in.warn(l.ws.out)
+	if l.goal.explain != nil {
+		text += l.goal.explain(l.ws.out, true)
 	}
 	for _, s := range l.opts.given {
 		value := quote(s.value)

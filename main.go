@@ -390,6 +390,7 @@ func parseArgs(args []string) (settings []setting, words []string, err error) {
 
 // parseFlag reads one flag, and returns the arguments that are left after its value.
 func parseFlag(flags []option, arg string, args []string) (setting, []string, error) {
+	arg = re(`^-([nj])(\d+)$`).ReplaceAllString(arg, "-$1=$2") // as in make -j4
 	name, value, joined := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
 	f, known := findFlag(flags, name)
 	if !known {

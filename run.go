@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // A loopMode is what ralph loop is asked for. With none, the prompt decides.
@@ -79,7 +80,7 @@ func runLoop(c *cli, asked loopMode) error {
 		return err
 	}
 	g := codeGoal(c.opts, p)
-	g.inputs = in
+	g.explain = in.explain
 	g.list = in.place
 	g.watch = filesToWatch(c, in)
 	return runGoal(c, budget, g)
@@ -170,6 +171,10 @@ func runGoal(c *cli, budget *budget, g goal) error {
 		}
 	}
 
+	if word, _, hasMore := strings.Cut(c.opts.agent, " "); hasMore && slices.Contains(presetNames(), word) {
+		c.out.warn("%s runs as a plain command, with no review or fence; for the preset, "+
+			"write -agent %s and put its flags after --", quote(c.opts.agent), word)
+	}
 	return runHere(c, budget, g, func() error {
 		before := c.repo.currentBranch()
 		if err := c.repo.switchTo(g.branch); err != nil {
