@@ -4,7 +4,6 @@ package main
 // item.json and what its phases have written. These files are the only record, so the user may edit them at any time.
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -104,16 +103,6 @@ func (b *backlog) find(word string) (*item, error) {
 	return b.byID[ids[0]], nil
 }
 
-// dependencies are the items that an item names in depends_on, less any unknown name.
-func (b *backlog) dependencies(it *item) (items []*item) {
-	for _, id := range it.DependsOn {
-		if other, err := b.find(id); err == nil {
-			items = append(items, other)
-		}
-	}
-	return items
-}
-
 // awaits lists the items that must be merged before this one can start.
 func (b *backlog) awaits(it *item) []string {
 	return keepIf(it.DependsOn, func(id string) bool {
@@ -178,21 +167,21 @@ var noError = member{"last_error", json.RawMessage("null")}
 // An item has the keys of item.json that ralph reads. It is never encoded, because
 // that would lose the other keys; set and edit change the file.
 type item struct {
-	Version   any         `json:"schema_version"`
-	Title     string      `json:"title"`
-	Overview  string      `json:"overview"`
-	Section   string      `json:"section"`
-	DependsOn []string    `json:"depends_on"`
-	State     itemState   `json:"state"`
-	Branch    string      `json:"branch"`
-	Head      string      `json:"head_sha"` // the last commit of the finished branch
-	Review    review      `json:"review"`
-	URL       string      `json:"pr_url"`
-	Number    looseNumber `json:"pr_number"`
-	LastError string      `json:"last_error"`
-	DroppedAt string      `json:"dropped_at"`
-	Priority  any         `json:"priority"` // a number or a word, as in a task
-	Issue     any         `json:"issue"`    // the number or address of the issue that it came from
+	Version   any       `json:"schema_version"`
+	Title     string    `json:"title"`
+	Overview  string    `json:"overview"`
+	Section   string    `json:"section"`
+	DependsOn []string  `json:"depends_on"`
+	State     itemState `json:"state"`
+	Branch    string    `json:"branch"`
+	Head      string    `json:"head_sha"` // the last commit of the finished branch
+	Review    review    `json:"review"`
+	URL       string    `json:"pr_url"`
+	Number    int       `json:"pr_number"`
+	LastError string    `json:"last_error"`
+	DroppedAt string    `json:"dropped_at"`
+	Priority  any       `json:"priority"` // a number or a word, as in a task
+	Issue     any       `json:"issue"`    // the number or address of the issue that it came from
 
 	Revising bool           `json:"revising"` // The pull request has yet to get the stories that revise wrote.
 	Answered []string       `json:"answered"` // the keys of the feedback that has stories
@@ -209,9 +198,8 @@ func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
 // name is the id as one word, for branches and folders.
 func (it *item) name() string { return strings.ReplaceAll(it.id, "/", "-") }
 
-// answersTo reports whether word is short for this item. For features/001-dark-mode,
-// that is 1, dark-mode, 001-dark-mode or features-001-dark-mode, with or without
-// "features/" in front, or else its pull request's address or #7.
+// answersTo reports whether word names this item. For features/001-dark-mode, that
+// is also 1, dark-mode or 001-dark-mode, or else its pull request's address or #7.
 func (it *item) answersTo(word string) bool {
 	if wanted := re(pullURL).FindStringSubmatch(word); wanted != nil {
 		own := re(pullURL).FindStringSubmatch(it.URL)
@@ -220,16 +208,12 @@ func (it *item) answersTo(word string) bool {
 	if digits, isPull := strings.CutPrefix(word, "#"); isPull {
 		return it.Number > 0 && digits == fmt.Sprint(it.Number) || strings.HasSuffix(it.URL, "/pull/"+digits)
 	}
-	section, short := filepath.Split(strings.ToLower(word))
-	if !strings.HasPrefix(it.id, section) {
-		return false
-	}
-	if number, err := strconv.Atoi(short); err == nil && number == it.number {
+	if number, err := strconv.Atoi(word); err == nil && number == it.number {
 		return true
 	}
 	folder := filepath.Base(it.id)
 	_, slug, _ := strings.Cut(folder, "-")
-	return short == slug || short == folder || short == it.name()
+	return slices.Contains([]string{slug, folder, it.id}, strings.ToLower(word))
 }
 
 // text gives one of the item's files, or "" if there is none. It follows no link,
@@ -353,22 +337,6 @@ func (it *item) rowIn(r *repo) itemRow {
 	return row
 }
 
-// A looseNumber is a whole number that other tools may have written as "12" or 12.0.
-type looseNumber int
-
-func (n *looseNumber) UnmarshalJSON(data []byte) error {
-	text := strings.Trim(string(data), `"# `)
-	if text == "" || text == "null" {
-		return nil
-	}
-	value, err := strconv.ParseFloat(text, 64)
-	if err != nil || value != float64(int(value)) {
-		return fmt.Errorf("pr_number cannot be %s", clip(oneLine(string(data)), 40))
-	}
-	*n = looseNumber(value)
-	return nil
-}
-
 // timestamp gives the time in the form that wreckit writes.
 func timestamp() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
 
@@ -415,7 +383,9 @@ func newItemJSON(b *backlog, id string, from idea) object {
 		field("created_at", now),
 		field("updated_at", now),
 	}
-	if issue := from.issue(); issue != "" {
+	// An address is better than a number, since the issue may be in another repository.
+	issue := cmp.Or(issueReference(from.HTMLURL), issueReference(from.URL), issueReference(from.Number))
+	if issue != "" {
 		o = append(o, field("issue", issue))
 	}
 	return o
@@ -528,7 +498,6 @@ func (f *storyFile) fitForWreckit() error {
 	if err != nil || len(list.tasks) != len(f.stories) || f.key == "" {
 		return nil // The loop reports a list that it cannot read.
 	}
-	before := encode(f.prd, "")
 	last := 4.0 // A story with no priority comes last.
 	for _, t := range list.tasks {
 		if !math.IsInf(t.priority, 0) {
@@ -542,10 +511,7 @@ func (f *storyFile) fitForWreckit() error {
 	}
 	f.prd = slices.DeleteFunc(f.prd, func(m member) bool { return m.key == f.key && m.key != wreckitStories })
 	f.key = wreckitStories
-	f.prd = f.prd.with(f.heading()...).with(field(f.key, f.stories))
-	if bytes.Equal(encode(f.prd, ""), before) {
-		return nil
-	}
+	f.prd = f.prd.with(f.heading()...)
 	return f.save()
 }
 

@@ -228,7 +228,7 @@ func (c *itemClaim) take() error {
 	last, foreign := c.remote.claimOn(it.name())
 	t := ticket{State: it.State}
 	if it.State == inPR {
-		t = ticket{State: inPR, URL: it.URL, Number: int(it.Number), Branch: c.branch.name, Revising: true}
+		t = ticket{State: inPR, URL: it.URL, Number: it.Number, Branch: c.branch.name, Revising: true}
 		t.Answered = last.Answered // What this clone answers counts for others only once it is pushed.
 		t.Tries = last.Tries
 	}
@@ -352,7 +352,7 @@ func (b *itemBranch) createAt(start string) {
 }
 
 // avoidEarlierWork gives a new item's branch another name, if an earlier item with the same name has left work on it.
-func (b *itemBranch) avoidEarlierWork(kept []string, out *printer) {
+func (b *itemBranch) avoidEarlierWork(kept []string) {
 	repo := b.remote.repo
 	if repo.isAncestor(b.ref(), b.remote.base) && !slices.Contains(kept, b.name) {
 		repo.git("branch", "-q", "-D", b.name)
@@ -363,9 +363,6 @@ func (b *itemBranch) avoidEarlierWork(kept []string, out *printer) {
 	}
 	if s, err := findStore(repo); err == nil {
 		s.forgetJob(jobKey{b.name, itemFolder})
-	}
-	if b.name != usual {
-		out.say("the branch %s holds earlier work, so this starts from the base as %s", usual, b.name)
 	}
 }
 

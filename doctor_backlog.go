@@ -68,22 +68,18 @@ func examineItem(b *backlog, it *item) diagnosis {
 	case storiesErr != nil && exists(it.path("prd.json")):
 		d.problem = storiesErr
 	case it.State == inPR && it.URL == "":
-		d.problem = fmt.Errorf("it is in_pr, but names no pull request\n"+
-			"hint: ralph complete %s looks for one, and ralph pr -force opens one", it.id)
+		d.problem = fmt.Errorf("it is in_pr, but names no pull request\nhint: ralph pr -force %s opens one", it.id)
 	case it.State.before(inPR) && supported.before(it.State):
 		d.problem = fmt.Errorf("it is %s, but its files support only %s", it.State, supported)
-		d.fix = func() error { return moveItemBack(b, it, supported) }
+		d.fix = func() error {
+			backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
+			if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+				return err
+			}
+			return it.set(b.stateField(supported))
+		}
 	}
 	return d
-}
-
-// moveItemBack sets an earlier state, and keeps a copy of item.json in backups/.
-func moveItemBack(b *backlog, it *item, state itemState) error {
-	backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
-	if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
-		return err
-	}
-	return it.set(b.stateField(state))
 }
 
 // examineWork is doctor's look at claims and worktrees.

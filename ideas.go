@@ -17,13 +17,28 @@ func ideasCommand(c *cli) error {
 	if c.opts.file == "" && !stdinIsPiped() {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
-	read := readIdeas
-	if c.opts.ask {
-		read = askForIdeas
+	budget, err := c.newBudget() // The clock starts before stdin is read, since that may never end.
+	if err != nil {
+		return err
 	}
-	ideas, err := read(c)
+	defer budget.close()
+	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
+	if err != nil {
+		return err
+	}
+
+	var ideas []idea
+	var passedOver []string
+	if text := decodeText(data); c.opts.ask && !blank(text) {
+		ideas, err = askForIdeas(c, budget, strings.TrimSpace(printable(text)))
+	} else {
+		ideas, passedOver, err = parseIdeas(cmp.Or(c.opts.file, "stdin"), text)
+	}
 	if err != nil || c.opts.ask && c.opts.dryRun {
 		return err
+	}
+	for _, line := range passedOver {
+		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
 	}
 	if len(ideas) == 0 {
 		c.out.say("found no ideas; write one to a line")
@@ -34,31 +49,8 @@ func ideasCommand(c *cli) error {
 	return gitSlot.during(c.ctx, c.repo.top, func() error { return storeIdeas(c, ideas) })
 }
 
-func readIdeas(c *cli) ([]idea, error) {
-	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
-	if err != nil {
-		return nil, err
-	}
-	ideas, passedOver, err := parseIdeas(cmp.Or(c.opts.file, "stdin"), decodeText(data))
-	for _, line := range passedOver {
-		c.out.say("passed over, as a heading or as done: %s", oneLine(line))
-	}
-	return ideas, err
-}
-
 // askForIdeas runs the loop until an agent's final message has the text as JSON.
-func askForIdeas(c *cli) (ideas []idea, err error) {
-	budget, err := c.newBudget() // The clock starts before stdin is read, since that may never end.
-	if err != nil {
-		return nil, err
-	}
-	defer budget.close()
-	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
-	text := strings.TrimSpace(printable(decodeText(data)))
-	if err != nil || text == "" {
-		return nil, err
-	}
-
+func askForIdeas(c *cli, budget *budget, text string) (ideas []idea, err error) {
 	answered := resultGate("the ideas are listed", func(t *turn) string {
 		if ideas = lastIdeas(t.message); ideas == nil || !t.worked() {
 			return `the final message has no JSON array of objects with a "title" and a "body"`
@@ -197,11 +189,6 @@ func (i *idea) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*asObject)(i))
 }
 
-// issue prefers an address, since the issue may be in another repository.
-func (i idea) issue() string {
-	return cmp.Or(issueReference(i.HTMLURL), issueReference(i.URL), issueReference(i.Number))
-}
-
 func (i idea) overview() string { return strings.TrimSpace(printable(cmp.Or(i.Body, i.Description))) }
 
 // title is the start of the text, if the idea has no title of its own.
@@ -229,9 +216,6 @@ const (
 	// so that such text gets an error and does not become an idea for each line.
 	ideasInJSON = `^\s*((\x60\x60\x60|//).*\s*)*(\[\s*([{"]|\]\s*$)|\{\s*")`
 
-	// ideasInFence matches a text that is all in one code fence, as when it is pasted from a chat.
-	ideasInFence = `^\s*\x60{3,}\w*\n([^\x60]*(?:\x60\x60?[^\x60]+)*)\x60{3,}\s*$`
-
 	ideaComment = `(?s)<!--.*?-->`
 	ideaLabel   = `:\**$|^\*\*.*\*\*$` // Over a list, it serves as a heading.
 	ideaDivider = `^\s*([-=*_]\s*){3,}$`
@@ -246,11 +230,11 @@ func parseIdeas(source, text string) (ideas []idea, passedOver []string, err err
 		err := parseJSON(source, text, &ideas)
 		return ideas, nil, hinted(err, askHint)
 	}
-	text = re(ideasInFence).ReplaceAllString(text, "$1")
 	text = re(ideaComment).ReplaceAllString(printable(text), "")
 
 	r := &ideaReader{lines: strings.Split(text, "\n")}
-	doubter := &listDoubter{isMarkedUp: slices.ContainsFunc(r.lines, isMarkup)}
+	isMarkedUp := slices.ContainsFunc(r.lines, isMarkup)
+	isSpec := false // A heading has shown that the rest is a specification.
 	for len(r.lines) > 0 {
 		line := strings.TrimRight(r.next(), " \t")
 		if blank(line) || re(ideaDivider).MatchString(line) {
@@ -258,9 +242,12 @@ func parseIdeas(source, text string) (ideas []idea, passedOver []string, err err
 		}
 		next := r.peek()
 		found, ok := r.ideaAt(line)
-		if why := doubter.objection(line, next, ok); why != "" {
-			return nil, nil, fmt.Errorf("%s is no list of ideas: %q %s\nhint: %s",
-				source, clip(oneLine(line), 60), why, askHint)
+		isSpec = isSpec || !re(ideaBullet).MatchString(line) && re(specSection).MatchString(line)
+
+		// Each idea costs a pull request, so a text that would be misread is refused whole.
+		if ok && (isSpec || isNoListEntry(line, next, isMarkedUp)) {
+			return nil, nil, fmt.Errorf("%s is no list of ideas: %q looks like part of a document, a table or code\n"+
+				"hint: %s", source, clip(oneLine(line), 60), askHint)
 		}
 		if ok {
 			ideas = append(ideas, found)
@@ -361,83 +348,38 @@ const (
 	upperStart    = `^\W*\p{Lu}`
 )
 
-// A listDoubter follows a text from one would-be idea to the next, to tell whether it is a list at all.
-// Each idea costs a pull request, so a text that would be misread is refused whole.
-type listDoubter struct {
-	isMarkedUp bool   // The text has headings or bullets.
-	section    string // the heading of the part of a specification that it is in, if any
-	depth      int    // of that heading; 0 for a mere label
-}
-
 func isMarkup(line string) bool {
 	return indentOf(line) == 0 && (re(ideaHeading).MatchString(line) || re(ideaBullet).MatchString(line))
 }
 
-// objection says why a line, with the one after it, shows that the text is no list.
-func (d *listDoubter) objection(line, next string, isIdea bool) string {
-	heading := re(ideaHeading).FindStringSubmatch(line)
-	isBullet := re(ideaBullet).MatchString(line)
-	if heading != nil {
-		d.enter(heading[2], len(heading[1]))
-	} else if !isBullet && (re(ideaLabel).MatchString(line) || re(specSection).MatchString(line)) {
-		d.enter(line, 0)
+// isNoListEntry reports whether a line, with the one after it, looks like prose, a table, code or a program's output.
+func isNoListEntry(line, next string, isMarkedUp bool) bool {
+	if re(ideaHeading).MatchString(line) {
+		return false
 	}
-
-	switch {
-	case !isIdea:
-		return ""
-	case d.section != "":
-		return fmt.Sprintf("belongs to the part %q of a document", clip(oneLine(d.section), 40))
-	case heading != nil:
-		return ""
-	case isWrapped(line, next):
-		return "goes on in the next line"
-	case isBullet:
-		return ""
-	case re(tableLine).MatchString(line), re(columns).MatchString(line) && strings.ContainsAny(next, ",;\t"):
-		return "looks like a row of a table"
-	case re(outputLine).MatchString(line), re(stackFrame).MatchString(next):
-		return "looks like a program's output"
-	case re(codeLine).MatchString(line):
-		return "looks like code or a quotation"
-	case re(underline).MatchString(next), d.isProse(line):
-		return "looks like prose"
+	if re(ideaBullet).MatchString(line) {
+		return isWrapped(line, next)
 	}
-	return ""
-}
-
-// enter notes a heading or a label. A part of a specification takes in the lesser ones below it.
-func (d *listDoubter) enter(title string, depth int) {
-	isInside := d.section != "" && d.depth > 0 && (depth == 0 || depth > d.depth)
-	if isInside {
-		return
-	}
-	d.section = re(specSection).FindString(title)
-	d.depth = depth
-}
-
-func (d *listDoubter) isProse(line string) bool {
 	length := utf8.RuneCountInString(line)
 	breaks := len(re(sentenceBreak).FindAllString(line, 2))
-	return length > 200 || breaks > 1 || breaks > 0 && length > 100 || d.isMarkedUp && re(fullStop).MatchString(line)
+	isProse := length > 200 || breaks > 1 || breaks > 0 && length > 100 || isMarkedUp && re(fullStop).MatchString(line)
+	isTable := re(tableLine).MatchString(line) || re(columns).MatchString(line) && strings.ContainsAny(next, ",;\t")
+	isCode := re(codeLine).MatchString(line) || re(outputLine).MatchString(line) || re(stackFrame).MatchString(next)
+	return isProse || isTable || isCode || re(underline).MatchString(next) || isWrapped(line, next)
 }
 
 // isWrapped reports whether a sentence runs on into a line that would be taken for another idea.
 func isWrapped(line, next string) bool {
-	const (
-		shortestWrapped = 40
-		usuallyWrapped  = 60
-	)
+	const shortestWrapped = 40
 	if blank(next) || indentOf(next) > indentOf(line) || re(ideaBullet).MatchString(next) ||
 		re(ideaHeading).MatchString(next) || re(ideaDivider).MatchString(next) || re(fullStop).MatchString(line) {
 		return false
 	}
 	next = strings.TrimSpace(next)
-	isLong := utf8.RuneCountInString(line) >= shortestWrapped
+	goesOn := re(lowerStart).MatchString(next)
 	endsThere := re(fullStop).MatchString(next) || re(sentenceBreak).MatchString(next)
-	isOpen := re(openEnd).MatchString(line) || re(sentenceBreak).MatchString(line)
-	if re(lowerStart).MatchString(next) {
-		return isOpen || isLong && (endsThere || re(upperStart).MatchString(line))
+	if re(openEnd).MatchString(line) || re(sentenceBreak).MatchString(line) {
+		return goesOn || endsThere
 	}
-	return isOpen && endsThere || utf8.RuneCountInString(line) >= usuallyWrapped && endsThere
+	return utf8.RuneCountInString(line) >= shortestWrapped && (endsThere || goesOn && re(upperStart).MatchString(line))
 }

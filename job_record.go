@@ -101,6 +101,7 @@ type mergeRecord struct {
 	Theirs    string   `json:"theirs,omitempty"` // the commit whose merge has conflicts
 	Conflicts []string `json:"conflicts,omitempty"`
 	Staged    []string `json:"staged,omitempty"` // what git had staged when it stopped at the conflicts
+	Links     []string `json:"links,omitempty"`  // and its index entries for submodules, which may not be checked out
 }
 
 // fillIn makes the maps that are missing.

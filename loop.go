@@ -666,6 +666,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 	}
 	for _, a := range agents {
 		if err := a.probe(ctx, ws.box.run, ws.dir, l.opts.sandbox); err != nil {
+			ws.cannotStart = true
 			return e, err
 		}
 	}

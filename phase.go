@@ -27,48 +27,41 @@ type phase struct {
 	judgeOnly  bool      // The loop calls no agent, and pushes nothing.
 }
 
-func phases() []phase {
-	return []phase{
-		{name: phaseResearch, needs: raw, reaches: researched, run: writeFiles,
-			loop: phaseResearch, writes: []string{"research.md"}},
-		{name: phasePlan, needs: researched, reaches: planned, run: writeFiles,
-			loop: phasePlan, writes: []string{"plan.md", "prd.json"}},
-		{name: phaseImplement, needs: planned, reaches: implementing, run: implement,
-			loop: phaseImplement, writesCode: true},
-		{name: phaseCritique, needs: implementing, reaches: implementing, run: critique,
-			loop: phaseCritique},
-		{name: phasePR, needs: implementing, reaches: inPR, run: propose,
-			loop: phaseImplement, writesCode: true, judgeOnly: true},
-		{name: phaseComplete, needs: implementing, run: complete},
-		{name: phaseRevise, needs: inPR, run: revise},
-		{name: phaseDrop, needs: raw, run: drop},
-	}
-}
-
 // phaseCalled gives the zero phase for no name.
 func phaseCalled(name phaseName) phase {
-	for _, p := range phases() {
-		if p.name == name {
-			return p
-		}
-	}
-	return phase{}
+	p := map[phaseName]phase{
+		phaseResearch: {needs: raw, reaches: researched, run: writeFiles,
+			loop: phaseResearch, writes: []string{"research.md"}},
+		phasePlan: {needs: researched, reaches: planned, run: writeFiles,
+			loop: phasePlan, writes: []string{"plan.md", "prd.json"}},
+		phaseImplement: {needs: planned, reaches: implementing, run: implement,
+			loop: phaseImplement, writesCode: true},
+		phaseCritique: {needs: implementing, reaches: implementing, run: critique,
+			loop: phaseCritique},
+		phasePR: {needs: implementing, reaches: inPR, run: propose,
+			loop: phaseImplement, writesCode: true, judgeOnly: true},
+		phaseComplete: {needs: implementing, run: complete},
+		phaseRevise:   {needs: inPR, run: revise},
+		phaseDrop:     {needs: raw, run: drop},
+	}[name]
+	p.name = name
+	return p
 }
 
 // writeFiles is a phase that ends when the files in its row of the table are written.
 func writeFiles(r *itemRun) error {
 	names := r.phase.writes
-	made := strings.Join(names, " and ") + " are written"
-	if len(names) == 1 {
-		made = names[0] + " is written"
-	}
-	return r.pursue(resultGate(made, func(t *turn) string {
+	return r.pursue(resultGate("the agent has written "+strings.Join(names, " and "), func(t *turn) string {
 		var lacking []string
 		for _, name := range names {
 			if blank(r.item.text(name)) {
 				lacking = append(lacking, r.ws.seenAs(r.item.path(name))+" has not been written")
 			} else if name == "prd.json" {
-				lacking = append(lacking, storyProblems(r.item))
+				problem := prdProblems(r.item.path(name))
+				if problem == "" && readStories(r.item).key == "" { // No story could be added to it.
+					problem = `prd.json must have its stories under "user_stories"`
+				}
+				lacking = append(lacking, problem)
 			}
 		}
 		if r.force && !t.worked() {
@@ -76,15 +69,6 @@ func writeFiles(r *itemRun) error {
 		}
 		return joinNonEmpty("; ", lacking...)
 	}))
-}
-
-// storyProblems says why an item's prd.json cannot be built from, or added to.
-func storyProblems(it *item) string {
-	problems := prdProblems(it.path("prd.json"))
-	if problems == "" && readStories(it).key == "" {
-		return `prd.json must have its stories under "user_stories"`
-	}
-	return problems
 }
 
 func implement(r *itemRun) error {
@@ -194,7 +178,6 @@ func (r *itemRun) advance(only phaseName) error {
 		}
 	}
 	if only != "" && only != phaseRevise {
-		r.pull.showPending()
 		return nil
 	}
 
@@ -269,7 +252,6 @@ func (r *itemRun) enter() (err error) {
 	w := r.worker
 	ws := r.ws
 	branch := r.branch
-	w.show(r.item)
 	if err := r.claim.take(); err != nil || ws.repo != nil {
 		return err
 	}
@@ -281,7 +263,7 @@ func (r *itemRun) enter() (err error) {
 		if err := retireWorktree(w.ctx, w.repo, r.tree, ws.out); err != nil {
 			return err
 		}
-		branch.avoidEarlierWork(w.remote.keptBranches(r.opts), ws.out)
+		branch.avoidEarlierWork(w.remote.keptBranches(r.opts))
 	}
 	start := cmp.Or(branch.tip(), branch.pushedTip(), w.remote.base)
 	if folder := w.folder(); folder != "." && !w.repo.ok("cat-file", "-e", start+":"+folder) {
@@ -328,16 +310,9 @@ func (r *itemRun) pursue(own ...gate) error {
 		return err
 	}
 	r.lastTurn = &turn{}
-	calls := r.ws.iterations
-	checkout := lookAtCheckout(r.worker, r.opts.sandbox)
 	end := r.ws.pursue(r.worker.ctx, r.opts, r.goal(own), false)
 	if err := r.item.restore(before, r.ws.out); err != nil {
 		return err
-	}
-	if r.ws.iterations > calls {
-		if err := reportStrays(r, checkout); err != nil {
-			return err
-		}
 	}
 
 	// While a story is missing, to give the others ids would hide which one it is.
@@ -460,7 +435,7 @@ func (r *itemRun) promptValues() map[string]string {
 	return values
 }
 
-// noteTurn is a gate that finds nothing, and keeps what blame and the claim need to know of each turn.
+// noteTurn is a gate that finds nothing, and keeps what doomsOthers and the claim need to know of each turn.
 func (r *itemRun) noteTurn(_ context.Context, _ *job, e evidence) (findings, error) {
 	if e.turn.ran {
 		r.lastTurn = e.turn
@@ -472,7 +447,6 @@ func (r *itemRun) noteTurn(_ context.Context, _ *job, e evidence) (findings, err
 
 // reach moves the state forward, never back.
 func (r *itemRun) reach(state itemState) error {
-	defer r.worker.show(r.item)
 	if r.item.State.before(state) {
 		return r.item.set(field("state", state), noError)
 	}
@@ -497,40 +471,23 @@ func (r *itemRun) fail(phase phaseName, err error) int {
 	if !isEarly && !errors.Is(err, errTaken) && it.broken == nil && it.State.before(merged) && text != it.LastError {
 		it.set(field("last_error", text))
 	}
-	r.worker.show(it)
 	return cmp.Or(u.end.exit, exitStuck) // A loop that went idle has exit status 0, but its phase is unfinished.
 }
 
-// blame says whether a loop's failure would befall any other item too.
-func (r *itemRun) blame(err error) blame {
+// doomsOthers reports whether a loop's failure would befall every other item too.
+func (r *itemRun) doomsOthers(err error) bool {
 	var u unfinished
-	switch {
-	case !errors.As(err, &u):
-		return onItem
-	case u.end.reason == reasonMaxTime:
-		return onWorker // A usage limit that lasts past -max-time does so for every item.
-	case u.end.reason == reasonAgentFailed && r.lastTurn.ending != failed:
-		return onWorker // The login was refused, or the service stayed away.
-	case u.end.reason == reasonAgentFailed && !r.hasWorked:
-		return onEither
-	case u.end.reason == reasonError && !r.canStartAgents():
-		return onWorker
+	errors.As(err, &u)
+	hasFailed := u.end.reason == reasonAgentFailed
+	isRefused := hasFailed && r.lastTurn.ending != failed // The login was refused, or the service stayed away.
+	if isRefused || u.end.reason == reasonMaxTime || r.ws.cannotStart {
+		return true
 	}
-	return onItem
-}
-
-func (r *itemRun) canStartAgents() bool {
-	if r.ws.box == nil {
-		return !r.ws.boxFailed
+	if hasFailed && !r.hasWorked { // One item's prompt can cause that, so it takes two in a row.
+		return r.worker.failures.Add(1) >= 2
 	}
-	agents, _ := r.opts.agents()
-	if r.opts.reviewer != nil {
-		reviewers, _ := r.opts.reviewer.agents()
-		agents = append(agents, reviewers...)
-	}
-	return !slices.ContainsFunc(agents, func(a *agent) bool {
-		return a.probe(r.worker.ctx, r.ws.box.run, r.ws.dir, r.opts.sandbox) != nil
-	})
+	r.worker.failures.Store(0)
+	return false
 }
 
 // dryRun says which phase would run and, for an item that was named, what its agent would be given.

@@ -187,16 +187,7 @@ func drop(r *itemRun) error {
 		return err
 	}
 
-	where := "it had no commits"
-	if tip := r.branch.tip(); tip != "" && !w.repo.isAncestor(tip, w.remote.base) {
-		where = "its commits stay on the branch " + r.branch.name
-	}
-	r.ws.announce(phaseDrop, r.opts, because(reasonDone, "dropped; %s", where))
-	for _, other := range w.backlog.items {
-		if other.State.before(inPR) && slices.Contains(w.backlog.dependencies(other), w.backlog.byID[it.id]) {
-			out.warn("%s depends on it, and waits until depends_on is changed", other.id)
-		}
-	}
+	r.ws.announce(phaseDrop, r.opts, because(reasonDone, "dropped; any commits stay on the branch %s", r.branch.name))
 	return nil
 }
 
@@ -315,24 +306,6 @@ func (pr *proposal) lacksWork() bool {
 	return pr.item.Revising || pr.item.hasOpenStories() || pr.branch.isUnpushed()
 }
 
-// showPending keeps in an open item's last error whatever its pull request still lacks.
-func (pr *proposal) showPending() {
-	it := pr.item
-	if it.State != inPR {
-		return
-	}
-	var text string
-	if pr.branch.isUnpushed() {
-		text = fmt.Sprintf("%sthe branch %s has new commits", notPushed, pr.branch.name)
-	} else if it.Revising {
-		text = "a revision is unfinished; ralph revise goes on with it"
-	}
-	saysWhy := it.LastError != "" && !strings.Contains(it.LastError, closedUnmerged)
-	if text != it.LastError && (text == "" || !saysWhy) {
-		it.set(field("last_error", nullable(text)))
-	}
-}
-
 func (pr *proposal) closedError(p pull) error {
 	return fmt.Errorf("%s%s%s\nhint: reopen it, or open another with ralph pr -force %s, or give it up with ralph drop",
 		p.URL, closedUnmerged, pr.hub.remote.baseName, pr.item.id)
@@ -360,7 +333,10 @@ func (pr *proposal) findMerge() (pull, error) {
 			return p, err
 		}
 	}
-	pr.showPending()
+	// The last error stays for as long as it says why the pull request lacks some work.
+	if was := pr.item.LastError; was != "" && !pr.lacksWork() || strings.Contains(was, closedUnmerged) {
+		pr.item.set(noError)
+	}
 	return p, errUnmerged
 }
 

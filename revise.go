@@ -30,20 +30,22 @@ func revise(r *itemRun) error {
 	if f.pull.isOver() {
 		return r.pull.closedError(f.pull)
 	}
-	for _, login := range f.outsiders {
-		out.say("passed over %s, who cannot write to the repository", login)
-	}
 
 	stories, answers := f.stories()
 	isUnfinished := r.pull.lacksWork()
-	switch isIdle := len(stories) == 0 && !isUnfinished; {
-	case isIdle && len(f.givenUp) > 0:
-		return halt{because(reasonStalled, "%s", f.givenUpText())}
-	case isIdle:
+	isIdle := len(stories) == 0 && !isUnfinished
+	if len(f.givenUp) > 0 {
+		text := fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
+			"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
+			abbreviate(distinct(f.givenUp)), it.id)
+		if isIdle {
+			return halt{because(reasonStalled, "%s", text)}
+		}
+		out.warn("%s", text)
+	}
+	if isIdle {
 		out.say("nothing is new on %s", f.pull.URL)
 		return errNothingDue
-	case len(f.givenUp) > 0:
-		out.warn("%s", f.givenUpText())
 	}
 
 	if err := r.enter(); err != nil {
@@ -69,31 +71,12 @@ func revise(r *itemRun) error {
 			}
 		}
 	}
-	r.ws.announce(phaseRevise, r.opts, because(reasonDone, "stories for %s", cmp.Or(f.String(), "what was asked")))
+	r.ws.announce(phaseRevise, r.opts, because(reasonDone, "new stories: %d", len(stories)))
 	if len(stories) == 0 {
 		f.tries = it.Tries
 	}
 	answered := append([]string{}, slices.Concat(it.Answered, answers)...)
 	return it.set(field("revising", true), field("answered", answered), field("tries", f.tries))
-}
-
-// suggestRevising is for ralph run, which leaves open pull requests alone.
-func suggestRevising(pr *proposal) {
-	it := pr.item
-	f := &feedback{proposal: pr}
-	if err := f.find(); err != nil {
-		pr.out.detail("cannot tell whether it needs revising: " + firstLine(err))
-	}
-	cause := f.String()
-	if it.Revising || it.hasOpenStories() {
-		cause = joinNonEmpty(", ", cause, "unfinished stories")
-	}
-	if cause != "" && !f.pull.isOver() {
-		pr.out.say("needs revising, for %s: ralph revise %s", cause, it.id)
-	}
-	if len(f.givenUp) > 0 {
-		pr.out.say("%s", f.givenUpText())
-	}
 }
 
 const mostTries = 3
@@ -110,13 +93,12 @@ type feedback struct {
 	*proposal
 	text string // from the user, in place of all the rest
 
-	pull      pull
-	conflict  bool
-	checks    []checkRun
-	comments  []comment
-	outsiders []string       // those who have commented, and cannot write to the repository
-	givenUp   []string       // the red checks that have had all their tries
-	tries     map[string]int // as they will stand after one more revision
+	pull     pull
+	conflict bool
+	checks   []checkRun
+	comments []comment
+	givenUp  []string       // the red checks that have had all their tries
+	tries    map[string]int // as they will stand after one more revision
 }
 
 // find asks git about a conflict, and gh about the rest.
@@ -165,13 +147,11 @@ func (f *feedback) addComments(answered []string) error {
 		}
 		if _, isKnown := canWrite[login]; !isKnown {
 			canWrite[login], err = f.hub.canWrite(f.pull, login)
-			switch {
-			case isRefusal(err):
-				f.out.say("passed over %s, whose write access cannot be shown: %s", login, firstLine(err))
-			case err != nil:
+			if err != nil && !isRefusal(err) {
 				return fmt.Errorf("cannot tell whether %s has write access: %w", login, err)
-			case !canWrite[login]:
-				f.outsiders = append(f.outsiders, login)
+			}
+			if !canWrite[login] {
+				f.out.say("passed over %s, who is not shown to have write access", login)
 			}
 		}
 		if canWrite[login] {
@@ -204,26 +184,6 @@ func (f *feedback) addChecks(answered []string) {
 			f.checks = append(f.checks, c)
 		}
 	}
-}
-
-func (f *feedback) String() string {
-	var parts []string
-	if f.conflict {
-		parts = append(parts, "a conflict with the base")
-	}
-	if len(f.checks) > 0 {
-		parts = append(parts, count(len(f.checks), "failed check"))
-	}
-	if len(f.comments) > 0 {
-		parts = append(parts, count(len(f.comments), "new comment"))
-	}
-	return strings.Join(parts, ", ")
-}
-
-func (f *feedback) givenUpText() string {
-	return fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
-		"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
-		abbreviate(distinct(f.givenUp)), f.item.id)
 }
 
 // stories gives one story for each kind of feedback, and the keys of the feedback that is in them.
@@ -385,11 +345,21 @@ func (m merger) takeIn(ctx context.Context, j *job, theirs, name string, args ..
 	}
 	if j.repo.mergeHead() != "" {
 		m.out.say("merging %s, with conflicts in %s", name, abbreviate(j.repo.unmerged()))
-		staged, err := j.repo.git("diff", "--cached", "--name-only", "-z", "--no-renames", "--ignore-submodules")
+		staged, err := j.repo.staged()
 		if err != nil {
 			return nil, err
 		}
-		j.Merge.Staged = splitZ(staged)
+		j.Merge.Staged, j.Merge.Links = nil, nil
+		for path, e := range staged {
+			if slices.Contains(j.now.unmerged, path) {
+				continue
+			}
+			if e.newMode == gitlinkMode || e.oldMode == gitlinkMode {
+				j.Merge.Links = append(j.Merge.Links, e.newMode+" "+e.newID+"\t"+path)
+			} else {
+				j.Merge.Staged = append(j.Merge.Staged, path)
+			}
+		}
 		return concludeMerge(ctx, j, false)
 	}
 	advice := fmt.Sprintf("ralph must merge %s, and git refuses. Commit your work, and restore the other files "+
@@ -420,6 +390,9 @@ func concludeMerge(ctx context.Context, j *job, isAttempted bool) (findings, err
 
 	if theirs != "" {
 		// The agent, or its commit in a Sprite, may have unstaged what merged cleanly, and the commit would undo that.
+		if err := j.repo.updateIndex(ctx, record.Links, "--index-info"); err != nil {
+			return nil, err
+		}
 		if err := j.repo.commitMerge(ctx, slices.Concat(record.Staged, record.Conflicts)); err != nil {
 			return found(levelFault, kindMerge, "ralph could not commit the merge: "+err.Error()), nil
 		}

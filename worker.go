@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}) }
@@ -104,23 +106,8 @@ func workBacklog(c *cli, o order) error {
 		}
 		defer report()
 	}
-	w := &worker{
-		ctx:        c.ctx,
-		repo:       c.repo,
-		out:        c.out,
-		opts:       c.opts,
-		optionsFor: c.optionsFor,
-		order:      o,
-		backlog:    b,
-		remote:     remote,
-		hub:        openHub(remote),
-		budget:     budget,
-	}
-	status, err := w.run()
-	if err != nil {
-		return err
-	}
-	return exitWith(status)
+	w := &worker{cli: c, order: o, backlog: b, remote: remote, hub: openHub(remote), budget: budget}
+	return w.run()
 }
 
 // checkOrder refuses, before any item is claimed, what would fail or go wrong for every item.
@@ -144,33 +131,19 @@ func checkOrder(c *cli, o order, building *options) error {
 		return nil
 	}
 	if o.builds() {
-		if err := cmp.Or(c.repo.canCommit(), checkHooks(c, o)); err != nil {
+		err := c.repo.canCommit()
+		if err == nil && building.sandbox != noSandbox {
+			err = checkPushNeedsNoHook(c.repo)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return refuseAgentsConfig(c, c.repo.currentBranch())
 }
 
-// checkHooks refuses an order that has a phase in Docker or a Sprite, if a push from there would skip a hook.
-func checkHooks(c *cli, o order) error {
-	for _, p := range phases() {
-		isOrdered := o.phase == "" || o.phase == p.name || o.phase == phaseRevise
-		if p.loop == "" || !isOrdered {
-			continue
-		}
-		opts, err := c.optionsFor(o.scopes(p.name)...)
-		if err != nil {
-			return err
-		}
-		if opts.sandbox != noSandbox {
-			return checkPushNeedsNoHook(c.repo)
-		}
-	}
-	return nil
-}
-
 // keepCheckout keeps a copy of the user's work while a backlog is worked, since an agent on the
-// host can leave its worktree. The function that it returns says what has been lost.
+// host can leave its worktree. The function that it returns says what has changed, and what is lost.
 func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
 	checkout := *c.repo
 	checkout.guarded = true // An earlier run's sandbox could write in the backlog.
@@ -193,53 +166,58 @@ func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
 		return !isBacklogs
 	}
 	return func() {
-		now, _ := lens.look(c.ctx)
-		for _, loss := range sf.losses(c.ctx, now, func(string) bool { return false }) {
+		after, err := lens.look(c.ctx)
+		if err == nil {
+			strays, _ := checkout.git("log", "--format=", "--name-only", "-z", after.head, "--not", now.head, "--remotes")
+			dirtied := keepIf(slices.Sorted(maps.Keys(after.codes)), func(path string) bool { return !now.isDirty(path) })
+			if paths := keepIf(distinct(append(splitZ(strays), dirtied...)), isUsers); len(paths) > 0 {
+				c.out.warn("your checkout changed meanwhile; if that was an agent, "+
+					"its pull request lacks the changes to %s", abbreviate(paths))
+			}
+		}
+		for _, loss := range sf.losses(c.ctx, after, func(string) bool { return false }) {
 			c.out.print(true, red, rows("lost", loss))
 		}
 	}, sf.keep(c.ctx, now, checkout.ignored(), isUsers, now.stashes)
 }
 
-// A worker carries out one order.
+// A worker carries out one order, from the user's checkout.
 type worker struct {
-	ctx        context.Context
-	repo       *repo // the user's checkout
-	out        *printer
-	opts       *options
-	optionsFor func(scopes ...string) (*options, error)
-	order      order
-	backlog    *backlog
-	remote     *remote
-	hub        *hub
-	budget     *budget
+	*cli
+	order   order
+	backlog *backlog
+	remote  *remote
+	hub     *hub
+	budget  *budget
 
-	mu    sync.Mutex
-	taken []itemRow
-	blame blame
+	isUseless atomic.Bool  // The account, the agent or the sandbox would fail for every item.
+	failures  atomic.Int32 // the items in a row on which the agent only ever failed
 }
 
-// run carries out the order, and returns the exit status of the first item that failed.
-func (w *worker) run() (int, error) {
+// run carries out the order, and exits as the first item that failed.
+func (w *worker) run() error {
 	if err := w.fetch(); err != nil {
-		return 0, err
+		return err
 	}
 	items := w.backlog.items
 	related := items
 	if w.order.id != "" {
 		it, err := w.backlog.find(w.order.id)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		items = []*item{it}
-		related = slices.Concat(items, w.backlog.dependencies(it))
+		related = keepIf(related, func(other *item) bool {
+			return other == it || slices.ContainsFunc(it.DependsOn, other.answersTo)
+		})
 	}
 	if err := w.catchUp(related); err != nil {
-		return 0, err
+		return err
 	}
 
 	ready, err := w.ready(items)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if len(ready) > 0 && w.order.phase == "" && !w.opts.dryRun {
 		if err := w.hub.reach(); err != nil {
@@ -250,7 +228,7 @@ func (w *worker) run() (int, error) {
 	if status == 0 && slices.ContainsFunc(items, func(it *item) bool { return it.broken != nil }) {
 		status = exitFailure
 	}
-	return status, nil
+	return exitWith(status)
 }
 
 // backlogPath is the backlog's folder, relative to the top.
@@ -335,11 +313,9 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 				"hint: ralph run opens one, and ralph ideas adds more work", it.id, it.State)
 		case phase == phaseRevise, !it.State.before(inPR) && !named:
 			continue
-		case it.State == inPR:
-			w.out.say("%s is in_pr already, at %s\nhint: ralph revise %[1]s changes it; to do it again from the base, "+
-				"ralph drop %[1]s and add the idea again", it.id, it.URL)
 		case !it.State.before(inPR):
-			w.out.say("%s is %s already", it.id, joinNonEmpty(" ", string(it.State), it.URL))
+			w.out.say("%s is %s already\nhint: ralph revise changes an open pull request; to start afresh, "+
+				"ralph drop it and add the idea again", it.id, joinNonEmpty(" ", string(it.State), it.URL))
 		case len(waits) > 0 && !named:
 			w.out.say("%s waits for %s to be merged", it.id, abbreviate(waits))
 		case len(waits) > 0 && !w.opts.force:
@@ -355,7 +331,7 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 }
 
 // wantsOpenItem reports whether the order applies to an item whose pull request is open.
-// ralph run only pushes finished work there, and says what else is needed.
+// ralph run only pushes finished work there.
 func (w *worker) wantsOpenItem(it *item) bool {
 	if w.order.phase != "" {
 		return w.order.phase == phaseRevise || w.opts.force
@@ -364,13 +340,7 @@ func (w *worker) wantsOpenItem(it *item) bool {
 	if !installed("gh") || w.repo.checkBranch(branch.name) != nil || strings.Contains(it.LastError, closedUnmerged) {
 		return false
 	}
-	if branch.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json")) {
-		return true
-	}
-	if !w.opts.dryRun && branch.fetch() == nil {
-		suggestRevising(&proposal{w.hub, it, branch, w.printerFor(it)})
-	}
-	return false
+	return branch.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json"))
 }
 
 // atOnce is how many items may be worked on side by side.
@@ -389,28 +359,28 @@ func (w *worker) workOnAll(items []*item) (status int) {
 	var running sync.WaitGroup
 	var stopped error
 	free := make(chan struct{}, w.atOnce())
-	results := make([]itemResult, len(items))
+	exits := make([]int, len(items))
+	skipped := make([]bool, len(items))
 	for i, it := range items {
 		free <- struct{}{}
-		if w.order.firstOnly && i > 0 && !results[i-1].skipped {
+		if w.order.firstOnly && i > 0 && !skipped[i-1] {
 			break
 		}
 		if stopped = w.budget.over(w.opts.budgetOptions); stopped != nil {
 			break
 		}
-		if !w.canGoOn() {
+		if w.isUseless.Load() {
 			w.out.warn("left %s alone, since the agent cannot work here", count(len(items)-i, "item"))
 			break
 		}
 		running.Add(1)
 		go func() {
 			defer running.Done()
-			results[i] = w.workOn(it, w.order.phase)
+			exits[i], skipped[i] = w.workOn(it, w.order.phase)
 			<-free
 		}()
 	}
 	running.Wait()
-	console.hide(statusView)
 
 	if err := context.Cause(w.ctx); err != nil {
 		stopped = err
@@ -419,25 +389,16 @@ func (w *worker) workOnAll(items []*item) (status int) {
 		w.out.say("%v; ralph run goes on from here", stopped)
 		status = outcomeOf(w.ctx, stopped).exit
 	}
-	var claimed []string
-	for i, result := range results {
-		status = cmp.Or(status, result.exit)
-		if result.claimed {
-			claimed = append(claimed, items[i].id)
-		}
-	}
-	if len(claimed) > 0 {
-		w.out.say("skipped as claimed by other clones: %s\nhint: ralph doctor -fix releases a claim that is a day old",
-			abbreviate(claimed))
-	}
-	if len(w.taken) > 0 {
-		w.out.say("the items now stand so:\n%s", itemTable(w.taken))
-	} else if len(items) == 0 && w.order.id == "" && w.order.phase == phaseRevise {
-		w.out.say("no pull request is open")
-	} else if len(items) == 0 && w.order.id == "" {
+	if len(items) == 0 && w.order.id == "" {
 		w.out.say("no item is ready")
 	}
-	return status
+	if len(items) > 0 && !w.opts.dryRun {
+		for _, it := range items {
+			it.load()
+		}
+		w.out.say("the items now stand so:\n%s", itemTable((&backlog{items: items}).rows(w.repo)))
+	}
+	return cmp.Or(status, cmp.Or(exits...))
 }
 
 func (w *worker) newRun(shared *item) *itemRun {
@@ -464,15 +425,16 @@ func (w *worker) newRun(shared *item) *itemRun {
 }
 
 // workOn takes one item through a phase or, given none, through all that are due.
-func (w *worker) workOn(it *item, only phaseName) itemResult {
+// It skips an item that another worker has.
+func (w *worker) workOn(it *item, only phaseName) (exit int, skipped bool) {
 	r := w.newRun(it)
 	out := r.ws.out
-	result := func(err error) itemResult {
+	result := func(err error) (int, bool) {
 		if err == nil {
-			return itemResult{}
+			return 0, false
 		}
 		out.fail(err)
-		return itemResult{exit: exitFailure}
+		return exitFailure, false
 	}
 	if w.opts.dryRun {
 		return result(r.dryRun(only))
@@ -485,7 +447,7 @@ func (w *worker) workOn(it *item, only phaseName) itemResult {
 	}
 	if err != nil {
 		out.say("skipped: %s", firstLine(err))
-		return itemResult{skipped: true}
+		return 0, true
 	}
 	defer lock.Close()
 	if r.ws.journal, err = openJournal(w.repo, "items/"+it.name(), out); err != nil {
@@ -495,31 +457,18 @@ func (w *worker) workOn(it *item, only phaseName) itemResult {
 	r.ws.journal.item = it.id
 
 	err = r.advance(only)
-	w.assign(r.blame(err))
+	if r.doomsOthers(err) {
+		w.isUseless.Store(true)
+	}
 	err = cmp.Or(r.ws.closeSandbox(), err)
 	if err == nil || err == errNothingDue || err == errUnmerged && !byHand {
-		return itemResult{}
+		return 0, false
 	}
 	if errors.Is(err, errTaken) && !byHand {
-		out.say("skipped: %v", err)
-		return itemResult{skipped: true, claimed: true}
+		out.say("skipped: %v; ralph doctor -fix releases a claim that is a day old", err)
+		return 0, true
 	}
-	return itemResult{exit: r.fail(cmp.Or(r.phase.name, only, r.due()), err)}
-}
-
-// show keeps the table of the items that this run has taken, live on a terminal.
-func (w *worker) show(it *item) {
-	const longestTable = 10
-	row := it.rowIn(w.repo)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if i := slices.IndexFunc(w.taken, func(r itemRow) bool { return r.ID == row.ID }); i >= 0 {
-		w.taken[i] = row
-	} else {
-		w.taken = append(w.taken, row)
-	}
-	text := strings.TrimSpace(itemTable(w.taken[max(0, len(w.taken)-longestTable):]))
-	console.show(statusView, func() string { return text })
+	return r.fail(cmp.Or(r.phase.name, only, r.due()), err), false
 }
 
 // adoptClaim takes an item's state from its claim, if that knows of a drop or a newer pull request.
@@ -533,7 +482,7 @@ func (w *worker) adoptClaim(it *item) {
 	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
 		it.markDropped()
 	}
-	isNewer := it.State.before(inPR) || t.Number > int(it.Number)
+	isNewer := it.State.before(inPR) || t.Number > it.Number
 	if t.State != inPR || !isNewer {
 		return
 	}
@@ -581,36 +530,4 @@ func (w *worker) giveWay(it *item, toOtherClone bool) error {
 	}
 	out.say("another clone has done it; what was begun here is on the branch %s", aside)
 	return nil
-}
-
-// assign adds up the blame of the items in a row that have any, until that is enough to stop the worker.
-func (w *worker) assign(b blame) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if b == onItem && w.blame < onWorker {
-		w.blame = onItem
-	}
-	w.blame += b
-}
-
-func (w *worker) canGoOn() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.blame < onWorker
-}
-
-// A blame is how strongly an item's ending suggests that every other item would fail too.
-type blame int
-
-const (
-	onItem   blame = iota
-	onEither       // The agent only ever failed. One item's prompt can cause that, so it takes two in a row.
-	onWorker       // The account, the agent or the sandbox is at fault.
-)
-
-// An itemResult is how the work on one item ended.
-type itemResult struct {
-	exit    int
-	skipped bool // Another worker has the item.
-	claimed bool // That worker is in another clone.
 }

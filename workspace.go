@@ -29,7 +29,7 @@ type workspace struct {
 	box         sandbox
 	boxSettings string   // those that box was opened with
 	refused     sync.Map // the hosts that the sandboxes have kept the agent from
-	boxFailed   bool     // The last one could not be opened.
+	cannotStart bool     // The last one could not be opened, or lacks the agent.
 
 	iterations int           // of all the loops here
 	recorded   int           // how many of the current loop's commits the journal has
@@ -153,7 +153,7 @@ func (ws *workspace) openSandbox(ctx context.Context, opts *options, agents []*a
 		p.logins = append(p.logins, a.login())
 	}
 	box, err := openSandbox(ctx, p)
-	ws.boxFailed = err != nil
+	ws.cannotStart = err != nil
 	if err != nil {
 		return false, err
 	}
