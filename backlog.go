@@ -30,7 +30,6 @@ type backlog struct {
 	dir   string
 	flat  bool    // wreckit's current layout, which has every item in items/ and not in a section
 	items []*item // in the order of their numbers
-	byID  map[string]*item
 }
 
 // findBacklogDir is the backlog's folder, or "" if there is none.
@@ -48,7 +47,7 @@ func openBacklog(c *cli) (*backlog, error) {
 
 // readBacklog loads the items in dir. A folder that does not exist is an empty backlog.
 func readBacklog(dir string) *backlog {
-	b := &backlog{dir: dir, byID: map[string]*item{}}
+	b := &backlog{dir: dir}
 	folders, _ := fs.Glob(os.DirFS(dir), "*/[0-9]*-*")
 	for _, folder := range folders {
 		section, name, _ := strings.Cut(folder, "/")
@@ -63,12 +62,9 @@ func readBacklog(dir string) *backlog {
 		it.number, _ = strconv.Atoi(digits)
 		it.load()
 		b.items = append(b.items, it)
-		b.byID[it.id] = it
 	}
 	slices.SortStableFunc(b.items, func(x, y *item) int { return cmp.Compare(x.number, y.number) })
-	if b.isWreckits() {
-		b.flat = len(b.items) == 0 || exists(filepath.Join(dir, "items"))
-	}
+	b.flat = b.isWreckits() && (len(b.items) == 0 || exists(filepath.Join(dir, "items")))
 	return b
 }
 
@@ -85,22 +81,14 @@ func (b *backlog) stateField(state itemState) member {
 
 // find gives the one item that word names: by its whole id, by a short form, or by its pull request.
 func (b *backlog) find(word string) (*item, error) {
-	if it := b.byID[strings.TrimSuffix(word, "/")]; it != nil {
-		return it, nil
-	}
-	var ids []string
-	for _, it := range b.items {
-		if it.answersTo(word) {
-			ids = append(ids, it.id)
-		}
-	}
-	if len(ids) == 0 {
+	named := keepIf(b.items, func(it *item) bool { return it.answersTo(strings.TrimSuffix(word, "/")) })
+	if len(named) == 0 {
 		return nil, usagef("no item is called %q\nhint: ralph status lists them", word)
 	}
-	if len(ids) > 1 {
-		return nil, usagef("%q could be %s\nhint: give the whole id", word, strings.Join(ids, ", "))
+	if len(named) > 1 {
+		return nil, usagef("%q could be %s or %s\nhint: give the whole id", word, named[0].id, named[1].id)
 	}
-	return b.byID[ids[0]], nil
+	return named[0], nil
 }
 
 // awaits lists the items that must be merged before this one can start.
@@ -112,13 +100,6 @@ func (b *backlog) awaits(it *item) []string {
 }
 
 func (b *backlog) isWreckits() bool { return filepath.Base(b.dir) == wreckitBacklog }
-
-// readyItems are those that could be taken to a pull request.
-func (b *backlog) readyItems() []*item {
-	return keepIf(b.items, func(it *item) bool {
-		return it.broken == nil && it.State.before(inPR) && len(b.awaits(it)) == 0
-	})
-}
 
 // rows is never nil, so that an empty backlog is [] in JSON.
 func (b *backlog) rows(r *repo) []itemRow {
@@ -208,12 +189,10 @@ func (it *item) answersTo(word string) bool {
 	if digits, isPull := strings.CutPrefix(word, "#"); isPull {
 		return it.Number > 0 && digits == fmt.Sprint(it.Number) || strings.HasSuffix(it.URL, "/pull/"+digits)
 	}
-	if number, err := strconv.Atoi(word); err == nil && number == it.number {
-		return true
-	}
+	number, err := strconv.Atoi(word)
 	folder := filepath.Base(it.id)
 	_, slug, _ := strings.Cut(folder, "-")
-	return slices.Contains([]string{slug, folder, it.id}, strings.ToLower(word))
+	return word == it.id || word == folder || strings.EqualFold(word, slug) || err == nil && number == it.number
 }
 
 // text gives one of the item's files, or "" if there is none. It follows no link,
@@ -240,9 +219,6 @@ func (it *item) load() {
 	*it = item{id: it.id, dir: it.dir, number: it.number}
 	file := it.path("item.json")
 	err := readJSON(file, it)
-	if err != nil && !strings.Contains(err.Error(), "item.json") {
-		err = fmt.Errorf("%s: %w", relative(file), err)
-	}
 	it.Title = oneLine(it.Title)
 	it.Overview = printable(it.Overview)
 	if ours, ok := wreckitStates[it.State]; ok {
@@ -471,7 +447,7 @@ func (f *storyFile) add(s story) error {
 		field("status", "pending"),
 		field("notes", ""),
 	}, ""))
-	return f.save()
+	return writeObject(f.item.path("prd.json"), f.prd.with(field(f.key, f.stories)))
 }
 
 // heading has the keys that wreckit requires beside the stories.
@@ -486,10 +462,6 @@ func (f *storyFile) freeID(n int) string {
 		n++
 	}
 	return fmt.Sprintf("US-%03d", n)
-}
-
-func (f *storyFile) save() error {
-	return writeObject(f.item.path("prd.json"), f.prd.with(field(f.key, f.stories)))
 }
 
 // fitForWreckit gives the file the keys and types that wreckit requires, and changes no story's meaning.
@@ -510,23 +482,17 @@ func (f *storyFile) fitForWreckit() error {
 		f.stories[i] = encode(asWreckitStory(f.stories[i], t), "")
 	}
 	f.prd = slices.DeleteFunc(f.prd, func(m member) bool { return m.key == f.key && m.key != wreckitStories })
-	f.key = wreckitStories
-	f.prd = f.prd.with(f.heading()...)
-	return f.save()
+	return writeObject(f.item.path("prd.json"), f.prd.with(f.heading()...).with(field(wreckitStories, f.stories)))
 }
 
 // asWreckitStory sets the keys of a story that are missing or have another type, from how ralph reads it.
 func asWreckitStory(entry json.RawMessage, t task) object {
 	o, _ := parseObject(entry)
-	notes := oneLine(string(valueOf(o, "notes")))
-	if notes == "null" {
-		notes = ""
-	}
 	o = withDefault(o, "id", t.ID)
 	o = withDefault(o, "title", t.Title)
 	o = withDefault(o, "acceptance_criteria", append([]string{}, t.criteria...))
 	o = withDefault(o, "priority", t.priority)
-	o = withDefault(o, "notes", notes)
+	o = withDefault(o, "notes", strings.TrimPrefix(oneLine(string(valueOf(o, "notes"))), "null"))
 
 	if t.State == taskDone {
 		return o.with(field("status", "done"))
@@ -600,13 +566,12 @@ func costOf(rows []itemRow) (total *float64) {
 	return total
 }
 
-// itemTable fits the terminal, or else 80 columns. It has no column for costs if none is known.
+// itemTable fits the terminal, or else 80 columns.
 func itemTable(rows []itemRow) string {
 	width := widthOf(os.Stdout)
 	if width == anyWidth {
 		width = 80
 	}
-	total := costOf(rows)
 	table := []tableRow{{cells: []string{"ID", "STATE", "STORIES", "COST"}}}
 	for _, row := range rows {
 		stories := "-"
@@ -616,11 +581,8 @@ func itemTable(rows []itemRow) string {
 		cells := []string{oneLine(row.ID), string(row.State), stories, cmp.Or(dollars(row.Cost), "-")}
 		table = append(table, tableRow{cells, row.remarks()})
 	}
-	if total != nil {
-		return layOut(append(table, tableRow{cells: []string{"total", "", "", dollars(total)}}), 0, width)
-	}
-	for i := range table {
-		table[i].cells = table[i].cells[:3]
+	if total := costOf(rows); total != nil {
+		table = append(table, tableRow{cells: []string{"total", "", "", dollars(total)}})
 	}
 	return layOut(table, 0, width)
 }

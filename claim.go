@@ -61,8 +61,12 @@ func openRemote(ctx context.Context, r *repo, opts *options) (*remote, error) {
 		return nil, errors.New("a backlog needs a git repository with a commit\nhint: git init, then commit")
 	}
 	m := &remote{ctx: ctx, repo: r, name: r.remote(cmp.Or(opts.base, "main")), baseName: opts.base}
-	if m.baseName == "" {
-		m.baseName = m.defaultBranch()
+	usual, _ := r.git("symbolic-ref", "-q", m.tracking("HEAD"))
+	current, _ := r.git("branch", "--show-current")
+	for _, name := range []string{strings.TrimPrefix(usual, m.tracking("")), "main", "master", current} {
+		if m.baseName == "" && name != "" && r.tip(m.name, name) != "" {
+			m.baseName = name
+		}
 	}
 	m.base = "refs/heads/" + m.baseName
 	if m.name != "" {
@@ -73,17 +77,6 @@ func openRemote(ctx context.Context, r *repo, opts *options) (*remote, error) {
 
 // tracking is the ref that holds a branch as the remote was last seen to have it.
 func (m *remote) tracking(branch string) string { return "refs/remotes/" + m.name + "/" + branch }
-
-func (m *remote) defaultBranch() string {
-	usual, _ := m.repo.git("symbolic-ref", "-q", m.tracking("HEAD"))
-	current, _ := m.repo.git("branch", "--show-current")
-	for _, name := range []string{strings.TrimPrefix(usual, m.tracking("")), "main", "master", current} {
-		if name != "" && m.repo.tip(m.name, name) != "" {
-			return name
-		}
-	}
-	return ""
-}
 
 // keptBranches are never pushed or deleted.
 func (m *remote) keptBranches(opts *options) []string {
@@ -165,9 +158,8 @@ func (m *remote) release(ctx context.Context, name string, last ticket) error {
 	if !last.Revising {
 		return nil
 	}
-	t := last
-	t.Revising = false
-	return m.post(ctx, name, t, last)
+	last.Revising = false
+	return m.post(ctx, name, last, last)
 }
 
 // post pushes a ticket on top of last. That must be the very one that the caller
@@ -242,16 +234,6 @@ func (c *itemClaim) take() error {
 	return nil
 }
 
-// handOver tells every clone that the pull request is open at a commit, and that nobody is at work on it.
-func (c *itemClaim) handOver(p pull, commit string) error {
-	t := ticket{State: inPR, URL: p.URL, Number: p.Number, Branch: c.branch.name}
-	t.Answered = c.remote.answered(c.item)
-	t.Tries = tries{commit, c.item.Tries}
-	err := c.push(t)
-	c.isHeld = err != nil
-	return err
-}
-
 // push makes a ticket this clone's claim. An item whose pull request is open may be
 // taken from another clone, if nobody is at work on it.
 func (c *itemClaim) push(t ticket) (err error) {
@@ -282,17 +264,6 @@ func (c *itemClaim) push(t ticket) (err error) {
 		}
 	}
 	return hinted(err, "an item is claimed by pushing "+claimRefs+"NAME to the remote")
-}
-
-// drop releases the claim, and tells other clones not to take the item up.
-func (c *itemClaim) drop() error {
-	last, foreign := c.remote.claimOn(c.item.name())
-	if c.remote.name == "" || foreign {
-		return nil
-	}
-	err := c.remote.post(c.remote.ctx, c.item.name(), ticket{State: dropped}, last)
-	c.isHeld = err != nil
-	return err
 }
 
 // releaseIfIdle gives the claim back, even after an interruption, unless

@@ -18,9 +18,11 @@ func examineBacklog(c *cli) []diagnosis {
 		return nil // A project need not have a backlog.
 	}
 	all := []diagnosis{{topic: "backlog", good: count(len(b.items), "item") + " in " + relative(b.dir)}}
-	isOnPath := map[*item]bool{}
+	for _, it := range neverReady(b) {
+		const form = "it depends on %s, which leads to an unknown item or makes a cycle\nhint: mend depends_on"
+		all = append(all, diagnosis{topic: it.id, problem: fmt.Errorf(form, abbreviate(it.DependsOn))})
+	}
 	for _, it := range b.items {
-		all = append(all, examineDependencies(b, it, isOnPath)...)
 		if d := examineItem(b, it); d.problem != nil {
 			all = append(all, d)
 		}
@@ -28,25 +30,18 @@ func examineBacklog(c *cli) []diagnosis {
 	return append(all, examineWork(c, b)...)
 }
 
-// examineDependencies follows depends_on from an item, and reports each unknown id and each cycle once.
-// isOnPath has every item that has been met, and is true for those that the search has come through to this one.
-func examineDependencies(b *backlog, it *item, isOnPath map[*item]bool) (all []diagnosis) {
-	if _, isMet := isOnPath[it]; isMet {
-		return nil
+// neverReady lists the items whose depends_on leads to an unknown item or into a cycle.
+func neverReady(b *backlog) []*item {
+	left := b.items
+	isUnmet := func(id string) bool {
+		other, err := b.find(id)
+		return err != nil || slices.Contains(left, other)
 	}
-	isOnPath[it] = true
-	const fault = "it depends on %s, which %s\nhint: mend depends_on"
-	for _, id := range it.DependsOn {
-		if other, err := b.find(id); err != nil {
-			all = append(all, diagnosis{topic: it.id, problem: fmt.Errorf(fault, id, "is no one item")})
-		} else if isOnPath[other] {
-			all = append(all, diagnosis{topic: it.id, problem: fmt.Errorf(fault, id, "makes a cycle")})
-		} else {
-			all = append(all, examineDependencies(b, other, isOnPath)...)
-		}
+	for before := -1; len(left) != before; {
+		before = len(left)
+		left = keepIf(left, func(it *item) bool { return slices.ContainsFunc(it.DependsOn, isUnmet) })
 	}
-	isOnPath[it] = false
-	return all
+	return left
 }
 
 // examineItem gives the first thing that is wrong with an item's files, if anything is.
@@ -67,8 +62,6 @@ func examineItem(b *backlog, it *item) diagnosis {
 		d.problem = it.broken
 	case storiesErr != nil && exists(it.path("prd.json")):
 		d.problem = storiesErr
-	case it.State == inPR && it.URL == "":
-		d.problem = fmt.Errorf("it is in_pr, but names no pull request\nhint: ralph pr -force %s opens one", it.id)
 	case it.State.before(inPR) && supported.before(it.State):
 		d.problem = fmt.Errorf("it is %s, but its files support only %s", it.State, supported)
 		d.fix = func() error {

@@ -236,7 +236,8 @@ func (in *inputs) chooseBacklog(c *cli, isLeftToUs bool) {
 	if err != nil {
 		return
 	}
-	ready := len(b.readyItems())
+	isReady := func(it *item) bool { return it.broken == nil && it.State.before(inPR) && len(b.awaits(it)) == 0 }
+	ready := len(keepIf(b.items, isReady))
 	kind := kindOfList(in.list)
 	isSpent := kind == listFinished || kind == listEmpty
 	if isLeftToUs && (in.list == "" || slices.Contains(spareLists, plainName(in.list)) || ready > 0 && isSpent) {

@@ -40,10 +40,7 @@ func repositoryAt(ctx context.Context, address string) string {
 	if match == nil || !strings.Contains(address, ":") {
 		return ""
 	}
-	scheme := match[1]
-	host := match[2]
-	path := match[3]
-
+	scheme, host, path := match[1], match[2], match[3]
 	if !strings.HasPrefix(scheme, "http") && host != "github.com" { // It may be an alias in ssh's config.
 		settings, _ := cmd{argv: []string{"ssh", "-G", host}, limit: 10 * time.Second}.output(ctx, execute)
 		if resolved := re(`(?m)^hostname (\S+)`).FindStringSubmatch(settings); resolved != nil {
@@ -98,15 +95,12 @@ func (h *hub) redChecks(p pull) (red []checkRun) {
 
 // reach fails unless gh is there, is logged in, and can see the repository's pull requests.
 func (h *hub) reach() error {
-	const cause = "no pull request can be opened, so finished work stays on its branch"
 	if h.remote.name == "" {
 		return nil
 	}
-	if !installed("gh") {
-		return errors.New(cause + "\nhint: install gh, then gh auth login")
-	}
 	if _, err := h.gh("", "pr", "list", "--limit", "1", "--json", "number"); err != nil {
-		return fmt.Errorf("%s: %s\nhint: see gh auth status; gh auth login logs in", cause, firstLine(err))
+		return fmt.Errorf("no pull request can be opened, so finished work stays on its branch: %s\n"+
+			"hint: install gh and run gh auth login, or see gh auth status", firstLine(err))
 	}
 	return nil
 }
@@ -224,7 +218,7 @@ type comment struct {
 	State       string // of a review
 	IsMinimized bool
 	Path        string
-	Line        int
+	Line        json.Number
 
 	Author            struct{ Login string }
 	AuthorAssociation string
@@ -243,16 +237,10 @@ func (c comment) key() string {
 	return shortDigest(c.login(), c.CreatedAt, c.SubmittedAt, c.WrittenAt, c.Path, c.Body)
 }
 
-func (c comment) asksForWork() bool {
-	return !blank(c.Body) && !c.IsMinimized && !slices.Contains([]string{"APPROVED", "DISMISSED", "PENDING"}, c.State)
-}
-
 func (c comment) quoted() string {
 	heading := c.login() + " wrote:"
-	if c.Line > 0 {
-		heading = fmt.Sprintf("%s wrote, on line %d of %q:", c.login(), c.Line, c.Path)
-	} else if c.Path != "" {
-		heading = fmt.Sprintf("%s wrote, on %q:", c.login(), c.Path)
+	if c.Path != "" {
+		heading = fmt.Sprintf("%s wrote, on line %s of %q:", c.login(), cmp.Or(c.Line.String(), "?"), c.Path)
 	}
 	return quotation(heading, c.Body)
 }

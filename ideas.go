@@ -13,15 +13,17 @@ import (
 )
 
 // ideasCommand adds an item to the backlog for each idea that it is given.
-func ideasCommand(c *cli) error {
+func ideasCommand(c *cli) (err error) {
 	if c.opts.file == "" && !stdinIsPiped() {
 		c.out.say("type one idea to a line, then Ctrl-D")
 	}
-	budget, err := c.newBudget() // The clock starts before stdin is read, since that may never end.
-	if err != nil {
-		return err
+	var clock *budget
+	if c.opts.ask { // It starts before stdin is read, since that may never end.
+		if clock, err = c.newBudget(); err != nil {
+			return err
+		}
+		defer clock.close()
 	}
-	defer budget.close()
 	data, err := readInput(c.ctx, cmp.Or(c.opts.file, "-"), c.out)
 	if err != nil {
 		return err
@@ -30,7 +32,7 @@ func ideasCommand(c *cli) error {
 	var ideas []idea
 	var passedOver []string
 	if text := decodeText(data); c.opts.ask && !blank(text) {
-		ideas, err = askForIdeas(c, budget, strings.TrimSpace(printable(text)))
+		ideas, err = askForIdeas(c, clock, strings.TrimSpace(printable(text)))
 	} else {
 		ideas, passedOver, err = parseIdeas(cmp.Or(c.opts.file, "stdin"), text)
 	}
@@ -89,25 +91,11 @@ func lastIdeas(message string) (last []idea) {
 	}
 }
 
-// storeIdeas adds ideas to the backlog, and starts one if there is none.
+// storeIdeas writes and prints an item for each idea whose title the backlog lacks. It starts a backlog if need be.
 func storeIdeas(c *cli, ideas []idea) error {
 	dir := findBacklogDir(c)
 	b := readBacklog(cmp.Or(dir, filepath.Join(c.repo.top, ourBacklog)))
-	if err := addItems(c, b, ideas); err != nil || dir != "" || c.opts.dryRun {
-		return err
-	}
-	for _, s := range backlogStarters(c.repo.top) {
-		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
-			return err
-		}
-	}
-	c.out.say("started %s; next, type: ralph run", ourBacklog)
-	return nil
-}
-
-// addItems writes and prints an item for each idea whose title the backlog lacks.
-func addItems(c *cli, b *backlog, ideas []idea) error {
-	idByTitle := map[string]string{}
+	idByTitle := map[string]string{"": "empty"}
 	lastNumber := map[string]int{} // Each folder of items counts from 1.
 	for _, it := range b.items {
 		if it.State != dropped {
@@ -118,10 +106,6 @@ func addItems(c *cli, b *backlog, ideas []idea) error {
 
 	for _, idea := range ideas {
 		title := idea.title()
-		if title == "" {
-			c.out.say(`skipped "": it is empty`)
-			continue
-		}
 		if id, ok := idByTitle[strings.ToLower(title)]; ok {
 			c.out.say("skipped %q: it is %s", title, id)
 			continue
@@ -149,6 +133,16 @@ func addItems(c *cli, b *backlog, ideas []idea) error {
 			return err
 		}
 	}
+	if dir != "" || c.opts.dryRun {
+		return nil
+	}
+
+	for _, s := range backlogStarters(c.repo.top) {
+		if err := writeFile(s.path, []byte(s.text), 0o644); err != nil {
+			return err
+		}
+	}
+	c.out.say("started %s; next, type: ralph run", ourBacklog)
 	return nil
 }
 
@@ -233,7 +227,7 @@ func parseIdeas(source, text string) (ideas []idea, passedOver []string, err err
 	text = re(ideaComment).ReplaceAllString(printable(text), "")
 
 	r := &ideaReader{lines: strings.Split(text, "\n")}
-	isMarkedUp := slices.ContainsFunc(r.lines, isMarkup)
+	isMarkedUp := re(markup).MatchString(text)
 	isSpec := false // A heading has shown that the rest is a specification.
 	for len(r.lines) > 0 {
 		line := strings.TrimRight(r.next(), " \t")
@@ -300,9 +294,7 @@ func (r *ideaReader) ideaAt(line string) (idea, bool) {
 // a list is no idea, because it only groups others. Nor is one over lesser headings,
 // if it has no text of its own or is the title of the page.
 func (r *ideaReader) ideaUnderHeading(marks, title string) (idea, bool) {
-	for len(r.lines) > 0 && blank(r.peek()) {
-		r.next()
-	}
+	r.takeWhile(blank)
 	overList := re(ideaBullet).MatchString(r.peek())
 	body := r.takeWhile(func(next string) bool {
 		return !overList && !blank(next) && !re(ideaHeading).MatchString(next)
@@ -339,6 +331,7 @@ const (
 	outputLine = `^(Traceback \(|goroutine \d+ \[|Exception in thread|Caused by: |--- FAIL|npm ERR!|` +
 		`\S+\.\w+:\d+:\d+: |\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|(From|Subject): )|` + stackFrame
 	stackFrame = `^\s*(at \S.*:\d+(:\d+)?\)?$|File ".*", line \d|from \S+:\d+:in |/\S+:\d+ \+0x)`
+	markup     = `(?m)^(#{1,6}|[-*+•]|\d+[.)])\s`
 	underline  = `^===+\s*$`
 
 	fullStop      = `[.!?。]$`
@@ -347,10 +340,6 @@ const (
 	lowerStart    = `^\p{Ll}+([\s,.]|$)`
 	upperStart    = `^\W*\p{Lu}`
 )
-
-func isMarkup(line string) bool {
-	return indentOf(line) == 0 && (re(ideaHeading).MatchString(line) || re(ideaBullet).MatchString(line))
-}
 
 // isNoListEntry reports whether a line, with the one after it, looks like prose, a table, code or a program's output.
 func isNoListEntry(line, next string, isMarkedUp bool) bool {

@@ -239,7 +239,15 @@ func (r *itemRun) take(name phaseName) error {
 		if err := r.enter(); err != nil {
 			return err
 		}
-		r.guessSetup()
+	}
+	if r.phase.loop != "" && !opts.isSet("setup") { // A worktree lacks the ignored files that the tests need.
+		opts.setup = installCommand(r.tree, r.ws.dir)
+		if opts.reviewer != nil && !opts.reviewer.isSet("setup") {
+			opts.reviewer.setup = opts.setup
+		}
+		if opts.setup != "" && r.ws.box == nil {
+			r.ws.out.say("setup %s, going by the lock file; -setup names another", opts.setup)
+		}
 	}
 	if err := r.phase.run(r); err != nil {
 		return err
@@ -285,21 +293,6 @@ func (r *itemRun) enter() (err error) {
 		return err
 	}
 	return r.item.set(field("branch", branch.name))
-}
-
-// guessSetup installs what the project's tests need, since a worktree has none of the ignored files.
-func (r *itemRun) guessSetup() {
-	opts := r.opts
-	if opts.isSet("setup") {
-		return
-	}
-	opts.setup = installCommand(r.tree, r.ws.dir)
-	if opts.reviewer != nil && !opts.reviewer.isSet("setup") {
-		opts.reviewer.setup = opts.setup
-	}
-	if opts.setup != "" && r.ws.box == nil {
-		r.ws.out.say("setup %s, going by the lock file; -setup names another", opts.setup)
-	}
 }
 
 // pursue runs the current phase's loop, with any gates of its own. The agent can

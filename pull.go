@@ -29,13 +29,9 @@ func propose(r *itemRun) error {
 			return err
 		}
 	}
-	const unfinishable = "the work is finished on the branch %s, but a pull request needs %s\n" +
-		"hint: add that and run ralph again, or: git merge %[1]s"
-	if w.remote.name == "" {
-		return fmt.Errorf(unfinishable, branch, "a remote")
-	}
-	if !installed("gh") {
-		return fmt.Errorf(unfinishable+" && git push", branch, "gh")
+	if w.remote.name == "" || !installed("gh") {
+		return fmt.Errorf("the work is finished on the branch %s, but a pull request needs a remote and gh\n"+
+			"hint: add what is missing and run ralph again; or git merge %[1]s, and push if there is a remote", branch)
 	}
 	isRevision := it.State == inPR && !r.force
 	if isRevision { // The pull request may have been merged or closed while the agent worked.
@@ -59,9 +55,14 @@ func propose(r *itemRun) error {
 	if err != nil {
 		return hinted(err, "the work is pushed as "+branch+"; see gh auth status, then run ralph again")
 	}
-	if err := r.claim.handOver(p, head); err != nil {
+
+	// The claim tells every clone that the pull request is open, and that nobody is at work on it.
+	t := ticket{State: inPR, URL: p.URL, Number: p.Number, Branch: branch, Answered: w.remote.answered(it)}
+	t.Tries = tries{head, it.Tries}
+	if err := r.claim.push(t); err != nil {
 		return err
 	}
+	r.claim.isHeld = false
 	r.ws.announce(phasePR, r.opts, because(reasonDone, "%s", p.URL))
 	return it.edit(func(o object) object {
 		return o.without("revising").without("tries").with(
@@ -170,8 +171,14 @@ func drop(r *itemRun) error {
 	if err := r.claim.take(); err != nil {
 		return err
 	}
-	if err := r.pull.close(); err != nil {
-		return hinted(err, "see gh auth status, or close it yourself; then drop it again")
+	if it.State == inPR || it.Head != "" {
+		p, err := r.pull.view()
+		if err == nil && !p.isOver() {
+			_, err = w.hub.gh("", "pr", "close", r.pull.selector())
+		}
+		if err != nil && (it.State == inPR || p.URL != "") { // Finished work may have no pull request yet.
+			return hinted(err, "see gh auth status, or close it yourself; then drop it again")
+		}
 	}
 	if err := retireWorktree(w.ctx, w.repo, r.tree, out); err != nil {
 		out.warn("%v", err)
@@ -179,10 +186,13 @@ func drop(r *itemRun) error {
 	if err := r.branch.fetch(); err != nil {
 		return err
 	}
-	r.branch.createAt(r.branch.pushedTip()) // The remote's branch may be deleted one day.
-	if err := r.claim.drop(); err != nil {
-		return err
+	r.branch.createAt(r.branch.pushedTip())                                            // The remote's branch may be deleted one day.
+	if last, foreign := w.remote.claimOn(it.name()); w.remote.name != "" && !foreign { // This tells other clones.
+		if err := w.remote.post(w.ctx, it.name(), ticket{State: dropped}, last); err != nil {
+			return err
+		}
 	}
+	r.claim.isHeld = false
 	if err := it.markDropped(); err != nil {
 		return err
 	}
@@ -231,7 +241,7 @@ func (pr *proposal) open(report string, proposedBefore, rewrite bool) (pull, err
 	p, err := h.view(branch)
 	if err == nil && p.State != pullClosed && (p.State != pullMerged || proposedBefore) {
 		if rewrite {
-			pr.describe(p, fmt.Sprint(p.Number), title, body)
+			pr.describe(p, fmt.Sprint(p.Number), body)
 		}
 		return p, nil
 	}
@@ -257,48 +267,21 @@ func (pr *proposal) describeRevision(report string) (pull, error) {
 	_, after, _ := strings.Cut(rest, closing)
 	section := "# After the last revision\n\n" + pr.public(report)
 	body := joinNonEmpty("\n\n", strings.TrimSpace(before), opening, section, closing, strings.TrimSpace(after)) + "\n"
-	if blank(p.Body) {
-		body = pr.body(report)
-	}
-	pr.describe(p, pr.selector(), "", body)
+	pr.describe(p, pr.selector(), body)
 	return p, nil
 }
 
 // describe sets the pull request's text, and only warns if it cannot, since the work has been pushed.
 // Older releases of gh pr edit ask for a field that GitHub has withdrawn, so the API is tried next.
-func (pr *proposal) describe(p pull, which, title, body string) {
-	args := []string{"pr", "edit", which, "--body-file", "-"}
-	changes := object{field("body", body)}
-	if title != "" {
-		args = append(args, "--title", title)
-		changes = append(changes, field("title", title))
-	}
-	if _, err := pr.hub.gh(body, args...); err == nil {
+func (pr *proposal) describe(p pull, which, body string) {
+	if _, err := pr.hub.gh(body, "pr", "edit", which, "--body-file", "-"); err == nil {
 		return
 	}
+	changes := object{field("body", body)}
 	path := fmt.Sprint("pulls/", p.Number)
 	if _, err := pr.hub.api(p, string(encode(changes, "")), path, "--method", "PATCH", "--input", "-"); err != nil {
 		pr.out.warn("the work is pushed, but the text of %s could not be brought up to date: %s", p.URL, firstLine(err))
 	}
-}
-
-// close closes the pull request, if one is open.
-func (pr *proposal) close() error {
-	if pr.item.State != inPR && pr.item.Head == "" {
-		return nil
-	}
-	p, err := pr.view()
-	if err != nil && pr.item.State != inPR {
-		return nil // The work was finished, but no pull request was opened for it.
-	}
-	if err != nil || p.isOver() {
-		return err
-	}
-	if _, err := pr.hub.gh("", "pr", "close", pr.selector()); err != nil {
-		return err
-	}
-	pr.out.say("closed %s", p.URL)
-	return nil
 }
 
 // lacksWork reports whether there is work, done or not, that the open pull request does not have.
@@ -327,11 +310,6 @@ func (pr *proposal) findMerge() (pull, error) {
 	}
 	if p.isOver() {
 		return p, pr.closedError(p)
-	}
-	if pr.branch.isUnpushed() { // Someone may have pushed those commits from elsewhere.
-		if err := pr.branch.fetch(); err != nil {
-			return p, err
-		}
 	}
 	// The last error stays for as long as it says why the pull request lacks some work.
 	if was := pr.item.LastError; was != "" && !pr.lacksWork() || strings.Contains(was, closedUnmerged) {
@@ -381,8 +359,13 @@ func workReport(it *item, j *job, opts checkOptions) string {
 	if len(j.Notes) > 0 {
 		parts = append(parts, "## Notes", fenced(clip(j.Notes.lines(30, ""), 4000)))
 	}
-	parts = append(parts, "## Review", clip(reviewReport(it.Review, j.Head), 5000))
-	return joinNonEmpty("\n\n", parts...)
+	verdict := "This commit was not reviewed."
+	if v := it.Review; v.Commit == j.Head && v.Status == approved {
+		verdict = "Approved by a reviewing agent. " + v.Reason
+	} else if v.Commit == j.Head {
+		verdict = "**Still rejected. What is left:** " + v.String()
+	}
+	return joinNonEmpty("\n\n", append(parts, "## Review", clip(verdict, 5000))...)
 }
 
 func checkReport(j *job, opts checkOptions) string {
@@ -398,14 +381,4 @@ func checkReport(j *job, opts checkOptions) string {
 		text += ", with uncommitted changes to " + abbreviate(modified)
 	}
 	return text + "."
-}
-
-func reviewReport(v review, head string) string {
-	if v.Commit != head {
-		return "This commit was not reviewed."
-	}
-	if v.Status == approved {
-		return "Approved by a reviewing agent. " + v.Reason
-	}
-	return "**Still rejected. What is left:** " + v.String()
 }

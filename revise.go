@@ -139,7 +139,8 @@ func (f *feedback) addComments(answered []string) error {
 	canWrite := map[string]bool{}
 	for _, c := range slices.Concat(f.pull.Reviews, f.pull.Comments, inline) {
 		login := c.login()
-		if !c.asksForWork() || slices.Contains(answered, c.key()) || !re(personsLogin).MatchString(login) {
+		isVoid := blank(c.Body) || c.IsMinimized || re(`APPROVED|DISMISSED|PENDING`).MatchString(c.State)
+		if isVoid || slices.Contains(answered, c.key()) || !re(personsLogin).MatchString(login) {
 			continue
 		}
 		if cmp.Or(c.AuthorAssociation, c.UserAssociation) == "OWNER" {
@@ -204,10 +205,16 @@ func (f *feedback) stories() (stories []story, answers []string) {
 
 	var logs []string
 	for _, c := range f.checks {
-		if len(logs) < mostChecks {
-			logs = append(logs, f.quotedLog(c))
-		}
 		answers = append(answers, c.key(f.pull))
+		if len(logs) == mostChecks {
+			continue
+		}
+		log, err := f.hub.checkLog(f.pull, c)
+		if err != nil {
+			f.out.warn("cannot get the log of %s: %s", oneLine(c.title()), firstLine(err))
+		}
+		text := joinNonEmpty("\n", c.title()+": "+c.result(), c.link(), beforeErrors(log))
+		logs = append(logs, quotation("This check must pass. From its log, if it has one:", text))
 	}
 	add("mend the checks that failed on the pull request", logs...)
 
@@ -222,16 +229,6 @@ func (f *feedback) stories() (stories []story, answers []string) {
 	}
 	add("answer the comments on the pull request", comments...)
 	return stories, answers
-}
-
-func (f *feedback) quotedLog(c checkRun) string {
-	log, err := f.hub.checkLog(f.pull, c)
-	if err != nil {
-		f.out.warn("cannot get the log of %s: %s", oneLine(c.title()), firstLine(err))
-	}
-	excerpt := cmp.Or(beforeErrors(log), "(There is no log to show.)")
-	text := joinNonEmpty("\n", c.title()+": "+c.result(), c.link(), excerpt)
-	return quotation("This check must pass. From its log:", text)
 }
 
 // beforeErrors gives what leads up to a log's first error and its last, since either may be the cause.

@@ -301,7 +301,7 @@ func wrap(text string, width int) string {
 	return strings.Join(lines, "\n")
 }
 
-// statusView is the key of the live table that status and the backlog show.
+// statusView is the key of the live table that status shows.
 const statusView = "status"
 
 var console terminal

@@ -20,25 +20,10 @@ func runCommand(c *cli) error  { return workBacklog(c, order{id: first(c.words)}
 func nextCommand(c *cli) error { return workBacklog(c, order{firstOnly: true}) }
 
 func reviseCommand(c *cli) error {
-	o := order{id: first(c.words), phase: phaseRevise}
-	if o.id == "-" || len(c.words) > 1 && c.words[1] != "-" {
+	o := order{id: first(c.words), phase: phaseRevise, hasText: len(c.words) > 1}
+	if o.id == "-" || o.hasText && c.words[1] != "-" {
 		return usagef("revise cannot take %s\nhint: ralph revise ID - reads the story for that item from stdin",
 			quote(c.words...))
-	}
-	if len(c.words) > 1 {
-		// The clock starts before stdin is read, since that may never end.
-		budget, err := c.newBudget()
-		if err != nil {
-			return err
-		}
-		defer budget.close()
-		data, err := readInput(c.ctx, "-", c.out)
-		if err != nil {
-			return err
-		}
-		if o.text = printable(decodeText(data)); blank(o.text) {
-			return errors.New("there is nothing on stdin\nhint: pipe in what is to change, or leave out the -")
-		}
 	}
 	return workBacklog(c, o)
 }
@@ -52,7 +37,8 @@ type order struct {
 	id        string    // only this item
 	phase     phaseName // only this phase
 	firstOnly bool      // only the first item that can be had
-	text      string    // what to revise, if the user says
+	hasText   bool      // Stdin says what to revise.
+	text      string
 }
 
 // builds reports whether the order may call an agent or commit.
@@ -99,6 +85,12 @@ func workBacklog(c *cli, o order) error {
 		return err
 	}
 	defer budget.close()
+	if o.hasText { // The budget's clock is running by now, since stdin may never end.
+		data, err := readInput(c.ctx, "-", c.out)
+		if o.text = printable(decodeText(data)); err != nil || blank(o.text) {
+			return cmp.Or(err, errors.New("there is nothing on stdin\nhint: pipe in what is to change, or leave out -"))
+		}
+	}
 	if o.builds() && !c.opts.dryRun && building.sandbox == noSandbox {
 		report, err := keepCheckout(c, b.dir)
 		if err != nil {
@@ -123,21 +115,19 @@ func checkOrder(c *cli, o order, building *options) error {
 	}
 	if o.builds() {
 		_, err := agentsFor(c.opts)
-		if err := cmp.Or(err, checkJudges(building)); err != nil {
+		err = cmp.Or(err, checkJudges(building))
+		if !c.opts.dryRun {
+			err = cmp.Or(err, c.repo.canCommit())
+		}
+		if building.sandbox != noSandbox {
+			err = cmp.Or(err, checkPushNeedsNoHook(c.repo))
+		}
+		if err != nil {
 			return err
 		}
 	}
 	if c.opts.dryRun {
 		return nil
-	}
-	if o.builds() {
-		err := c.repo.canCommit()
-		if err == nil && building.sandbox != noSandbox {
-			err = checkPushNeedsNoHook(c.repo)
-		}
-		if err != nil {
-			return err
-		}
 	}
 	return refuseAgentsConfig(c, c.repo.currentBranch())
 }
@@ -257,16 +247,13 @@ func (w *worker) fetch() error {
 	if err := w.remote.fetch(); err != nil {
 		return err
 	}
-	// If another clone opened the pull request that the order names, only a claim says which item it is for.
-	if strings.HasPrefix(w.order.id, "#") || re(pullURL).MatchString(w.order.id) {
-		for _, it := range w.backlog.items {
-			w.adoptClaim(it)
-		}
+	for _, it := range w.backlog.items { // Only its claim tells of a pull request that another clone has opened.
+		w.adoptClaim(it)
 	}
 	return nil
 }
 
-// catchUp learns what has happened elsewhere: pull requests opened, merged or closed.
+// catchUp learns what has happened elsewhere: pull requests merged or closed.
 func (w *worker) catchUp(items []*item) error {
 	if w.opts.dryRun {
 		return nil
@@ -277,7 +264,6 @@ func (w *worker) catchUp(items []*item) error {
 			m.name, m.baseName, ahead)
 	}
 	for _, it := range items {
-		w.adoptClaim(it)
 		mayBeMerged := it.State == inPR && installed("gh") || it.State == implementing && it.Head != ""
 		if it.broken == nil && mayBeMerged && w.order.phase != phaseComplete {
 			w.workOn(it, phaseComplete)
@@ -309,8 +295,7 @@ func (w *worker) ready(items []*item) (ready []*item, err error) {
 		case phase == phaseComplete, phase == phaseDrop, it.State == inPR && w.wantsOpenItem(it):
 			ready = append(ready, it)
 		case phase == phaseRevise && named:
-			return nil, fmt.Errorf("%s is %s, and has no open pull request\n"+
-				"hint: ralph run opens one, and ralph ideas adds more work", it.id, it.State)
+			return nil, fmt.Errorf("%s is %s, and has no open pull request\nhint: ralph run opens one", it.id, it.State)
 		case phase == phaseRevise, !it.State.before(inPR) && !named:
 			continue
 		case !it.State.before(inPR):
@@ -343,22 +328,17 @@ func (w *worker) wantsOpenItem(it *item) bool {
 	return branch.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json"))
 }
 
-// atOnce is how many items may be worked on side by side.
-func (w *worker) atOnce() int {
-	if w.opts.step || w.opts.dryRun || w.order.firstOnly {
-		return 1
-	}
-	if w.opts.sandbox == spriteSandbox && w.opts.maxVMs > 0 {
-		return min(w.opts.jobs, w.opts.maxVMs)
-	}
-	return w.opts.jobs
-}
-
 // workOnAll works on items side by side, and returns the first bad exit status.
 func (w *worker) workOnAll(items []*item) (status int) {
 	var running sync.WaitGroup
 	var stopped error
-	free := make(chan struct{}, w.atOnce())
+	atOnce := w.opts.jobs
+	if w.opts.step || w.opts.dryRun || w.order.firstOnly {
+		atOnce = 1
+	} else if w.opts.sandbox == spriteSandbox && w.opts.maxVMs > 0 {
+		atOnce = min(atOnce, w.opts.maxVMs)
+	}
+	free := make(chan struct{}, atOnce)
 	exits := make([]int, len(items))
 	skipped := make([]bool, len(items))
 	for i, it := range items {
@@ -401,11 +381,13 @@ func (w *worker) workOnAll(items []*item) (status int) {
 	return cmp.Or(status, cmp.Or(exits...))
 }
 
-func (w *worker) newRun(shared *item) *itemRun {
+// workOn takes one item through a phase or, given none, through all that are due.
+// It skips an item that another worker has.
+func (w *worker) workOn(shared *item, only phaseName) (exit int, skipped bool) {
 	it := *shared // Other items' runs read the shared one meanwhile.
 	branch := w.branchOf(&it)
 	out := w.printerFor(&it)
-	return &itemRun{
+	r := &itemRun{
 		worker: w,
 		item:   &it,
 		branch: branch,
@@ -422,36 +404,27 @@ func (w *worker) newRun(shared *item) *itemRun {
 			budget:      w.budget,
 		},
 	}
-}
-
-// workOn takes one item through a phase or, given none, through all that are due.
-// It skips an item that another worker has.
-func (w *worker) workOn(it *item, only phaseName) (exit int, skipped bool) {
-	r := w.newRun(it)
-	out := r.ws.out
-	result := func(err error) (int, bool) {
-		if err == nil {
-			return 0, false
-		}
-		out.fail(err)
-		return exitFailure, false
-	}
 	if w.opts.dryRun {
-		return result(r.dryRun(only))
+		if err := r.dryRun(only); err != nil {
+			out.fail(err)
+			return exitFailure, false
+		}
+		return 0, false
 	}
 
 	byHand := only != "" && only == w.order.phase && w.order.id != ""
 	lock, err := loopSlot.take(it.dir)
-	if err != nil && byHand {
-		return result(err)
-	}
-	if err != nil {
+	if err != nil && !byHand {
 		out.say("skipped: %s", firstLine(err))
 		return 0, true
 	}
-	defer lock.Close()
-	if r.ws.journal, err = openJournal(w.repo, "items/"+it.name(), out); err != nil {
-		return result(err)
+	if err == nil {
+		defer lock.Close()
+		r.ws.journal, err = openJournal(w.repo, "items/"+it.name(), out)
+	}
+	if err != nil {
+		out.fail(err)
+		return exitFailure, false
 	}
 	defer r.ws.journal.close()
 	r.ws.journal.item = it.id
@@ -493,8 +466,7 @@ func (w *worker) adoptClaim(it *item) {
 	}
 	if it.State.before(inPR) {
 		if err := w.giveWay(it, foreign); err != nil {
-			const form = "it has a pull request, at %s, but its work here is in the way: %v"
-			w.printerFor(it).warn(form, oneLine(t.URL), err)
+			w.printerFor(it).warn("its work here is in the way of %s: %v", oneLine(t.URL), err)
 			return
 		}
 	}
