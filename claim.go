@@ -315,11 +315,9 @@ func (b *itemBranch) isUnpushed() bool {
 	return !repo.wasOn(b.tracking(), tip)
 }
 
-// createAt makes the branch, unless this clone has it or there is no start.
+// createAt makes the branch. Git refuses if this clone has it, or if there is no start.
 func (b *itemBranch) createAt(start string) {
-	if b.tip() == "" && start != "" {
-		b.remote.repo.git("branch", "-q", "--no-track", b.name, start)
-	}
+	b.remote.repo.git("branch", "-q", "--no-track", b.name, start)
 }
 
 // avoidEarlierWork gives a new item's branch another name, if an earlier item with the same name has left work on it.

@@ -152,7 +152,7 @@ func (h *hub) canWrite(p pull, login string) (bool, error) {
 	out, err := h.api(p, "", "collaborators/"+login+"/permission")
 	var answer struct{ Permission string }
 	json.Unmarshal([]byte(out), &answer)
-	return answer.Permission == "admin" || answer.Permission == "maintain" || answer.Permission == "write", err
+	return slices.Contains([]string{"admin", "maintain", "write"}, answer.Permission), err
 }
 
 // shareEvent reports whether the same kind of event, such as push, is known to have started two checks.

@@ -186,7 +186,8 @@ func drop(r *itemRun) error {
 	if err := r.branch.fetch(); err != nil {
 		return err
 	}
-	r.branch.createAt(r.branch.pushedTip())                                            // The remote's branch may be deleted one day.
+	r.branch.createAt(r.branch.pushedTip()) // The remote's branch may be deleted one day.
+
 	if last, foreign := w.remote.claimOn(it.name()); w.remote.name != "" && !foreign { // This tells other clones.
 		if err := w.remote.post(w.ctx, it.name(), ticket{State: dropped}, last); err != nil {
 			return err

@@ -158,9 +158,9 @@ func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
 	return func() {
 		after, err := lens.look(c.ctx)
 		if err == nil {
-			strays, _ := checkout.git("log", "--format=", "--name-only", "-z", after.head, "--not", now.head, "--remotes")
-			dirtied := keepIf(slices.Sorted(maps.Keys(after.codes)), func(path string) bool { return !now.isDirty(path) })
-			if paths := keepIf(distinct(append(splitZ(strays), dirtied...)), isUsers); len(paths) > 0 {
+			log, _ := checkout.git("log", "--format=", "--name-only", "-z", after.head, "--not", now.head, "--remotes")
+			dirtied := slices.DeleteFunc(slices.Sorted(maps.Keys(after.codes)), now.isDirty)
+			if paths := keepIf(distinct(append(splitZ(log), dirtied...)), isUsers); len(paths) > 0 {
 				c.out.warn("your checkout changed meanwhile; if that was an agent, "+
 					"its pull request lacks the changes to %s", abbreviate(paths))
 			}
@@ -241,10 +241,7 @@ func (w *worker) fetch() error {
 	if w.opts.dryRun {
 		return nil
 	}
-	if err := mendWorktrees(w.ctx, w.repo); err != nil {
-		return err
-	}
-	if err := w.remote.fetch(); err != nil {
+	if err := cmp.Or(mendWorktrees(w.ctx, w.repo), w.remote.fetch()); err != nil {
 		return err
 	}
 	for _, it := range w.backlog.items { // Only its claim tells of a pull request that another clone has opened.
@@ -362,17 +359,13 @@ func (w *worker) workOnAll(items []*item) (status int) {
 	}
 	running.Wait()
 
-	if err := context.Cause(w.ctx); err != nil {
-		stopped = err
-	}
-	if stopped != nil {
+	if stopped = cmp.Or(context.Cause(w.ctx), stopped); stopped != nil {
 		w.out.say("%v; ralph run goes on from here", stopped)
 		status = outcomeOf(w.ctx, stopped).exit
 	}
 	if len(items) == 0 && w.order.id == "" {
 		w.out.say("no item is ready")
-	}
-	if len(items) > 0 && !w.opts.dryRun {
+	} else if len(items) > 0 && !w.opts.dryRun {
 		for _, it := range items {
 			it.load()
 		}

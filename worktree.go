@@ -164,7 +164,6 @@ func placeWorktree(ctx context.Context, name string, branch *itemBranch, out *pr
 		if err := (worktree{dir, t.record}).link(); err != nil {
 			return err
 		}
-		out.say("moved its worktree out of your checkout, to %s", dir)
 		return os.RemoveAll(t.dir)
 	})
 	return dir, err
