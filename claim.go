@@ -208,7 +208,6 @@ func hasStored(r *repo, name, word string) bool {
 type itemClaim struct {
 	item   *item
 	branch *itemBranch
-	remote *remote
 
 	isHeld    bool // and the item is not yet handed over in a pull request
 	isResumed bool // The claim was this clone's before this run.
@@ -217,7 +216,7 @@ type itemClaim struct {
 // take claims the item or renews its claim.
 func (c *itemClaim) take() error {
 	it := c.item
-	last, foreign := c.remote.claimOn(it.name())
+	last, foreign := c.branch.remote.claimOn(it.name())
 	t := ticket{State: it.State}
 	if it.State == inPR {
 		t = ticket{State: inPR, URL: it.URL, Number: it.Number, Branch: c.branch.name, Revising: true}
@@ -237,7 +236,7 @@ func (c *itemClaim) take() error {
 // push makes a ticket this clone's claim. An item whose pull request is open may be
 // taken from another clone, if nobody is at work on it.
 func (c *itemClaim) push(t ticket) (err error) {
-	m := c.remote
+	m := c.branch.remote
 	name := c.item.name()
 	if m.name == "" {
 		return nil
@@ -269,7 +268,7 @@ func (c *itemClaim) push(t ticket) (err error) {
 // releaseIfIdle gives the claim back, even after an interruption, unless
 // this clone has commits or files that another would have to make again.
 func (c *itemClaim) releaseIfIdle(out *printer) {
-	m := c.remote
+	m := c.branch.remote
 	it := c.item
 	last, foreign := m.claimOn(it.name())
 	if !c.isHeld || m.name == "" || foreign {

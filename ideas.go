@@ -294,7 +294,9 @@ func (r *ideaReader) ideaAt(line string) (idea, bool) {
 // a list is no idea, because it only groups others. Nor is one over lesser headings,
 // if it has no text of its own or is the title of the page.
 func (r *ideaReader) ideaUnderHeading(marks, title string) (idea, bool) {
-	r.takeWhile(blank)
+	for len(r.lines) > 0 && blank(r.peek()) {
+		r.next()
+	}
 	overList := re(ideaBullet).MatchString(r.peek())
 	body := r.takeWhile(func(next string) bool {
 		return !overList && !blank(next) && !re(ideaHeading).MatchString(next)

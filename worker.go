@@ -319,10 +319,9 @@ func (w *worker) wantsOpenItem(it *item) bool {
 		return w.order.phase == phaseRevise || w.opts.force
 	}
 	branch := w.branchOf(it)
-	if !installed("gh") || w.repo.checkBranch(branch.name) != nil || strings.Contains(it.LastError, closedUnmerged) {
-		return false
-	}
-	return branch.isUnpushed() && !it.hasOpenStories() && exists(it.path("prd.json"))
+	canPush := installed("gh") && w.repo.checkBranch(branch.name) == nil
+	isFinished := !it.hasOpenStories() && exists(it.path("prd.json"))
+	return canPush && isFinished && !strings.Contains(it.LastError, closedUnmerged) && branch.isUnpushed()
 }
 
 // workOnAll works on items side by side, and returns the first bad exit status.
@@ -384,7 +383,7 @@ func (w *worker) workOn(shared *item, only phaseName) (exit int, skipped bool) {
 		worker: w,
 		item:   &it,
 		branch: branch,
-		claim:  &itemClaim{item: &it, branch: branch, remote: w.remote},
+		claim:  &itemClaim{item: &it, branch: branch},
 		pull:   &proposal{w.hub, &it, branch, out},
 		tree:   worktreeOf(w.repo, &it),
 		opts:   w.opts,
