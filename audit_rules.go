@@ -57,7 +57,7 @@ var auditKinds = []auditKind{
 	{kindTestsLost, levelDoubt, fewerMarks, kindTestsLost, "gone: "},
 	{kindAssertionsLost, levelDoubt, fewerMarks, kindAssertionsLost, "gone: "},
 	{kindUnaudited, levelDoubt, markCame, kindUnaudited, ""},
-	{kindAssertionChanged, levelNote, markReplaced, kindAssertionsLost, "was: "},
+	{kindAssertionChanged, levelNote, markReplaced, kindAssertionsLost, "was: "}, // In a job it is a doubt.
 	{kindSuppression, levelNote, moreMarks, kindSuppression, ""},
 	{kindRunnerSensed, levelNote, moreMarks, kindRunnerSensed, ""},
 }

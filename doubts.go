@@ -36,7 +36,7 @@ func (d *doubter) gate(ctx context.Context, j *job, e evidence) (findings, error
 		return nil, err
 	}
 	if e.turn.ran && e.turn.ending == succeeded && slices.ContainsFunc(j.Doubts, d.lastChance.has) {
-		return doubted(j.Doubts), nil
+		return doubted(j.Doubts), nil // The last chance has been spent.
 	}
 
 	// A file with open tasks is no shortcut until the agent says that it is done.
@@ -45,8 +45,8 @@ func (d *doubter) gate(ctx context.Context, j *job, e evidence) (findings, error
 	return putToAgent(news), nil
 }
 
-// lastGate gives the doubts that no review has settled one more iteration to be mended.
-func (d *doubter) lastGate(_ context.Context, j *job, e evidence) (findings, error) {
+// lastChanceGate gives the doubts that no review has settled one more iteration to be mended.
+func (d *doubter) lastChanceGate(_ context.Context, j *job, e evidence) (findings, error) {
 	if !d.strict || len(j.Doubts) == 0 {
 		return nil, nil
 	}
@@ -109,9 +109,11 @@ func (d *doubter) inCode(ctx context.Context, j *job) (findings, error) {
 	}
 	all := audit(revisions)
 	isExplained := pathSet{}
+	hasRewritten := pathSet{}
 	for i, f := range all {
 		if f.Kind == kindAssertionChanged {
 			all[i].Level = levelDoubt
+			hasRewritten.add(f.Path)
 		} else if f.Level == levelDoubt {
 			isExplained.add(f.Path) // How a test was made to pass says more than that it was.
 		}
@@ -127,10 +129,9 @@ func (d *doubter) inCode(ctx context.Context, j *job) (findings, error) {
 		return nil, err
 	}
 	for _, line := range d.removed {
-		isAssertion := slices.ContainsFunc(all, func(f finding) bool { return f.Path == line.path })
 		if slices.Contains(j.Check.Eased, line.path) && !isManifest(line.path) {
 			add(doubt(kindTestsMadeToPass, line.path, "the check began to pass when this went: "+line.text))
-		} else if line.isExpectation() && !isAssertion {
+		} else if line.isExpectation() && !hasRewritten[line.path] {
 			add(doubt(kindAssertionChanged, line.path, "was: "+line.text))
 		}
 	}

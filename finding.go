@@ -17,7 +17,7 @@ const (
 	levelSupport level = "support" // It speaks for the work, and finishes nothing.
 	levelAdvice  level = "advice"  // It is only for the agent, or for another gate.
 	levelNote    level = "note"    // It is worth a look.
-	levelDoubt   level = "doubt"   // It looks like a shortcut, until a review or the user settles it.
+	levelDoubt   level = "doubt"   // It looks like a shortcut. The job keeps it, and the doubter's gates act on it.
 	levelOpen    level = "open"    // The work is not finished, but what there is may be delivered.
 	levelFault   level = "fault"   // The work is not finished, and is neither committed nor pushed.
 	levelEnd     level = "end"     // Nothing more can be done without a person.

@@ -41,7 +41,8 @@ type loop struct {
 	lastGates []gate // those that are asked only when all else says done
 }
 
-// run returns how the loop ended, or the error or halt that cut it short. e is how the work stands.
+// run returns how the loop ended, or the error or halt that cut it short. e is how the work
+// stands, from begin or from the last iteration.
 func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 	for {
 		if err := l.confirm(ctx, &e); err != nil {
@@ -49,6 +50,8 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 		}
 		isDone := decide(l.limits, l.tally, e).isSuccess()
 		e.findings = append(e.findings, l.delivery.pushWork(ctx, l.ws.job, e, isDone)...)
+
+		// A failed push can undo a success, so this decides again.
 		if end := decide(l.limits, l.tally, e); end.isEnd() || ctx.Err() != nil {
 			return end, context.Cause(ctx)
 		}
@@ -574,15 +577,14 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 	l.delivery.publishes = g.publishes
 	l.account = &account{began: time.Now(), list: l.list}
 
-	judges := slices.Concat([]gate{l.list.watch}, g.ownGates)
-	if g.writesCode {
+	judges := []gate{l.list.watch}
+	if g.writesCode { // The doubts come after the check, which notes the tests that changed as it turned green.
 		judges = []gate{l.list.gate, l.check.gate, l.list.attemptsGate, l.doubts.gate, rejectionGate, leftoverGate}
-		judges = append(judges, g.ownGates...)
 	}
 	keepers := []gate{protectGate, gitGate(g.branch), l.delivery.privateGate}
-	l.gates = slices.Concat(g.firstGates, []gate{turnGate}, judges, keepers)
+	l.gates = slices.Concat(g.firstGates, []gate{turnGate}, judges, g.ownGates, keepers)
 	if g.writesCode && !g.isReviewedLater {
-		l.lastGates = []gate{l.review.gate, l.doubts.lastGate}
+		l.lastGates = []gate{l.review.gate, l.doubts.lastChanceGate}
 	}
 	return l
 }
