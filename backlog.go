@@ -148,21 +148,21 @@ var noError = member{"last_error", json.RawMessage("null")}
 // An item has the keys of item.json that ralph reads. It is never encoded, because
 // that would lose the other keys; set and edit change the file.
 type item struct {
-	Version   any       `json:"schema_version"`
-	Title     string    `json:"title"`
-	Overview  string    `json:"overview"`
-	Section   string    `json:"section"`
-	DependsOn []string  `json:"depends_on"`
-	State     itemState `json:"state"`
-	Branch    string    `json:"branch"`
-	Head      string    `json:"head_sha"` // the last commit of the finished branch
-	Review    review    `json:"review"`
-	URL       string    `json:"pr_url"`
-	Number    int       `json:"pr_number"`
-	LastError string    `json:"last_error"`
-	DroppedAt string    `json:"dropped_at"`
-	Priority  any       `json:"priority"` // a number or a word, as in a task
-	Issue     any       `json:"issue"`    // the number or address of the issue that it came from
+	Version   any         `json:"schema_version"`
+	Title     string      `json:"title"`
+	Overview  string      `json:"overview"`
+	Section   string      `json:"section"`
+	DependsOn []string    `json:"depends_on"`
+	State     itemState   `json:"state"`
+	Branch    string      `json:"branch"`
+	Head      string      `json:"head_sha"` // the last commit of the finished branch
+	Review    review      `json:"review"`
+	URL       string      `json:"pr_url"`
+	Number    looseNumber `json:"pr_number"`
+	LastError string      `json:"last_error"`
+	DroppedAt string      `json:"dropped_at"`
+	Priority  any         `json:"priority"` // a number or a word, as in a task
+	Issue     any         `json:"issue"`    // the number or address of the issue that it came from
 
 	Revising bool           `json:"revising"` // The pull request has yet to get the stories that revise wrote.
 	Answered []string       `json:"answered"` // the keys of the feedback that has stories
@@ -180,7 +180,7 @@ func (it *item) path(name string) string { return filepath.Join(it.dir, name) }
 func (it *item) name() string { return strings.ReplaceAll(it.id, "/", "-") }
 
 // answersTo reports whether word names this item. For features/001-dark-mode, that
-// is also 1, dark-mode or 001-dark-mode, or else its pull request's address or #7.
+// is also 1, dark-mode, 001-dark-mode or its name, or else its pull request's address or #7.
 func (it *item) answersTo(word string) bool {
 	if wanted := re(pullURL).FindStringSubmatch(word); wanted != nil {
 		own := re(pullURL).FindStringSubmatch(it.URL)
@@ -189,10 +189,11 @@ func (it *item) answersTo(word string) bool {
 	if digits, isPull := strings.CutPrefix(word, "#"); isPull {
 		return it.Number > 0 && digits == fmt.Sprint(it.Number) || strings.HasSuffix(it.URL, "/pull/"+digits)
 	}
+	word = strings.TrimPrefix(word, filepath.Dir(it.id)+"/")
 	number, err := strconv.Atoi(word)
 	folder := filepath.Base(it.id)
 	_, slug, _ := strings.Cut(folder, "-")
-	return word == it.id || word == folder || strings.EqualFold(word, slug) || err == nil && number == it.number
+	return word == it.name() || word == folder || strings.EqualFold(word, slug) || err == nil && number == it.number
 }
 
 // text gives one of the item's files, or "" if there is none. It follows no link,
@@ -311,6 +312,17 @@ func (it *item) rowIn(r *repo) itemRow {
 		row.liveStatus = s.Activity.status()
 	}
 	return row
+}
+
+// A looseNumber is a whole number that other tools may have written as "12" or 12.0.
+type looseNumber int
+
+func (n *looseNumber) UnmarshalJSON(data []byte) error {
+	text := strings.TrimSuffix(strings.Trim(string(data), `"# `), ".0")
+	if json.Unmarshal([]byte(cmp.Or(text, "null")), (*int)(n)) != nil {
+		return fmt.Errorf("item.json: pr_number cannot be %s", clip(oneLine(string(data)), 40))
+	}
+	return nil
 }
 
 // timestamp gives the time in the form that wreckit writes.
@@ -545,8 +557,8 @@ func (row itemRow) remarks() (remarks []string) {
 }
 
 // details is the row in full, for status ID.
-func (row itemRow) details(width int) string {
-	return fmt.Sprintf("%s: %s\n", oneLine(row.ID), row.State) + rowsWithin(width,
+func (row itemRow) details() string {
+	return fmt.Sprintf("%s: %s\n", oneLine(row.ID), row.State) + rows(
 		"title", row.Title,
 		"stories", row.Stories.bar(),
 		"pull", string(row.URL),

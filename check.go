@@ -160,7 +160,7 @@ func (c *checker) fails(j *job, e evidence, result scriptResult, isUnproven bool
 	}
 	failure.advice = advice + " The end of its output:\n" + fenced(result.failure)
 
-	c.claims = countIf(c.claims, isUnproven && e.turn.ran && e.claimsDone())
+	c.claims = countIf(c.claims, isUnproven && e.turn.ran && e.isDone())
 	if c.claims > 1 {
 		text := fmt.Sprintf("the agent says that it is done, but %s has never passed\n"+
 			"hint: if that is not how this project is tested, name the command with -check, or give -check none",

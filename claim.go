@@ -219,7 +219,7 @@ func (c *itemClaim) take() error {
 	last, foreign := c.branch.remote.claimOn(it.name())
 	t := ticket{State: it.State}
 	if it.State == inPR {
-		t = ticket{State: inPR, URL: it.URL, Number: it.Number, Branch: c.branch.name, Revising: true}
+		t = ticket{State: inPR, URL: it.URL, Number: int(it.Number), Branch: c.branch.name, Revising: true}
 		t.Answered = last.Answered // What this clone answers counts for others only once it is pushed.
 		t.Tries = last.Tries
 	}

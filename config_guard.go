@@ -59,7 +59,7 @@ func refuseAgentsConfig(c *cli, branch string) error {
 	for i, job := range jobs {
 		base, seen := texts[2*i*len(files):], texts[(2*i+1)*len(files):]
 		found, left := configKeys(base), configKeys(seen)
-		if job.Turn == byAgent && (job.Branch == branch || job.Disposable) { // It was killed.
+		if job.Holder == byAgent && (job.Branch == branch || job.Disposable) { // It was killed.
 			left = now
 		}
 		keys := keepIf(keptChanges(found, left, now), func(key string) bool {

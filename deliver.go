@@ -186,7 +186,7 @@ func (d *deliverer) objection(ctx context.Context, j *job, e evidence) error {
 
 	// HEAD may have a change that has been undone only in the work tree.
 	committed, err := j.repo.diff(j.Start, j.Head)
-	undone := pathsOf(keepIf(committed, func(e diffEntry) bool { return j.now.isDirty(e.path) && !j.isAgents(e.path) }))
+	undone := pathsOf(keepIf(committed, func(e diffEntry) bool { return j.now.isDirty(e.path) && !j.isInWork(e.path) }))
 	if len(undone) == 0 {
 		return err
 	}

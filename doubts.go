@@ -136,7 +136,7 @@ func (d *doubter) inCode(ctx context.Context, j *job) (findings, error) {
 		}
 	}
 	for _, pinned := range j.Pinned {
-		if j.isAgents(pinned.Path) && j.agents[pinned.Path].newID == pinned.ID && !all.has(pinned.finding) {
+		if j.isInWork(pinned.Path) && j.workByPath[pinned.Path].newID == pinned.ID && !all.has(pinned.finding) {
 			pinned.Level = levelDoubt
 			add(pinned.finding)
 		}
@@ -146,7 +146,7 @@ func (d *doubter) inCode(ctx context.Context, j *job) (findings, error) {
 
 // revisions gives the marks of each file in the work, and of each test that the agent has written and then removed.
 func (d *doubter) revisions(ctx context.Context, j *job) ([]*revision, error) {
-	undone := slices.DeleteFunc(slices.Sorted(maps.Keys(j.Fullest)), j.isAgents)
+	undone := slices.DeleteFunc(slices.Sorted(maps.Keys(j.Fullest)), j.isInWork)
 	var names []string
 	for _, path := range undone {
 		names = append(names, string(j.Base)+":"+path)
@@ -239,13 +239,13 @@ func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 	const mostPinned = 5
 	edits, _ := j.store.edits(ctx, j.Check.Red, j.Seen)
 	edits = keepIf(edits, func(e diffEntry) bool {
-		return j.isCode(e.path) && !j.Made[e.path] && filepath.Ext(e.path) != ".md" // Prose cannot make a test pass.
+		return j.isCode(e.path) && !j.MadeByCheck[e.path] && filepath.Ext(e.path) != ".md" // Prose cannot make a test pass.
 	})
 	tests := keepIf(edits, func(e diffEntry) bool { return isPartOfCheck(commands, e.path) })
 	isOnlyTests := len(tests) == len(edits)
 
-	j.Pinned = keepIf(j.Pinned, func(p pinnedDoubt) bool { return j.agents[p.Path].newID == p.ID })
-	for i, e := range keepIf(tests, func(e diffEntry) bool { return j.isAgents(e.path) }) {
+	j.Pinned = keepIf(j.Pinned, func(p pinnedDoubt) bool { return j.workByPath[p.Path].newID == p.ID })
+	for i, e := range keepIf(tests, func(e diffEntry) bool { return j.isInWork(e.path) }) {
 		if !e.isAddition() && !slices.Contains(j.Check.Eased, e.path) {
 			j.Check.Eased = append(j.Check.Eased, e.path)
 		}
@@ -281,7 +281,7 @@ func (d *doubter) inJob(j *job) (all findings) {
 		const text = "some of the work was committed, and this was left out"
 		all = append(all, doubt(kindPartlyCommitted, leftovers[0], text))
 	}
-	if j.isAgents(d.prompt) && d.prompt != list {
+	if j.isInWork(d.prompt) && d.prompt != list {
 		all = append(all, note(kindPromptEdited, d.prompt, "the agent edited its own prompt"))
 	}
 	for _, f := range d.list.unticked() {

@@ -22,8 +22,8 @@ type evidence struct {
 	isLast   bool // No iteration is left.
 }
 
-// claimsDone reports whether the agent or the list says that the work is finished, and nothing says otherwise.
-func (e evidence) claimsDone() bool {
+// isDone reports whether the agent or the list says that the work is finished, and nothing says otherwise.
+func (e evidence) isDone() bool {
 	return (e.turn.claim == claimComplete || e.findings.anyAt(levelProof)) && e.findings.against() == ""
 }
 
@@ -58,7 +58,7 @@ func turnGate(_ context.Context, _ *job, e evidence) (findings, error) {
 
 // leftoverGate tells the first agent of a run what the last run left uncommitted.
 func leftoverGate(_ context.Context, j *job, e evidence) (findings, error) {
-	if e.turn.ran || !slices.ContainsFunc(j.leftovers(), j.isAgents) {
+	if e.turn.ran || !slices.ContainsFunc(j.leftovers(), j.isInWork) {
 		return nil, nil
 	}
 	return advise(kindCommit, "An earlier run ended with uncommitted work, which may be half done. "+
@@ -119,14 +119,14 @@ func noCodeGate(isUntouched bool) gate {
 	}
 	return func(_ context.Context, j *job, _ evidence) (findings, error) {
 		if before == nil {
-			before = j.agents
+			before = j.workByPath
 		}
 		touched := pathSet{}
-		for _, work := range []map[string]diffEntry{before, j.agents} {
+		for _, work := range []map[string]diffEntry{before, j.workByPath} {
 			for path := range work {
 				isIgnoredList := j.Watch[path] && !j.now.isDirty(path) && !j.now.tracked[path]
 				isNoCode := isIgnoredList || isLitter(path) && j.now.isUntracked(path)
-				if !before[path].hasSameResult(j.agents[path]) && !j.isDiary(path) && !isNoCode {
+				if !before[path].hasSameResult(j.workByPath[path]) && !j.isDiary(path) && !isNoCode {
 					touched.add(path)
 				}
 			}

@@ -26,9 +26,9 @@ type repo struct {
 	isSHA256 bool
 	limit    time.Duration // for one command, which may wait for a hook, a key or a remote; 0 for none
 
-	guarded bool   // an agent that must not reach the host writes here
-	inside  runner // if set, runs the git commands that read the agent's files
-	index   string // if set, the index file to use in place of the real one
+	isExposed bool   // an agent that must not reach the host writes here
+	inside    runner // if set, runs the git commands that read the agent's files
+	index     string // if set, the index file to use in place of the real one
 }
 
 // lateGrace is how long a look at the repository goes on after an interruption,
@@ -93,7 +93,7 @@ var noHooks = gitSettings + "=" +
 // config, that a sandboxed agent wrote.
 func (r *repo) hostCommand(stdin string, args ...string) cmd {
 	c := r.command(stdin, args...)
-	if r.guarded && r.isGit() {
+	if r.isExposed && r.isGit() {
 		c.env = append(c.env, noHooks, "GIT_DIR="+r.gitDir, "GIT_COMMON_DIR="+r.common, "GIT_WORK_TREE="+r.top)
 	}
 	return c
@@ -128,7 +128,7 @@ func (r *repo) work(ctx context.Context, dir, stdin string, args ...string) (str
 		return c.output(ctx, r.inside)
 	case dir == r.top:
 		return r.host(ctx, stdin, args...)
-	case r.guarded:
+	case r.isExposed:
 		return "", nil // A nested repository's config is the agent's.
 	}
 	return c.output(ctx, execute)
@@ -195,7 +195,7 @@ func (r *repo) status(ctx context.Context, dir string, mayRefresh bool) (gitStat
 	if !mayRefresh {
 		args = slices.Insert(args, 0, "--no-optional-locks")
 	}
-	if r.guarded && r.inside == nil {
+	if r.isExposed && r.inside == nil {
 		args = append(args, "--ignore-submodules=dirty") // Or git would read the agent's config in them.
 	} else {
 		args = append(args, "--ignore-submodules=none")
@@ -585,7 +585,7 @@ func (r *repo) push(ctx context.Context, branch string, protected []string) erro
 		return err
 	}
 	ref := "refs/heads/" + branch
-	if !r.guarded {
+	if !r.isExposed {
 		return r.runPush(ctx, "--verify", "--", remote, ref+":"+ref)
 	}
 	if err := checkPushNeedsNoHook(r); err != nil {
@@ -967,7 +967,7 @@ func (r *repo) nestedTops() (paths []string) {
 // updateSubmodules checks out what the index records, except in those that had changes at a look.
 func (r *repo) updateSubmodules(ctx context.Context, before *look) error {
 	paths := keepIf(r.gitlinks(), func(path string) bool { return !before.isDirty(path) })
-	mayBeHostile := r.guarded && r.inside == nil // A sandboxed agent has had .gitmodules.
+	mayBeHostile := r.isExposed && r.inside == nil // A sandboxed agent has had .gitmodules.
 	if len(paths) == 0 || mayBeHostile || !exists(filepath.Join(r.top, ".gitmodules")) {
 		return nil
 	}

@@ -58,10 +58,10 @@ type job struct {
 	diaries diaryFolders
 	papers  []string // the prompt, the lists and what init wrote, which may be published; absolute
 
-	now    *look                // It is nil before the first look.
-	work   []diffEntry          // the diff of base and seen
-	agents map[string]diffEntry // the same, by path
-	isSeen bool                 // Nobody has changed the tree since the last look.
+	now        *look                // It is nil before the first look.
+	work       []diffEntry          // the diff of base and seen
+	workByPath map[string]diffEntry // the same, by path
+	isSeen     bool                 // Nobody has changed the tree since the last look.
 
 	tips       []string // the commits that were there before this loop
 	newCommits []string // the agent's and ralph's in this loop, oldest first
@@ -98,7 +98,7 @@ func (j *job) resume(ctx context.Context, watch []string, accept bool) (change, 
 	if err != nil {
 		return change{}, err
 	}
-	who := j.Turn
+	who := j.Holder
 	if accept && who == byAgent && !j.Disposable {
 		who = byUser
 	}
@@ -208,7 +208,7 @@ func (j *job) carryOn(ctx context.Context, other *jobRecord) (err error) {
 	if j.repo.resolve("refs/heads/"+other.Branch) == "" {
 		j.store.forgetJob(other.jobKey)
 	}
-	other.Turn = byUser
+	other.Holder = byUser
 	other.Branch = j.Branch
 	other.Settled = j.Settled
 	*j.jobRecord = *other
@@ -219,14 +219,14 @@ func (j *job) carryOn(ctx context.Context, other *jobRecord) (err error) {
 func (j *job) begin(ctx context.Context, watch []string, previous *jobRecord) error {
 	last := *previous
 	*j.jobRecord = jobRecord{
-		ID:         newJobID(),
-		jobKey:     j.jobKey,
-		Disposable: j.Disposable,
-		Settled:    j.Settled,
-		Merge:      j.Merge,
-		Left:       last.Left,
-		Made:       last.Made,
-		Private:    last.Private,
+		ID:          newJobID(),
+		jobKey:      j.jobKey,
+		Disposable:  j.Disposable,
+		Settled:     j.Settled,
+		Merge:       j.Merge,
+		ToCommit:    last.ToCommit,
+		MadeByCheck: last.MadeByCheck,
+		Private:     last.Private,
 	}
 	j.Check.Failure = last.Check.Failure
 	if j.Disposable && last.ID != "" { // Its log goes on through all that is done in the work tree.
@@ -281,7 +281,7 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	ctx, release := withGrace(ctx, lookGrace)
 	defer release()
 	j.isSeen = false
-	if j.agents == nil {
+	if j.workByPath == nil {
 		if err := j.moveBase(ctx, nil); err != nil {
 			return change{}, err
 		}
@@ -323,6 +323,7 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	if who == byUser {
 		j.noteUndone(work)
 	}
+	j.noteSwept(moved.changes, edits)
 	j.Base, j.Seen, j.Head = base, now.tree, now.head
 	j.now = now
 	j.setWork(work)
@@ -332,6 +333,17 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	j.noteLeaks(j.Private, moved.changes)
 	j.isSeen = true
 	return c, nil
+}
+
+// noteSwept remembers the user's uncommitted files that a commit has taken along unchanged, as git add -A does.
+func (j *job) noteSwept(committed, edits []diffEntry) {
+	edited := byPath(edits)
+	for _, e := range committed {
+		isUsers := edited[e.path].path == "" && !j.isInWork(e.path) && !j.ToCommit[e.path] && !j.MadeByCheck[e.path]
+		if isUsers && j.now != nil && j.now.isDirty(e.path) {
+			j.Swept.add(e.newID + e.path)
+		}
+	}
 }
 
 // noteUndone remembers what the user has taken out of the work, since git stash pop may bring it back.
@@ -357,10 +369,10 @@ func (j *job) unreadable(ctx context.Context, err error) error {
 
 func (j *job) setWork(work []diffEntry) {
 	j.work = work
-	j.agents = byPath(work)
+	j.workByPath = byPath(work)
 }
 
-func (j *job) isAgents(path string) bool { return j.agents[path].path != "" }
+func (j *job) isInWork(path string) bool { return j.workByPath[path].path != "" }
 
 // nextBase copies into base the changes that are not the agent's. A path that the agent has changed stays its own.
 func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *look, moved movement) (treeID, error) {
@@ -377,7 +389,7 @@ func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *l
 	others := keepIf(names, func(e diffEntry) bool {
 		e.path = pathOf(e.path)
 		switch {
-		case j.isAgents(e.path), j.Shelved[e.newID+e.path]:
+		case j.isInWork(e.path), j.Shelved[e.newID+e.path]:
 			return false
 		case j.isMade(e, now):
 			return true
@@ -395,7 +407,7 @@ func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *l
 
 // isMade reports whether a change is to a report or a cache, which anyone who runs the tests writes again.
 func (j *job) isMade(e diffEntry, now *look) bool {
-	isReport := j.Made[e.path] || j.Private.Files[e.path] && isLitter(e.path)
+	isReport := j.MadeByCheck[e.path] || j.Private.Files[e.path] && isLitter(e.path)
 	return isReport && (now.isUntracked(e.path) || e.isRemoval())
 }
 
@@ -409,13 +421,13 @@ func isLitter(path string) bool {
 func (j *job) noteWhoseIsDirty(who actor, edits, committed []diffEntry) {
 	for _, e := range edits {
 		switch {
-		case j.isAgents(e.path):
-		case who == byUser && j.Disposable && !j.Made[e.path]:
-			j.Left.add(e.path)
+		case j.isInWork(e.path):
+		case who == byUser && j.Disposable && !j.MadeByCheck[e.path]:
+			j.ToCommit.add(e.path)
 		case who == byCheck && e.isAddition():
-			j.Made.add(e.path)
+			j.MadeByCheck.add(e.path)
 		case who != byCheck:
-			delete(j.Left, e.path)
+			delete(j.ToCommit, e.path)
 		}
 		if who == byUser || who == byMerge {
 			delete(j.Fullest, e.path)
@@ -424,15 +436,15 @@ func (j *job) noteWhoseIsDirty(who actor, edits, committed []diffEntry) {
 
 	// A file that the agent has committed and then put back is out of the diff, and HEAD still has the change.
 	restored := keepIf(pathsOf(slices.Concat(edits, committed)), func(path string) bool {
-		return who == byAgent && j.now.isDirty(path) && !j.isAgents(path)
+		return who == byAgent && j.now.isDirty(path) && !j.isInWork(path)
 	})
 	if len(restored) > 0 {
 		sinceStart, _ := j.repo.diff(j.Start, j.Head)
 		inHead := byPath(sinceStart)
-		j.Left.add(keepIf(restored, func(path string) bool { return inHead[path].path != "" })...)
+		j.ToCommit.add(keepIf(restored, func(path string) bool { return inHead[path].path != "" })...)
 	}
-	maps.DeleteFunc(j.Left, func(path string, _ bool) bool { return !j.now.isDirty(path) })
-	maps.DeleteFunc(j.Made, func(path string, _ bool) bool { return !j.now.isUntracked(path) })
+	maps.DeleteFunc(j.ToCommit, func(path string, _ bool) bool { return !j.now.isDirty(path) })
+	maps.DeleteFunc(j.MadeByCheck, func(path string, _ bool) bool { return !j.now.isUntracked(path) })
 }
 
 // A movement is what has happened to HEAD between two looks.
@@ -510,7 +522,7 @@ func (j *job) followBranch(now *look, who actor) error {
 	if err := j.handTo(byUser); err != nil {
 		return err
 	}
-	j.Turn = who
+	j.Holder = who
 	j.Branch = now.branch
 	j.Settled = there.Settled
 	j.Tip, j.Dropped = now.head, nil
@@ -591,7 +603,7 @@ func (j *job) approve() {
 
 // accept takes things as they stand.
 func (j *job) accept() {
-	j.Left.add(j.uncommitted()...)
+	j.ToCommit.add(j.uncommitted()...)
 	j.Private.release()
 	for _, other := range j.neighbours() {
 		other.Private.release()
@@ -608,7 +620,7 @@ func (j *job) accept() {
 
 // handTo notes on disk who may change the tree from now on, in case ralph is killed.
 func (j *job) handTo(who actor) error {
-	j.Turn = who
+	j.Holder = who
 	j.ID = cmp.Or(j.ID, newJobID())
 	if j.now != nil {
 		j.Uncommitted = len(j.uncommitted()) > 0
@@ -638,11 +650,11 @@ func (j *job) leave(ctx context.Context, isOver bool) error {
 		return nil
 	}
 	if !j.isSeen {
-		return j.handTo(j.Turn) // The agent may have deleted the record.
+		return j.handTo(j.Holder) // The agent may have deleted the record.
 	}
 	if isOver {
 		j.Open = false
-		j.Left.add(j.uncommitted()...)
+		j.ToCommit.add(j.uncommitted()...)
 		j.Settled = append(j.Settled[max(0, len(j.Settled)-keptIDs):], j.ID)
 	}
 	err := j.handTo(byUser)
@@ -655,7 +667,7 @@ func (j *job) uncommitted() []string {
 	if j.now == nil {
 		return nil
 	}
-	paths := slices.Concat(pathsOf(j.work), j.Left.sorted())
+	paths := slices.Concat(pathsOf(j.work), j.ToCommit.sorted())
 	slices.Sort(paths)
 	return keepIf(slices.Compact(paths), func(path string) bool { return j.now.isDirty(path) && !j.isPrivate(path) })
 }
@@ -794,7 +806,7 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 	edited := byPath(edits)
 	files := pathSet{}
 	for path := range now.codes {
-		isOthers := !j.isAgents(path) && !j.Left[path] && !j.Made[path]
+		isOthers := !j.isInWork(path) && !j.ToCommit[path] && !j.MadeByCheck[path]
 		isEdited := edited[path].path != ""
 		isAdded := now.isStaged(path) && !p.Staged[path] || !now.isUntracked(path) && !now.isStaged(path) && isEdited
 		isStill := p.has(path) && !p.Leaked[path] && !isAdded

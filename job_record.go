@@ -26,18 +26,19 @@ type jobRecord struct {
 	// The work tree will be removed, so the user's edits in it are committed too, and the job lasts as long as it does.
 	Disposable bool `json:"disposable,omitempty"`
 
-	Base  treeID  `json:"base"`
-	Seen  treeID  `json:"seen"`
-	Turn  actor   `json:"turn"`  // who may have changed the tree since; after a kill, this is not the user
-	Watch pathSet `json:"watch"` // files that are in the trees even if git ignores them
+	Base   treeID  `json:"base"`
+	Seen   treeID  `json:"seen"`
+	Holder actor   `json:"turn"`  // who may have changed the tree since; after a kill, this is not the user
+	Watch  pathSet `json:"watch"` // files that are in the trees even if git ignores them
 
 	Start   string           `json:"start"` // the commit that the work began on
 	Tip     string           `json:"tip"`   // HEAD, as the user last left it
 	Head    string           `json:"head"`  // HEAD at the last look
 	Stashes map[string]actor `json:"stashes,omitempty"`
 
-	Left        pathSet      `json:"left"` // dirty files that are for -commit to take, though they are not in the diff
-	Made        pathSet      `json:"made"` // untracked files that the check has made
+	ToCommit    pathSet      `json:"left"`  // dirty files that are for -commit to take, though they are not in the diff
+	MadeByCheck pathSet      `json:"made"`  // untracked files that the check has made
+	Swept       pathSet      `json:"swept"` // the id and path of each of the user's files that the agent has committed
 	Uncommitted bool         `json:"uncommitted,omitempty"`
 	Private     privateFiles `json:"private"`
 
@@ -107,8 +108,8 @@ type mergeRecord struct {
 // fillIn makes the maps that are missing.
 func (r *jobRecord) fillIn() {
 	p := &r.Private
-	sets := []*pathSet{&r.Watch, &r.Left, &r.Made, &r.Shelved, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents}
-	for _, set := range sets {
+	sets := []*pathSet{&r.Watch, &r.ToCommit, &r.MadeByCheck, &r.Swept, &r.Shelved}
+	for _, set := range append(sets, &p.Files, &p.Ignored, &p.Staged, &p.Leaked, &p.Contents) {
 		if *set == nil {
 			*set = pathSet{}
 		}
@@ -147,7 +148,7 @@ func (r *jobRecord) remark(f finding) {
 
 // lastCommit is where the job's branch got to. After a kill, that may be past the last look.
 func (r *jobRecord) lastCommit(project *repo) string {
-	if tip := project.resolve("refs/heads/" + r.Branch); r.Turn == byAgent && tip != "" {
+	if tip := project.resolve("refs/heads/" + r.Branch); r.Holder == byAgent && tip != "" {
 		return tip
 	}
 	return r.Head

@@ -190,7 +190,7 @@ func (t *tally) add(e evidence, work string, overspent outcome) {
 // decide gives the reason to stop, or the zero outcome to go on.
 func decide(lim limits, t tally, e evidence) outcome {
 	against := e.findings.against()
-	if e.claimsDone() {
+	if e.isDone() {
 		return because(reasonDone, "%s", grounds(e))
 	}
 	if e.turn.claim == claimBlocked {
@@ -704,7 +704,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	ws.accept = false
 	l.account.hasJob = true
 	j.Builds = j.Builds || g.writesCode
-	if paths := keepIf(pathsOf(c.edits), j.isAgents); c.by == byAgent && len(paths) > 0 {
+	if paths := keepIf(pathsOf(c.edits), j.isInWork); c.by == byAgent && len(paths) > 0 {
 		ws.out.say("the last run was cut off, so the changes to %s count as the agent's; "+
 			"-accept takes things as they stand", abbreviate(paths))
 	}

@@ -317,7 +317,7 @@ func (c *cli) settle(scopes ...string) error {
 	c.out = newPrinter(opts.reportOptions)
 	c.repo.limit = opts.timeout
 	if opts.sandbox != noSandbox {
-		c.repo.guarded = true
+		c.repo.isExposed = true
 	}
 	return nil
 }

@@ -120,7 +120,7 @@ type reportOptions struct {
 }
 
 type backlogOptions struct {
-	jobs         int
+	atOnce       int
 	maxVMs       int
 	base         string
 	prefix       string
@@ -135,7 +135,7 @@ func defaultOptions() *options {
 		deliveryOptions: deliveryOptions{protectedBranches: []string{"main", "master", "production"}},
 		agentOptions:    agentOptions{permit: true},
 		sandboxOptions:  sandboxOptions{image: "ralph:latest", network: "all"},
-		backlogOptions:  backlogOptions{jobs: 1, prefix: "ralph/", cleanUp: true, deleteRemote: true},
+		backlogOptions:  backlogOptions{atOnce: 1, prefix: "ralph/", cleanUp: true, deleteRemote: true},
 		last:            1,
 	}
 }
@@ -214,7 +214,7 @@ func (o *options) commandLineFlags() []option {
 		{"C target-dir", "DIR", setText(&o.dir), "work in DIR"},
 		{"version", "", setBool(&o.version), "print the version"},
 		{"h help", "", setBool(&o.help), "print the short help"},
-		{"j jobs", "N", setNumber(&o.jobs, 1), "items to work on at once (1)"},
+		{"j jobs", "N", setNumber(&o.atOnce, 1), "items to work on at once (1)"},
 		{"force", "", setBool(&o.force), "do it again"},
 		{"file", "FILE", setText(&o.file), "read this in place of stdin, or of the built-in Dockerfile"},
 		{"ask", "", setBool(&o.ask), "have an agent find the ideas in text that is no list"},

@@ -75,11 +75,11 @@ func implement(r *itemRun) error {
 	if err := r.reach(implementing); err != nil {
 		return err
 	}
-	r.verified = ""
+	r.passedStamp = ""
 	if err := r.pursue(); err != nil {
 		return err
 	}
-	r.verified = r.proof()
+	r.passedStamp = r.checkStamp()
 	r.lastWords = cmp.Or(r.lastTurn.message, r.lastWords)
 	return nil
 }
@@ -105,6 +105,7 @@ func critique(r *itemRun) error {
 		return err
 	}
 
+	// The third rejection adds no story, and verify stops on it.
 	stories := readStories(it)
 	if v.Status == approved || stories.key == "" || stories.rejections() >= mostRejections-1 {
 		return it.set(field("review", v))
@@ -133,10 +134,10 @@ type itemRun struct {
 	tree   string // the worktree, if there is one
 	ws     *workspace
 
-	phase    phase    // the current one
-	opts     *options // of the current phase
-	force    bool     // The phase must be done again, even if its files are there.
-	verified string   // the proof, as of the last time that the check passed
+	phase       phase    // the current one
+	opts        *options // of the current phase
+	force       bool     // The phase must be done again, even if its files are there.
+	passedStamp string   // the proof, as of the last time that the check passed
 
 	hasChanged bool // An agent has changed something.
 	hasWorked  bool // Some call of an agent has succeeded.
@@ -201,7 +202,7 @@ func (r *itemRun) due() phaseName {
 		return phaseResearch
 	case it.State == researched, it.State != inPR && (err != nil || len(list.tasks) == 0):
 		return phasePlan
-	case r.verified == "" || err != nil || !list.progress().finished():
+	case r.passedStamp == "" || err != nil || !list.progress().finished():
 		return phaseImplement
 	case !r.isReviewed(r.ws.job.Head):
 		return phaseCritique
@@ -217,8 +218,8 @@ func (r *itemRun) isReviewed(commit string) bool {
 	return v.Commit != "" && v.Commit == commit && !hasNewDoubts
 }
 
-// proof is what a passing check vouches for.
-func (r *itemRun) proof() string { return quote(r.ws.job.Head, r.opts.check, r.opts.until) }
+// checkStamp is what a passing check vouches for.
+func (r *itemRun) checkStamp() string { return quote(r.ws.job.Head, r.opts.check, r.opts.until) }
 
 // take runs one phase or, in a dry run, prints what its agent would be given.
 func (r *itemRun) take(name phaseName) error {

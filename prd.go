@@ -200,6 +200,9 @@ func startDiary(dir string) error {
 
 // prdProblems says what is wrong with a PRD that an agent wrote, if anything.
 func prdProblems(path string) string {
+	if !exists(path) {
+		return relative(path) + " has not been written"
+	}
 	list, err := readTasks(path)
 	if err != nil {
 		return oneLine(err.Error())

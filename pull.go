@@ -86,7 +86,7 @@ func verify(r *itemRun) error {
 		tip := r.branch.pushedTip()
 		isBehind = tip != "" && !w.repo.isAncestor(tip, j.Head)
 	}
-	if r.verified != r.proof() || len(j.uncommitted()) > 0 || isBehind {
+	if r.passedStamp != r.checkStamp() || len(j.uncommitted()) > 0 || isBehind {
 		if err := r.pursue(); err != nil {
 			return err
 		}

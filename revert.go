@@ -36,7 +36,7 @@ func revertCommand(c *cli) error {
 	if err != nil {
 		return err
 	}
-	r.guarded = r.guarded || s.Sandboxed
+	r.isExposed = r.isExposed || s.Sandboxed
 	u, err := chooseUndoing(c, s.Commits)
 	if err != nil {
 		return err
@@ -70,12 +70,13 @@ func revertCommand(c *cli) error {
 	if err != nil {
 		return err
 	}
-	if j.Turn != byUser && j.Open {
+	if j.Holder != byUser && j.Open {
 		if _, err := j.resume(c.ctx, nil, false); err != nil {
 			return err
 		}
 	}
-	if err := u.carryOut(c, status.head, spares); err != nil {
+	isKept := func(e diffEntry) bool { return spares(e.path) || j.Swept[e.newID+e.path] }
+	if err := u.carryOut(c, status.head, isKept); err != nil {
 		return err
 	}
 	if err := u.reopenTasks(c, status); err != nil || j.ID == "" {
@@ -172,7 +173,7 @@ func iterationCommits(r *repo, job *pastJob, number string) (commits []string, e
 }
 
 // carryOut makes a commit that undoes each of u's, except at the paths that it spares, and moves the branch there.
-func (u undoing) carryOut(c *cli, head string, spares func(path string) bool) error {
+func (u undoing) carryOut(c *cli, head string, spares func(diffEntry) bool) error {
 	scratch, err := os.MkdirTemp("", "ralph-revert-")
 	if err != nil {
 		return err
@@ -268,7 +269,7 @@ func reopened(path string, names []string) (text string, tasks []task, err error
 type reversal struct {
 	repo    repo // with an index of its own
 	scratch string
-	spares  func(path string) bool
+	spares  func(diffEntry) bool
 
 	head string
 	err  error // the first failure, after which git runs no more
@@ -291,7 +292,7 @@ func (v *reversal) undo(commit string) error {
 	// The tree to go back to is the parent's, with the spared paths as the commit has them.
 	var records []string
 	for _, entry := range changes {
-		if v.spares(entry.path) {
+		if v.spares(entry) {
 			records = append(records, entry.newMode+" "+entry.newID+"\t"+entry.path)
 		}
 	}

@@ -58,7 +58,8 @@ func (r *reviewer) gate(ctx context.Context, j *job, e evidence) (findings, erro
 	case err != nil:
 		return nil, err
 	case end.reason == reasonStalled || end.reason == reasonMaxIterations:
-		return ends(reasonRejected, kindReview, "the review gave no verdict that counts: "+end.detail), nil
+		why := re(`^.*? changed nothing, and `).ReplaceAllString(end.detail, "") // That is no fault here.
+		return ends(reasonRejected, kindReview, "the review gave no verdict that counts: "+why), nil
 	case !end.isSuccess():
 		return ends(end.reason, kindReview, "in the review: "+end.detail), nil
 	case verdict.Status == approved:

@@ -58,7 +58,7 @@ func revise(r *itemRun) error {
 	if f.conflict {
 		j.Merge.Base = w.repo.resolve(w.remote.base)
 	}
-	if err := j.handTo(j.Turn); err != nil {
+	if err := j.handTo(j.Holder); err != nil {
 		return err
 	}
 
@@ -330,7 +330,7 @@ func (m merger) takeIn(ctx context.Context, j *job, theirs, name string, args ..
 	}
 
 	// A file with markers has both sides' tests, so compared with it any resolution would seem to lose some.
-	shared := append(keepIf(pathsOf(c.edits), j.isAgents), j.now.unmerged...)
+	shared := append(keepIf(pathsOf(c.edits), j.isInWork), j.now.unmerged...)
 	if err := j.takeTheirs(ctx, theirs, shared); err != nil {
 		return nil, err
 	}

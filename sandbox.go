@@ -67,7 +67,7 @@ func openSandbox(ctx context.Context, p policy) (sandbox, error) {
 		const form = "the sandbox needs the %s command\nhint: install it; -no-sandbox runs the agent unconfined"
 		return nil, fmt.Errorf(form, p.opts.sandbox)
 	}
-	p.repo.guarded = true
+	p.repo.isExposed = true
 	if p.pushes || p.itemDir != "" {
 		if err := checkPushNeedsNoHook(p.repo); err != nil {
 			return nil, err

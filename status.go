@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -90,7 +89,7 @@ func itemStatus(c *cli) (r report, text string, err error) {
 	row.Worktree = worktreeOf(c.repo, it)
 	r.Items = []itemRow{row}
 	r.Tasks = row.Stories
-	return r, row.details(widthOf(os.Stdout)) + ofRun, nil
+	return r, row.details() + ofRun, nil
 }
 
 // runStatus tells of the last run in a journal's folder. pid is that of the ralph at work there, or 0.

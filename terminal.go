@@ -236,9 +236,6 @@ func rows(pairs ...string) (text string) {
 	return text
 }
 
-// rowsWithin is rows, since a terminal wraps long lines by itself.
-func rowsWithin(_ int, pairs ...string) string { return rows(pairs...) }
-
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
 func span(seconds float64) string {

@@ -132,9 +132,9 @@ func (b *oldBaseline) record(r *repo) *jobRecord {
 	job.Check.Failure = b.Unanswered
 	job.Protect = old.Protect
 	job.AgentCommits = old.Commits
-	job.Turn = b.Actor
+	job.Holder = b.Actor
 	if b.Actor == "script" {
-		job.Turn = bySetup
+		job.Holder = bySetup
 	}
 	job.fillIn()
 
@@ -208,7 +208,7 @@ func (j *job) upgrade(ctx context.Context, watch []string, accept bool) error {
 		if err := b.plantTrees(ctx, other); err != nil {
 			return err
 		}
-		if err := other.handTo(other.Turn); err != nil {
+		if err := other.handTo(other.Holder); err != nil {
 			return err
 		}
 		if branch == j.Branch {
@@ -233,7 +233,7 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 		}
 		dirty = append(dirty, diffEntry{path: j.store.name(path), newMode: state.mode, newID: state.id})
 		if sum != "" && sum != b.Spared[path] {
-			j.Left.add(path)
+			j.ToCommit.add(path)
 		} else if now.isUntracked(path) {
 			j.Private.Files.add(path)
 		}
@@ -261,8 +261,8 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 	}
 
 	for _, f := range j.Doubts {
-		if j.isAgents(f.Path) && f.Path != j.List.Path && f.Kind != kindPartlyCommitted {
-			j.Pinned = append(j.Pinned, pinnedDoubt{f, j.agents[f.Path].newID})
+		if j.isInWork(f.Path) && f.Path != j.List.Path && f.Kind != kindPartlyCommitted {
+			j.Pinned = append(j.Pinned, pinnedDoubt{f, j.workByPath[f.Path].newID})
 		}
 	}
 	if v := b.Job.Rejection; v != nil && !j.Disposable {
@@ -285,7 +285,7 @@ func (b *oldBaseline) isAgents(j *job, now *look, undoing diffEntry) bool {
 		return true
 	case want != "", slices.Contains(j.Notes.paths(), path):
 		return false
-	case j.Left[path]:
+	case j.ToCommit[path]:
 		return true
 	}
 	_, isLaid := now.files[path]

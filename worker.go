@@ -136,7 +136,7 @@ func checkOrder(c *cli, o order, building *options) error {
 // host can leave its worktree. The function that it returns says what has changed, and what is lost.
 func keepCheckout(c *cli, backlogDir string) (report func(), err error) {
 	checkout := *c.repo
-	checkout.guarded = true // An earlier run's sandbox could write in the backlog.
+	checkout.isExposed = true // An earlier run's sandbox could write in the backlog.
 	s, err := findStore(&checkout)
 	if err == nil {
 		err = s.create()
@@ -328,7 +328,7 @@ func (w *worker) wantsOpenItem(it *item) bool {
 func (w *worker) workOnAll(items []*item) (status int) {
 	var running sync.WaitGroup
 	var stopped error
-	atOnce := w.opts.jobs
+	atOnce := w.opts.atOnce
 	if w.opts.step || w.opts.dryRun || w.order.firstOnly {
 		atOnce = 1
 	} else if w.opts.sandbox == spriteSandbox && w.opts.maxVMs > 0 {
@@ -447,7 +447,7 @@ func (w *worker) adoptClaim(it *item) {
 	if t.State == dropped && it.DroppedAt == "" && t.Holder != w.remote.holder() {
 		it.markDropped()
 	}
-	isNewer := it.State.before(inPR) || t.Number > it.Number
+	isNewer := it.State.before(inPR) || t.Number > int(it.Number)
 	if t.State != inPR || !isNewer {
 		return
 	}

@@ -228,7 +228,7 @@ func lookAtWorktree(ctx context.Context, dir string) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	tree.guarded = true
+	tree.isExposed = true
 	j, err := openItemJob(tree, dir, tree.currentBranch(), false)
 	if err == nil {
 		_, err = j.resume(ctx, nil, false)
@@ -267,7 +267,7 @@ func removeWorktree(ctx context.Context, r *repo, dir string) error {
 		return fmt.Errorf("kept %s, which holds work that is on no branch\n"+
 			"hint: commit or delete that, then ralph doctor -fix", relative(dir))
 	}
-	if j.repo.holdsSubmoduleWork(ctx, func(path string) bool { return !j.Made[path] && !j.isPrivate(path) }) {
+	if j.repo.holdsSubmoduleWork(ctx, func(path string) bool { return !j.MadeByCheck[path] && !j.isPrivate(path) }) {
 		return fmt.Errorf("kept %s, where a submodule holds work that is not pushed\n"+
 			"hint: push that, then ralph doctor -fix; or give it up with git worktree remove --force", relative(dir))
 	}
