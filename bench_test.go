@@ -69,7 +69,7 @@ func BenchmarkIteration(b *testing.B) {
 			s.program("instant", c.agent)
 			// git reads files again for as long as they are no older than its index.
 			s.sh("commit; sleep 1; git status")
-			ours := fmt.Sprintf(`use peak; exits 3 ralph -agent instant -n %d -idle 0 -notify "$NOTE_PEAK"`, c.iterations)
+			ours := fmt.Sprint(`use peak; exits 3 ralph -agent instant -idle 0 -notify "$NOTE_PEAK" -n `, c.iterations)
 			s.timeBoth(b, c.iterations, ours, fmt.Sprintf(shellLoop, c.iterations))
 			s.reportPeak(b)
 		})

@@ -239,7 +239,8 @@ func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 	const mostPinned = 5
 	edits, _ := j.store.edits(ctx, j.Check.Red, j.Seen)
 	edits = keepIf(edits, func(e diffEntry) bool {
-		return j.isCode(e.path) && !j.MadeByCheck[e.path] && filepath.Ext(e.path) != ".md" // Prose cannot make a test pass.
+		isProse := filepath.Ext(e.path) == ".md"
+		return j.isCode(e.path) && !j.MadeByCheck[e.path] && !isProse
 	})
 	tests := keepIf(edits, func(e diffEntry) bool { return isPartOfCheck(commands, e.path) })
 	isOnlyTests := len(tests) == len(edits)

@@ -98,7 +98,8 @@ func (ws *workspace) keepUsersWork(ctx context.Context, c change) error {
 
 	// After a kill, the user's latest edits pass for the agent's, so all that has changed is kept.
 	isUsers := func(path string) bool {
-		return changed[path].path != "" || !j.Disposable && !j.isInWork(path) && !j.ToCommit[path] && !j.MadeByCheck[path]
+		isLoops := j.Disposable || j.isInWork(path) || j.ToCommit[path] || j.MadeByCheck[path]
+		return changed[path].path != "" || !isLoops
 	}
 	stashes := keepIf(j.now.stashes, func(s stash) bool { return j.Stashes[s.commit] == byUser || c.by == byAgent })
 	return ws.safe.keep(ctx, j.now, j.Private.Ignored.sorted(), isUsers, stashes)
