@@ -291,7 +291,7 @@ func TestKillAtRandom(t *testing.T) {
 		name:      "Docker",
 		kills:     sized(4, 100),
 		setUp:     `use docker; use_docker`,
-		command:   `exec ralph -sandbox -image "$RALPH_TEST_IMAGE" -check true -agent "$STORY"`,
+		command:   `exec ralph -sandbox -image "$RALPH_TEST_IMAGE" -check true -strict=false -agent "$STORY"`,
 		afterKill: []string{`use docker; gone() { [ -z "$(containers)" ]; }; await gone`},
 		finished:  storiesDone,
 	}} {

@@ -60,6 +60,9 @@ func TestMain(m *testing.M) {
 	raiseParallelism()
 	if !testingAll() && os.Getenv("RALPH_TEST_LONG") == "" && !isGiven("bench") {
 		os.Setenv("RALPH_TEST_QUICK", "1")
+	}
+	if os.Getenv("RALPH_TEST_LONG") == "" && os.Getenv("RALPH_TEST_RACE") == "" && !isGiven("bench") {
+		os.Setenv("RALPH_TEST_THRIFTY", "1")
 		workInMemory()
 	}
 	// Under nohup or "&" these are ignored, which children would inherit. They do not inherit a handler.

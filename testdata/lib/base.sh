@@ -7,7 +7,7 @@ export DONE BLOCKED
 
 # Round each command, Go's idle threads spin and its monitor wakes every 20 microseconds.
 # One thread, and timers that may be a millisecond late, save a sixth of the CPU time.
-if [ -n "$RALPH_TEST_QUICK" ]; then
+if [ -n "$RALPH_TEST_THRIFTY" ]; then
 	export GOMAXPROCS=1
 	{ echo 1000000 >/proc/$$/timerslack_ns; } 2>/dev/null || true
 fi
