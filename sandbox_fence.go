@@ -183,6 +183,8 @@ func holdsHome(dir string) bool {
 // explainRefusal warns the user if what a command said looks like the fence's doing, and gives the same words
 // for the agent.
 func explainRefusal(box sandbox, said string) string {
+	const noWrite = `Permission denied \(publickey|spawn .* EACCES` // ssh's login, or a program that node cannot start
+	said = re(noWrite).ReplaceAllString(said, "")
 	h, onHost := box.(*host)
 	if !onHost || h.writable == nil || !re(refusedWritePattern).MatchString(said) {
 		return ""
