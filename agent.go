@@ -212,7 +212,7 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	if t.ending == succeeded {
 		t.claim, t.passedOver = findClaim(l.reply.message, r.prompt, r.signals.complete)
 	}
-	t.clues = joinNonEmpty("\n", stderr.String(), t.why, t.message)
+	t.clues = joinNonEmpty("\n", stderr.String(), t.why, lastBytes(t.message, stdout.max))
 	if !t.worked() {
 		t.clues += stdout.String()
 	}

@@ -224,7 +224,7 @@ func parseIdeas(source, text string) (ideas []idea, passedOver []string, err err
 		err := parseJSON(source, text, &ideas)
 		return ideas, nil, hinted(err, askHint)
 	}
-	text = re(ideaComment).ReplaceAllString(printable(text), "")
+	text = re(ideaComment).ReplaceAllString(withPlainSpaces(text), "")
 
 	r := &ideaReader{lines: strings.Split(text, "\n")}
 	isMarkedUp := re(markup).MatchString(text)

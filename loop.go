@@ -219,22 +219,23 @@ func decide(lim limits, t tally, e evidence) outcome {
 
 // decideIdle tells an agent that has run out of work from one that is stuck.
 func decideIdle(lim limits, t tally, e evidence) outcome {
-	idle := count(t.idle, "iteration")
+	idle := count(t.idle, "iteration") + " changed nothing"
+	why := idle + ", and no work was done"
+	hint := "ralph log has what the agent said; answer that in the prompt"
 	switch against := e.findings.against(); {
 	case t.circling:
-		const circling = "the work keeps going back to how it has been"
-		return because(reasonStalled, "%s", joinNonEmpty(", and ", circling, against))
+		why = joinNonEmpty(", and ", "the work keeps going back to how it has been", against)
 	case against != "":
-		return because(reasonStalled, "%s changed nothing, and %s", idle, against)
+		why = idle + ", and " + against
 	case lim.idleIsDone, lim.isReviewed && t.changed && !e.turn.asked:
-		return because(reasonIdle, "%s", joinNonEmpty(", ", idle+" changed nothing more", grounds(e)))
+		return because(reasonIdle, "%s", joinNonEmpty(", ", idle+" more", grounds(e)))
 	case e.turn.asked:
-		return because(reasonStalled, "%s changed nothing, and the agent has not signalled", idle)
+		why = idle + ", and the agent has not signalled"
 	case t.changed:
-		return because(reasonStalled, "%s changed nothing more, and nothing says that the work is done\n"+
-			"hint: have the prompt ask for %s when it is, or give -tasks, -until or -review", idle, completeSignal)
+		why = idle + " more, and nothing says that the work is done"
+		hint = "have the prompt ask for " + completeSignal + " when it is, or give -tasks, -until or -review"
 	}
-	return because(reasonStalled, "%s changed nothing, and no work was done", idle)
+	return because(reasonStalled, "%s\nhint: %s", why, hint)
 }
 
 // grounds says why the work counts as done.

@@ -58,7 +58,8 @@ func (r *reviewer) gate(ctx context.Context, j *job, e evidence) (findings, erro
 	case err != nil:
 		return nil, err
 	case end.reason == reasonStalled || end.reason == reasonMaxIterations:
-		why := re(`^.*? changed nothing, and `).ReplaceAllString(end.detail, "") // That is no fault here.
+		const ofIdling = `^.*? changed nothing, and |\nhint: .*` // That is no fault in a reviewer.
+		why := re(ofIdling).ReplaceAllString(end.detail, "")
 		return ends(reasonRejected, kindReview, "the review gave no verdict that counts: "+why), nil
 	case !end.isSuccess():
 		return ends(end.reason, kindReview, "in the review: "+end.detail), nil

@@ -10,19 +10,19 @@ import (
 
 const (
 	// boxPadding allows for the selector that follows a tick which is an emoji.
-	boxPadding = `[\s\p{Zs}\x{fe0f}]*`
+	boxPadding = `[\s\x{fe0f}]*`
 
 	// boxLead is an indent or quote, then a bullet, heading or number, which may be in a heading, then any emphasis.
-	boxLead = `^[\s\p{Zs}>]*(?:#+ +)?(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
+	boxLead = `^[\s>]*(?:#+ +)?(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
 
 	// boxMark takes no digit and no letter but x, since [1] and [P] are labels.
-	boxMark = `([xX]|[^\]\d\s\p{Zs}\pL]?)`
+	boxMark = `([xX]|[^\]\d\s\pL]?)`
 
 	// checkboxPattern gives the mark and the title. A ( after the box would make it a link.
-	checkboxPattern = boxLead + `\[` + boxPadding + boxMark + boxPadding + `\](?:\\?[*_]+[\s\p{Zs}])?([^(].*)`
+	checkboxPattern = boxLead + `\[` + boxPadding + boxMark + boxPadding + `\](?:\\?[*_]+\s)?([^(].*)`
 
 	// starredPattern matches Kiro's optional task. A formatter may have escaped the star.
-	starredPattern = `^[\s\p{Zs}>]*(?:[-*+]|\d[\d.]*[.)])[\s\p{Zs}]*\[[^\]]*\]\\?\*[\s\p{Zs}]`
+	starredPattern = `^[\s>]*(?:[-*+]|\d[\d.]*[.)])\s*\[[^\]]*\]\\?\*\s`
 
 	// labelledBoxPattern gives the mark on a line such as "- Status: [ ]".
 	labelledBoxPattern = `^[-*+\s]*\pL[\pL ]*[*_]*:[*_]* \[([ xX!])\](\s|$)`
@@ -31,7 +31,7 @@ const (
 	titleLinePattern = `^(?:#+ +)?([\pL\pN].*)`
 
 	// These match a box anywhere. A formatter may have escaped it.
-	openBoxPattern   = `\[[\s\p{Zs}]+\\?\]`
+	openBoxPattern   = `\[\s+\\?\]`
 	tickedBoxPattern = `\[[xX]\\?\]`
 
 	struckOutPattern = `^~~[^~]+~~$`
@@ -67,7 +67,7 @@ func (l *taskList) readMarkdown(name string) error {
 	inComment := false
 	hiddenLine := 0 // the line of the first task in the fence or comment that is open.
 	number := 0
-	for line := range strings.SplitSeq(printable(l.text), "\n") {
+	for line := range strings.SplitSeq(withPlainSpaces(l.text), "\n") {
 		number++
 		if inComment && strings.Contains(line, "-->") {
 			_, line, _ = strings.Cut(line, "-->")
@@ -187,7 +187,7 @@ func withoutComments(line string) (rest string, leftOpen bool) {
 }
 
 const (
-	headingPattern = `^ {0,3}(#{1,6})[\s\p{Zs}]+(.*)`
+	headingPattern = `^ {0,3}(#{1,6})\s+(.*)`
 
 	// headingLeadPattern matches the emoji, emphasis and numbering before a heading's words.
 	headingLeadPattern = `^[^\pL(]*`

@@ -48,6 +48,16 @@ func printable(text string) string {
 	}, text)
 }
 
+// withPlainSpaces is printable, without the no-break and other spaces that come with text copied from a page.
+func withPlainSpaces(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Zs, r) {
+			return ' '
+		}
+		return r
+	}, printable(text))
+}
+
 func blank(text string) bool { return strings.TrimSpace(text) == "" }
 
 func first(words []string) string {
@@ -305,6 +315,8 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 			end := w.buf[len(w.buf)-w.max/4:]
 			w.buf = append(w.buf[:w.max], end...)
 			w.cut = w.max
+		} else if len(w.buf) > w.max/4 {
+			w.buf = slices.Grow(w.buf, 2*w.max+len(p)-len(w.buf)) // It grows once, as a tail does.
 		}
 		w.buf = append(w.buf, part...)
 		if whole {
