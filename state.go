@@ -48,8 +48,8 @@ type state struct {
 // spentInAll is what all the runs in dir have used. The state knows a live run's use sooner than the events.
 func (s state) spentInAll(dir string) (spent spending) {
 	runs, _ := readRuns(dir)
-	for _, run := range runs {
-		if s.Reason == "" && run[0].Run == s.Run {
+	for i, run := range runs {
+		if i == len(runs)-1 && s.Reason == "" && run[0].Run == s.Run {
 			spent.add(spending{s.Cost, s.Tokens})
 		} else {
 			spent.add(run.spending())
