@@ -173,12 +173,12 @@ func (d *deliverer) objection(ctx context.Context, j *job, e evidence) error {
 	case e.findings.at(levelEnd).hasKind(kindDoubts), d.strict && len(j.Doubts) > 0:
 		return errors.New("the work is in doubt")
 	}
-	if err := j.leak(); err != nil {
+	if err := j.refuseLeaks(); err != nil {
 		return err
 	}
 
-	for _, other := range j.neighbours() {
-		if other.Open && other.isInQuestion(ctx, j.store) && other.Head != other.Start {
+	for _, other := range j.others() {
+		if other.Branch == j.Branch && other.Open && other.isInQuestion(ctx, j.store) && other.Head != other.Start {
 			return fmt.Errorf("something stands against the job in the folder %s, whose commits would go too\n"+
 				"hint: run ralph there, which says what it is", other.Folder)
 		}

@@ -167,6 +167,12 @@ func (r *repo) committed(commit, path string) string {
 
 func (r *repo) isAncestor(old, new string) bool { return r.ok("merge-base", "--is-ancestor", old, new) }
 
+// hasHeld reports whether a blob is in the history of a commit.
+func (r *repo) hasHeld(commit, blob string) bool {
+	found, _ := r.git("log", "-1", "--format=%H", "--find-object="+blob, r.orEmpty(commit), "--")
+	return found != ""
+}
+
 func splitZ(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == 0 })
 }
@@ -354,6 +360,13 @@ func (r *repo) stashes() (all []stash) {
 	return all
 }
 
+// isApplied reports whether a file in the work tree has the change that a stash makes to it.
+func (r *repo) isApplied(stash, path string) bool {
+	patch, _ := r.git("--literal-pathspecs", "diff-tree", "--binary", "-U1", stash+"^", stash, "--", path)
+	_, err := r.work(r.ctx, r.top, patch+"\n", "apply", "--reverse", "--check", "--whitespace=nowarn")
+	return err == nil
+}
+
 // isOn reports whether a stash was made on a branch. One that a rebase or a pull left names none.
 func (s stash) isOn(branch string) bool {
 	if branch == detachedHead {
@@ -409,11 +422,15 @@ func (r *repo) compare(from, to string) (gone, come []pastCommit, err error) {
 	return gone, come, err
 }
 
+// reflog has a line for each move of some refs since a time: the commit, and git's words for the cause.
+func (r *repo) reflog(refs string, since time.Time) string {
+	out, _ := r.git("log", "-g", "--no-show-signature", "--format=%H %gs", fmt.Sprint("--max-age=", since.Unix()), refs)
+	return out
+}
+
 // fetchedSince lists the commits that a fetch has put the remotes' branches at.
 func (r *repo) fetchedSince(t time.Time) (commits []string) {
-	since := fmt.Sprint("--since=@", t.Unix())
-	out, _ := r.git("log", "-g", "--remotes", "--no-show-signature", "--format=%H %gs", since)
-	for line := range strings.Lines(out) {
+	for line := range strings.Lines(r.reflog("--remotes", t)) {
 		if commit, cause, _ := strings.Cut(line, " "); !strings.HasPrefix(cause, "update by push") {
 			commits = append(commits, commit)
 		}
@@ -450,12 +467,12 @@ func (r *repo) tip(remote, branch string) string {
 // operationRefs exist while a merge, a cherry-pick or a revert is half done. With reftable they are no files.
 var operationRefs = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"}
 
-// hasOperationFolder reports whether a rebase, or a series of picks or reverts, is half done.
+// hasOperationFolder reports whether a rebase, a bisection, or a series of picks or reverts, is half done.
 func (r *repo) hasOperationFolder() bool {
-	return firstExisting(r.gitDir+"/rebase-merge", r.gitDir+"/rebase-apply", r.gitDir+"/sequencer") != ""
+	return len(filesNamed(r.gitDir, "rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG")) > 0
 }
 
-const halfDone = "git is in the middle of a rebase, merge, cherry-pick or revert, which must be finished or aborted"
+const halfDone = "git is in the middle of a rebase, merge, cherry-pick, revert or bisect, which must be ended"
 
 // refuseHalfDone is for the commands that take no look.
 func (r *repo) refuseHalfDone(ctx context.Context) error {
@@ -911,7 +928,7 @@ func (r *repo) subjects(commits []string) string {
 	var lines []string
 	for _, hash := range commits {
 		line, _ := r.git("show", "-s", "--no-show-signature", "--format=%h %s", "--end-of-options", hash, "--")
-		lines = append(lines, cmp.Or(oneLine(line), fmt.Sprintf("%.7s (no longer in the repository)", hash)))
+		lines = append(lines, cmp.Or(oneLine(hide(line)), fmt.Sprintf("%.7s (no longer in the repository)", hash)))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -924,10 +941,9 @@ func (r *repo) fastForward(commit string) error {
 	return err
 }
 
-// fillSubmodules is for a new worktree. Each submodule gets its repository inside it, since
-// git would link the two by a path that leads nowhere in a container.
-func (r *repo) fillSubmodules(ctx context.Context) error {
-	unfilled := r.updateSubmodules(ctx, &look{})
+// embedSubmodules is for a worktree. Each submodule gets its repository inside it, since
+// git links the two by a path that leads nowhere in a container, or after a move.
+func (r *repo) embedSubmodules() error {
 	for _, path := range slices.Backward(r.nestedTops()) { // An inner one's repository is inside the outer one's.
 		own := filepath.Join(r.top, path, ".git")
 		linked := gitDirOf(filepath.Dir(own))
@@ -942,7 +958,7 @@ func (r *repo) fillSubmodules(ctx context.Context) error {
 			return err
 		}
 	}
-	return unfilled
+	return nil
 }
 
 // nestedTops lists the submodules that are checked out, each before those inside it.

@@ -136,33 +136,56 @@ func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous
 	if j.now != nil && j.Open {
 		return nil, nil
 	}
-	others, damage := j.store.readJobs()
-	others = keepIf(others, func(r *jobRecord) bool { return r.Folder == j.Folder })
-	j.Open = j.Open && !isSettled(j.repo, j.ID, others)
-	if j.Open || j.Disposable {
+	if j.Disposable {
+		return j.jobRecord, j.checkTrees(ctx, accept)
+	}
+	j.setWatch(watch)
+	now, err := j.lens.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, damage := j.store.readJobs()
+	all = keepIf(all, func(r *jobRecord) bool { return r.Folder == j.Folder })
+	isOpen := func(r *jobRecord) bool { return r.Open && !isSettled(j.repo, r.ID, all) }
+	others := keepIf(all, func(r *jobRecord) bool { return r.Branch != j.Branch && isOpen(r) })
+
+	j.Open = isOpen(j.jobRecord) && (!j.isOnRemadeBranch() || j.hasWorkOf(ctx, j.jobRecord, now))
+	if j.Open {
+		for _, other := range others { // If the user has merged its branch, that is an agent's work too.
+			theirs, _ := j.store.edits(ctx, other.Base, other.Seen)
+			j.shelve(theirs)
+		}
 		return j.jobRecord, j.checkTrees(ctx, accept)
 	}
 	if damage != nil && !accept {
 		return nil, damage
 	}
+	j.store.forgetDamagedJobs()
 
 	for _, other := range others {
-		if !other.Open || other.Branch == j.Branch || isSettled(j.repo, other.ID, others) {
-			continue
-		}
-		isHere, err := j.hasWorkOf(ctx, other, watch)
-		if err != nil {
-			return nil, err
-		}
-		if isHere {
-			err := j.carryOn(ctx, other)
+		if isCutOff := j.followsKilled(other); isCutOff || j.hasWorkOf(ctx, other, now) {
+			err := j.carryOn(ctx, other, isCutOff)
 			return j.jobRecord, cmp.Or(j.checkTrees(ctx, accept), err)
 		}
 	}
-	if j.ID == "" && len(others) > 0 {
-		return others[0], nil
+	if j.ID == "" && len(all) > 0 {
+		return all[0], context.Cause(ctx)
 	}
-	return j.jobRecord, nil
+	return j.jobRecord, context.Cause(ctx)
+}
+
+// isOnRemadeBranch reports whether the job's branch has been deleted, and another made with its name.
+func (j *job) isOnRemadeBranch() bool {
+	moves := j.repo.reflog("refs/heads/"+j.Branch, time.Unix(0, 0))
+	return strings.Contains(moves, " branch: Created") && !strings.Contains(moves, j.Head)
+}
+
+// followsKilled reports whether this branch is that of a killed job, renamed since, or has been made from it.
+func (j *job) followsKilled(other *jobRecord) bool {
+	moves := j.repo.reflog("refs/heads/"+j.Branch, other.Looked)
+	isRenamed := strings.Contains(moves, "renamed refs/heads/"+other.Branch+" to ")
+	isMadeFrom := strings.Contains(moves, other.lastCommit(j.repo)+" branch: Created")
+	return other.Holder == byAgent && (isRenamed || isMadeFrom)
 }
 
 // checkTrees fails if an open job's trees are gone. With accept, that ends the job.
@@ -178,15 +201,12 @@ func (j *job) checkTrees(ctx context.Context, accept bool) error {
 	return damaged(j.store.jobFile(j.jobKey), "git has pruned the files that the job began with")
 }
 
-// hasWorkOf reports whether HEAD has another branch's commits, or the work tree a file as that job's agent left it.
-func (j *job) hasWorkOf(ctx context.Context, other *jobRecord, watch []string) (bool, error) {
-	if tip := other.lastCommit(j.repo); tip != other.Start && j.repo.isAncestor(tip, "HEAD") {
-		return true, nil
-	}
-	j.setWatch(watch)
-	now, err := j.lens.look(ctx)
-	if err != nil {
-		return false, err
+// hasWorkOf reports whether HEAD has a job's commits, perhaps rebased, or the work tree a file as its agent left it.
+func (j *job) hasWorkOf(ctx context.Context, other *jobRecord, now *look) bool {
+	if tip := other.lastCommit(j.repo); tip != other.Start {
+		if gone, _, err := j.repo.compare(tip, now.head); err == nil && len(gone) == 0 {
+			return true
+		}
 	}
 
 	// A job whose trees are gone can be known only by its commits.
@@ -195,14 +215,14 @@ func (j *job) hasWorkOf(ctx context.Context, other *jobRecord, watch []string) (
 	differs := byPath(apart)
 	return err == nil && slices.ContainsFunc(theirs, func(e diffEntry) bool {
 		return differs[e.path].path == "" && !j.isDiary(e.path)
-	}), nil
+	})
 }
 
-// carryOn makes another branch's job this branch's too. If that one was killed, the agent's
-// last commits there are its work, and all else that has happened since is the user's.
-func (j *job) carryOn(ctx context.Context, other *jobRecord) (err error) {
+// carryOn makes another branch's job this branch's too. Unless it was cut off here, the agent's
+// last commits on that branch are its work, and all else that has happened since is the user's.
+func (j *job) carryOn(ctx context.Context, other *jobRecord, isCutOff bool) (err error) {
 	tip := other.lastCommit(j.repo)
-	if unseen, _ := j.repo.diff(other.Head, tip); len(unseen) > 0 {
+	if unseen, _ := j.repo.diff(other.Head, tip); len(unseen) > 0 && !isCutOff {
 		other.Head = tip
 		other.Seen, err = j.store.overlay(ctx, other.Seen, unseen)
 		j.noteLeaks(other.Private, unseen)
@@ -210,7 +230,9 @@ func (j *job) carryOn(ctx context.Context, other *jobRecord) (err error) {
 	if j.repo.resolve("refs/heads/"+other.Branch) == "" {
 		j.store.forgetJob(other.jobKey)
 	}
-	other.Holder = byUser
+	if !isCutOff {
+		other.Holder = byUser
+	}
 	other.Branch = j.Branch
 	other.Settled = j.Settled
 	*j.jobRecord = *other
@@ -228,6 +250,7 @@ func (j *job) begin(ctx context.Context, watch []string, previous *jobRecord) er
 		Merge:       j.Merge,
 		ToCommit:    last.ToCommit,
 		MadeByCheck: last.MadeByCheck,
+		Swept:       last.Swept,
 		Private:     last.Private,
 	}
 	j.Check.Failure = last.Check.Failure
@@ -351,13 +374,16 @@ func (j *job) noteSwept(committed, edits []diffEntry) {
 // noteUndone remembers what the user has taken out of the work, since git stash pop may bring it back.
 func (j *job) noteUndone(work []diffEntry) {
 	left := byPath(work)
-	for _, e := range j.work {
-		if left[e.path].path == "" {
-			j.Shelved.add(e.newID + e.path)
-		}
-	}
+	j.shelve(keepIf(j.work, func(e diffEntry) bool { return left[e.path].path == "" }))
 	if len(work) == 0 && len(j.work) > 0 {
 		j.Rejected = ""
+	}
+}
+
+// shelve remembers some work as an agent's, whoever brings it into the tree.
+func (j *job) shelve(work []diffEntry) {
+	for _, e := range work {
+		j.Shelved.add(e.newID + e.path)
 	}
 }
 
@@ -395,6 +421,8 @@ func (j *job) nextBase(ctx context.Context, who actor, names []diffEntry, now *l
 			return false
 		case j.isMade(e, now):
 			return true
+		case j.now != nil && j.now.isDirty(e.path) && e.oldID == j.store.idOf(pathFrom(j.repo.top, e.path)):
+			return true // The file is as it was, and a commit has only stored it another way, as autocrlf does.
 		case who == byAgent:
 			theirs, wasPulled := moved.pulled[e.path]
 			return wasPulled && theirs.newID == e.newID
@@ -606,10 +634,13 @@ func (j *job) approve() {
 // accept takes things as they stand.
 func (j *job) accept() {
 	j.ToCommit.add(j.uncommitted()...)
-	j.Private.release()
-	for _, other := range j.neighbours() {
-		other.Private.release()
-		j.store.writeJob(other) // If this fails, the push stays held.
+	leaks := j.leaks()
+	j.Private.release(append(j.Private.Staged.sorted(), leaks...))
+	for _, other := range j.others() {
+		if len(other.Private.Leaked) > 0 {
+			other.Private.release(leaks)
+			j.store.writeJob(other) // If this fails, the push stays held.
+		}
 	}
 	j.Base, j.Start, j.Tip = j.Seen, j.Head, j.Head
 	j.setWork(nil)
@@ -840,10 +871,8 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 			p.Contents.add(j.store.idOf(full))
 		}
 	}
-	if len(p.Leaked) > 0 {
-		j.Private.Leaked = pathSet{}
-		j.Private.Leaked.add(j.unpushed(p.Leaked)...)
-	}
+	leaks := j.leaks()
+	maps.DeleteFunc(p.Leaked, func(path string, _ bool) bool { return !slices.Contains(leaks, path) })
 }
 
 // usersIgnored lists what git ignores, except what came in this job and was there at the last look.
@@ -875,7 +904,7 @@ func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 		return nil
 	}
 	for _, e := range edits {
-		if e.isAddition() && j.Private.Contents[e.newID] {
+		if e.isAddition() && j.Private.Contents[e.newID] && !j.repo.hasHeld(j.Start, e.newID) {
 			paths = append(paths, e.path)
 		}
 	}
@@ -891,7 +920,10 @@ func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 		stashed := byPath(j.stashed[commit])
 		for _, e := range edits {
 			s, isStashed := stashed[e.path]
-			if isStashed && !e.isRemoval() && (!isKept || s.newID == e.newID || s.isAddition() && e.isAddition()) {
+			if !isStashed || e.isRemoval() {
+				continue
+			}
+			if !isKept || s.isAddition() && e.isAddition() || j.repo.isApplied(commit, e.path) {
 				paths = append(paths, e.path)
 			}
 		}
@@ -908,29 +940,33 @@ func (j *job) noteLeaks(p privateFiles, committed []diffEntry) {
 	}
 }
 
-// unpushed picks the paths that are in a commit which no remote has.
-func (j *job) unpushed(paths pathSet) []string {
-	committed, err := j.repo.logChanges("HEAD", "--not", "--remotes")
-	inCommits := byPath(committed)
-	return keepIf(paths.sorted(), func(path string) bool { return err != nil || inCommits[path].path != "" })
-}
-
-// neighbours are the jobs of other folders on this branch, whose commits a push would take along.
-func (j *job) neighbours() []*jobRecord {
-	all, _ := j.store.readJobs()
-	return keepIf(all, func(other *jobRecord) bool { return other.Branch == j.Branch && other.Folder != j.Folder })
-}
-
-// leak fails if a push would publish a private file.
-func (j *job) leak() error {
-	leaked := maps.Clone(j.Private.Leaked)
-	for _, other := range j.neighbours() {
-		maps.Copy(leaked, other.Private.Leaked)
+// leaks lists the private files that an agent has put into a commit of HEAD which no remote has.
+// Those of other jobs count too, since their commits may have been merged or built on.
+func (j *job) leaks() []string {
+	theirs := pathSet{}
+	for _, other := range j.others() {
+		maps.Copy(theirs, other.Private.Leaked)
 	}
-	if len(leaked) == 0 {
+	if len(theirs)+len(j.Private.Leaked) == 0 {
 		return nil
 	}
-	paths := slices.DeleteFunc(j.unpushed(leaked), j.isPaper)
+	committed, err := j.repo.logChanges("HEAD", "--not", "--remotes")
+	if err != nil {
+		return j.Private.Leaked.sorted()
+	}
+	isLeak := func(e diffEntry) bool { return j.Private.Leaked[e.path] || theirs[e.path] && e.isAddition() }
+	return distinct(pathsOf(keepIf(committed, isLeak)))
+}
+
+// others are the jobs of other branches and folders.
+func (j *job) others() []*jobRecord {
+	all, _ := j.store.readJobs()
+	return keepIf(all, func(other *jobRecord) bool { return other.jobKey != j.jobKey })
+}
+
+// refuseLeaks fails if a push would publish a private file.
+func (j *job) refuseLeaks() error {
+	paths := slices.DeleteFunc(j.leaks(), j.isPaper)
 	if len(paths) == 0 {
 		return nil
 	}
@@ -1007,7 +1043,7 @@ type caseFile struct {
 	AgentCommits bool        `json:"agent_commits,omitempty"` // Some of those are the agent's own.
 	Dropped      []string    `json:"dropped,omitempty"`       // the commits of Tip that HEAD lacks
 
-	Shelved pathSet           `json:"shelved"`           // the ids and paths of work that the user has undone
+	Shelved pathSet           `json:"shelved"`           // the ids and paths of an agent's work that is not here
 	Fullest map[string]string `json:"fullest,omitempty"` // for each test, the blob that had the most assertions
 	Pinned  []pinnedDoubt     `json:"pinned,omitempty"`
 	Remarks findings          `json:"remarks,omitempty"` // notes on what has happened, which no tree shows
@@ -1187,12 +1223,11 @@ func (p privateFiles) wasIgnored(path string) bool {
 
 func (p privateFiles) has(path string) bool { return p.Files[path] || p.wasIgnored(path) }
 
-// release lets go of what the agent has put into git.
-func (p privateFiles) release() {
-	for _, path := range slices.Concat(p.Staged.sorted(), p.Leaked.sorted()) {
-		delete(p.Files, path)
-		delete(p.Ignored, path)
+// release lets go of some files that the agent has put into git.
+func (p privateFiles) release(paths []string) {
+	for _, path := range paths {
+		for _, set := range []pathSet{p.Files, p.Ignored, p.Staged, p.Leaked} {
+			delete(set, path)
+		}
 	}
-	clear(p.Staged)
-	clear(p.Leaked)
 }

@@ -40,7 +40,13 @@ func propose(r *itemRun) error {
 		}
 	}
 
-	if err := w.repo.push(w.ctx, branch, w.remote.keptBranches(r.opts)); err != nil {
+	// A pre-push hook must see the item's files, but a remote's relative path leads nowhere from the worktree.
+	from := r.ws.repo
+	url, _ := w.repo.git("remote", "get-url", "--push", w.remote.name)
+	if w.repo.isExposed || strings.HasPrefix(url, ".") {
+		from = w.repo
+	}
+	if err := from.push(w.ctx, branch, w.remote.keptBranches(r.opts)); err != nil {
 		return hinted(err, "the work is on the branch "+branch+"; ralph run tries again")
 	}
 	w.repo.git("update-ref", r.branch.tracking(), head) // A clone of one branch would not note the push.
@@ -97,7 +103,7 @@ func verify(r *itemRun) error {
 	if v := r.item.Review; v.Status == rejected && !isAccepted {
 		return halt{because(reasonRejected, "the review said no three times: %s"+accept, v.Reason, relative(r.tree))}
 	}
-	if err := j.leak(); err != nil {
+	if err := j.refuseLeaks(); err != nil {
 		return halt{because(reasonBlocked, "no pull request is opened: %v", err)}
 	}
 	if r.opts.strict && len(j.Doubts) > 0 {

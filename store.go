@@ -367,6 +367,14 @@ func (s *store) writeJob(r *jobRecord) error {
 
 func (s *store) forgetJob(key jobKey) { os.Remove(s.jobFile(key)) }
 
+func (s *store) forgetDamagedJobs() {
+	for _, file := range filesMatching(s.path("jobs"), `\.json$`) {
+		if _, err := readJobFile(file); err != nil {
+			os.Remove(file)
+		}
+	}
+}
+
 // tidy deletes the trees that no job needs, unless a record is damaged and so may need any.
 // It spares the last hour's, which another run may be about to use.
 func (s *store) tidy(ctx context.Context) {

@@ -225,13 +225,24 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 	if err != nil {
 		return err
 	}
+	trees, err := j.store.lookUp(ctx, j.repo.orEmpty(j.Head)+"^{tree}", j.repo.orEmpty(j.Start)+"^{tree}")
+	if err != nil {
+		return err
+	}
+	head := treeID(cmp.Or(trees[0], string(now.headTree)))
+	since, err := j.store.diff(ctx, head, now.tree, j.repo.top)
+	if err != nil {
+		return err
+	}
 	var dirty []diffEntry
-	for path, state := range now.files {
+	for _, e := range since {
+		path := pathOf(e.path)
 		sum := b.Seen.Files[path]
-		if now.isDirty(path) && !matchesOldSum(filepath.Join(j.repo.top, path), sum) {
+		isIgnored := now.files[path].id != "" && !now.isDirty(path)
+		if !isIgnored && !matchesOldSum(filepath.Join(j.repo.top, path), sum) {
 			continue
 		}
-		dirty = append(dirty, diffEntry{path: j.store.name(path), newMode: state.mode, newID: state.id})
+		dirty = append(dirty, e)
 		if sum != "" && sum != b.Spared[path] {
 			j.ToCommit.add(path)
 		} else if now.isUntracked(path) {
@@ -239,16 +250,12 @@ func (b *oldBaseline) plantTrees(ctx context.Context, j *job) error {
 		}
 	}
 	for path, isIgnored := range b.Ignored {
-		if isIgnored {
+		if isIgnored && !strings.Contains(path, runDir) {
 			j.Private.Ignored.add(path)
 		}
 	}
 
-	trees, err := j.store.lookUp(ctx, j.repo.orEmpty(j.Head)+"^{tree}", j.repo.orEmpty(j.Start)+"^{tree}")
-	if err != nil {
-		return err
-	}
-	if j.Seen, err = j.store.overlay(ctx, treeID(cmp.Or(trees[0], string(now.headTree))), dirty); err != nil {
+	if j.Seen, err = j.store.overlay(ctx, head, dirty); err != nil {
 		return err
 	}
 	undoing, err := j.store.diff(ctx, j.Seen, treeID(cmp.Or(trees[1], string(j.Seen))), j.repo.top)

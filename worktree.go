@@ -157,6 +157,10 @@ func placeWorktree(ctx context.Context, name string, branch *itemBranch, out *pr
 			return addWorktree(ctx, dir, branch, out)
 		}
 
+		if old, err := openWorktree(ctx, t.dir); err == nil {
+			old.embedSubmodules()
+		}
+
 		// The old folder goes last, so a kill loses nothing. A rename could not cross file systems.
 		if err := copyAll(ctx, t.dir+"/.", dir); err != nil {
 			return errors.Join(err, os.RemoveAll(dir))
@@ -188,7 +192,7 @@ func addWorktree(ctx context.Context, dir string, branch *itemBranch, out *print
 	if err != nil {
 		return err
 	}
-	if err := tree.fillSubmodules(ctx); ctx.Err() != nil {
+	if err := cmp.Or(tree.updateSubmodules(ctx, &look{}), tree.embedSubmodules()); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
 		out.warn("cannot fill in the submodules, so -setup must: %v", err)
@@ -312,7 +316,7 @@ func copyHooks(ctx context.Context, checkout, tree *repo) error {
 		if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 			return err
 		}
-		err = copyAll(ctx, filepath.Join(checkout.top, path), to)
+		err = copyAll(ctx, realPath(filepath.Join(checkout.top, path)), to)
 		if err != nil || tree.ok("check-ignore", "--", path) {
 			return err
 		}

@@ -10,11 +10,14 @@ for copy; do
 	name=${copy#./*/}
 	case $copy in ./staged/*) name=$name.staged ;; esac
 	cmp -s "$copy" "$top/$name" && continue
-	if [ -e "$top/$name" ] || [ -L "$top/$name" ]; then
-		aside=$name.agent
+	# What is in the way may be a file in the place of a folder above.
+	way=$name
+	until [ -e "$top/$way" ] || [ -L "$top/$way" ]; do way=$(dirname "./$way"); way=${way#./}; done
+	if [ "$way" = "$name" ] || [ ! -d "$top/$way" ]; then
+		aside=$way.agent
 		while [ -e "$top/$aside" ] || [ -L "$top/$aside" ]; do aside=$aside~; done
-		mv "$top/$name" "$top/$aside"
-		printf "moved %s to %s\n" "$name" "$aside"
+		mv "$top/$way" "$top/$aside"
+		printf "moved %s to %s\n" "$way" "$aside"
 	fi
 	mkdir -p "$(dirname "$top/$name")"
 	cp -pPR "$copy" "$top/$name"
