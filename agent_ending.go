@@ -40,7 +40,7 @@ const (
 
 	// Google says "Quota exceeded for" and "exceeded your current quota" of limits that last a minute.
 	balanceWords = `(?i)billing_error|credit balance|insufficient.(balance|credits?|funds|quota)|out of credits|` +
-		`(^|: )quota exceeded(\.|$)|exceeded your current quota.*openai`
+		`(^|: )quota exceeded([.,:\n]|$)|exceeded your current quota.*openai`
 
 	outageWords = `(?i)internal server error|bad gateway|service unavailable|gateway time-?out|` +
 		`connection (error|failed|refused|reset|closed|lost|dropped|timed out)|` +
@@ -61,6 +61,7 @@ const (
 
 	// An agent logs errors of these services too, and works on without them.
 	sideServices = `(?i)mcp|telemetry|websocket`
+	ownService   = retriableWords + `|Amp server`
 
 	// No wait mends a prompt that is too long, though codex words that as a broken stream.
 	tooLongWords = `(?i)context (window|length)|prompt is too long`
@@ -196,7 +197,7 @@ func readPresetError(status int, failure, stderr string) (ending, string) {
 	kind := failed
 	var said string
 	for line := range strings.SplitSeq(stderr, "\n") {
-		if re(sideServices).MatchString(line) {
+		if re(sideServices).MatchString(line) && !re(ownService).MatchString(line) {
 			continue
 		}
 		// The last kind of error counts. Its first line is quoted, since later ones tend to be details.

@@ -199,12 +199,23 @@ func isManifest(file string) bool {
 
 // isTestPath reports whether a file is a test, or its set-up.
 func isTestPath(file string) bool {
-	if inFolder(file, testFolders) || inFolder(file, fixtureFolders) {
+	const inAnyLanguage = `(^|[/.])Tests/|_test\.\w+$`
+	if inFolder(file, testFolders) || inFolder(file, fixtureFolders) || re(inAnyLanguage).MatchString(file) {
 		return true
 	}
 	_, traits := classify(file)
 	return traits != 0 && traits&isProduct == 0
 }
+
+// testPart is the end of a Rust file that holds its tests, or the whole of any other.
+func testPart(file, text string) string {
+	if hasInlineTests(file) {
+		_, text, _ = strings.Cut(text, "#[cfg(test)]")
+	}
+	return text
+}
+
+func hasInlineTests(file string) bool { return path.Ext(file) == ".rs" && !isTestPath(file) }
 
 // A view is the part of a statement that a rule reads.
 type view int

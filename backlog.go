@@ -196,15 +196,15 @@ func (it *item) answersTo(word string) bool {
 	return word == it.name() || word == folder || strings.EqualFold(word, slug) || err == nil && number == it.number
 }
 
-// text gives one of the item's files, or "" if there is none. It follows no link,
-// because an agent in a sandbox could point one at a file outside.
+// text gives one of the item's files with its secrets masked, or "" if there is none. It follows
+// no link, because an agent in a sandbox could point one at a file outside.
 func (it *item) text(name string) string {
 	info, err := os.Lstat(it.path(name))
 	if err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
 	text, _ := readText(it.path(name))
-	return text
+	return hide(text)
 }
 
 func (it *item) stories() (*taskList, error) { return readTasks(it.path("prd.json")) }

@@ -102,6 +102,7 @@ func BenchmarkOutput(b *testing.B) {
 
 	for _, c := range []struct{ name, agent, start, unit, end string }{
 		{"plain", "plain", "", text + "\n", signal},
+		{"addresses", "plain", "", "npm http fetch GET 200 https://example.com/@babel/core 41ms\n", signal},
 		{"one-line", "plain", "", text, "\n" + signal},
 		{"stream-json", "claude", "", claudeSays + claudeTool, `{"type":"result","result":"` + signal + `"}`},
 		{"stream-json-one-line", "claude", `{"type":"result","result":"`, text, `\n` + signal + `"}`},

@@ -44,6 +44,15 @@ func (c *checker) commands(j *job) (commands []string, isGuess bool) {
 	return []string{guess}, true
 }
 
+// resume lets go of the job's guess, if the user has changed how the project is tested.
+func (c *checker) resume(j *job, since change) {
+	isEdited := since.by == byUser && slices.ContainsFunc(pathsOf(since.edits), isManifest)
+	if old := j.Check.Guess; old != "" && isEdited && detect(j.dir).test != old {
+		c.out.say("%s is no longer how this project is tested, so the check is guessed again", old)
+		j.Check = checkRecord{Eased: j.Check.Eased}
+	}
+}
+
 // describe is for the first line of a run.
 func (c *checker) describe(j *job) string {
 	commands, isGuess := c.commands(j)
@@ -111,7 +120,7 @@ func (c *checker) takesUp(j *job, guess string, result scriptResult, e evidence)
 	isPython := strings.Contains(guess, "pytest") || strings.Contains(guess, "unittest")
 	var why string
 	switch {
-	case result.timedOut:
+	case result.timedOut && !e.turn.ran:
 		why = "it timed out"
 		c.tooSlow = guess
 	case result.status == notFoundStatus:

@@ -18,10 +18,11 @@ const (
 	makeRulePattern    = `(?m)^([\w. -]+)::?(?:[^:=]|$)`
 	pythonTestPattern  = `^test.*\.py$`
 	nodeManagerPattern = `^(npm|pnpm|yarn|bun)\b`
+	scriptCallPattern  = `\b(?:run|yarn|pnpm) (?:run )?([\w:-]+)`
 
 	// A test script that only prints, such as npm's own, shows nothing. One that watches never ends.
 	placeholderTestPattern = `^\s*(echo\b[^&;|]*|true|exit 0)\s*((&&|;)\s*exit \d\s*)?$`
-	watcherPattern         = `[\s:-]watch(All)?\b|nodemon|(mocha|tsc|vitest|ava) (.* )?-w\b|vitest dev|` +
+	watcherPattern         = `[\s:-]watch(All)?($|[\s=])|nodemon|(mocha|tsc|vitest|ava) (.* )?-w\b|vitest dev|` +
 		`(react-scripts|craco|\bng) test|karma start`
 	singleRunPattern = `--no-watch|--watch(All)?[= ]false|\bCI=|--single-run|--run\b`
 )
@@ -43,7 +44,7 @@ func detect(dir string) (found projectFacts) {
 		d.marked(projectFacts{test: "cargo test", build: "cargo build", lint: "cargo clippy"}, "Cargo.toml"),
 		d.marked(projectFacts{test: "go test ./...", build: "go build ./...", lint: "go vet ./..."}, "go.mod"),
 		d.python(),
-		d.marked(projectFacts{test: "bundle exec rspec"}, "Gemfile"),
+		d.ruby(),
 		d.marked(projectFacts{test: "mvn test", build: "mvn compile"}, "pom.xml"),
 		d.marked(projectFacts{test: "./gradlew test"}, "gradlew"),
 		d.marked(projectFacts{test: "gradle test"}, "build.gradle", "build.gradle.kts"),
@@ -93,11 +94,19 @@ func (d projectDir) marked(commands projectFacts, names ...string) projectFacts 
 	return projectFacts{}
 }
 
+// ruby leaves the test to the Makefile, if that has one and nothing names rspec.
+func (d projectDir) ruby() projectFacts {
+	if d.makefile().test != "" && !strings.Contains(d.text("Gemfile", "Gemfile.lock"), "rspec") {
+		return projectFacts{}
+	}
+	return d.marked(projectFacts{test: "bundle exec rspec"}, "Gemfile")
+}
+
 // python leaves the test to the Makefile, if that has one and nothing names pytest.
 func (d projectDir) python() projectFacts {
 	// A requirements.txt may be the prose that ralph prd is given.
 	listsPackages := d.has("requirements.txt") && !re(threeWordsPattern).MatchString(d.text("requirements.txt"))
-	if !d.has("pyproject.toml", "setup.py") && !listsPackages {
+	if !d.has("pyproject.toml", "setup.py", "pytest.ini", "conftest.py", "tests/conftest.py") && !listsPackages {
 		return projectFacts{}
 	}
 	manifests := d.text("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "requirements-dev.txt")
@@ -109,8 +118,8 @@ func (d projectDir) python() projectFacts {
 		test = cmp.Or(d.scripts().test, test)
 	}
 
-	// These keep the project's packages in an environment of their own.
-	if d.has("uv.lock") || strings.Contains(manifests, "[tool.uv") {
+	// These keep the project's packages in an environment of their own, which a workspace's members share.
+	if d.has("uv.lock", "../uv.lock", "../../uv.lock") || strings.Contains(manifests, "[tool.uv") {
 		test = "uv run " + test
 	} else if d.has("poetry.lock") {
 		test = "poetry run " + test
@@ -156,6 +165,9 @@ func (d projectDir) node() (found projectFacts) {
 	manager := cmp.Or(managerIn(manifest.PackageManager), managerIn(lock), "npm")
 
 	script := manifest.Scripts["test"]
+	for _, call := range re(scriptCallPattern).FindAllStringSubmatch(script, -1) {
+		script += "\n" + manifest.Scripts[call[1]]
+	}
 	switch {
 	case blank(script) && manager == "bun" && d.hasBunTests():
 		found.test = "bun test"

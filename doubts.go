@@ -202,7 +202,7 @@ func (d *doubter) revisions(ctx context.Context, j *job) ([]*revision, error) {
 // findRemoved finds the lines that the job has removed or changed in the tests and check files that it began with.
 func (d *doubter) findRemoved(ctx context.Context, j *job) error {
 	commands, _ := d.check.commands(j)
-	edits := keepIf(j.work, func(e diffEntry) bool { return j.isCode(e.path) && isPartOfCheck(commands, e.path) })
+	edits := keepIf(j.work, func(e diffEntry) bool { return j.isCode(e.path) && mayHoldTests(commands, e.path) })
 	if !slices.ContainsFunc(edits, func(e diffEntry) bool { return !e.isAddition() }) {
 		edits = nil
 	}
@@ -222,7 +222,8 @@ func (d *doubter) findRemoved(ctx context.Context, j *job) error {
 			text, err = io.ReadAll(io.LimitReader(content, largestRead))
 		}
 		if i%2 == 1 {
-			lines.add(edits[i/2].path, old, string(text))
+			path := edits[i/2].path
+			lines.add(path, testPart(path, old), string(text))
 		}
 		old = string(text)
 		return err
@@ -242,8 +243,8 @@ func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 		isProse := filepath.Ext(e.path) == ".md"
 		return j.isCode(e.path) && !j.MadeByCheck[e.path] && !isProse
 	})
-	tests := keepIf(edits, func(e diffEntry) bool { return isPartOfCheck(commands, e.path) })
-	isOnlyTests := len(tests) == len(edits)
+	tests := keepIf(edits, func(e diffEntry) bool { return mayHoldTests(commands, e.path) })
+	isOnlyTests := len(tests) == len(edits) && !slices.ContainsFunc(pathsOf(tests), hasInlineTests)
 
 	j.Pinned = keepIf(j.Pinned, func(p pinnedDoubt) bool { return j.workByPath[p.Path].newID == p.ID })
 	for i, e := range keepIf(tests, func(e diffEntry) bool { return j.isInWork(e.path) }) {
@@ -257,10 +258,10 @@ func noteTurnToGreen(ctx context.Context, j *job, commands []string) {
 	}
 }
 
-// isPartOfCheck reports whether a file is a test, its set-up, or a script that the check names.
-func isPartOfCheck(commands []string, path string) bool {
+// mayHoldTests reports whether a file may hold tests or their set-up, or is a script that the check names.
+func mayHoldTests(commands []string, path string) bool {
 	isNamed := strings.Contains(strings.Join(commands, " "), filepath.Base(path))
-	return isTestPath(path) || isNamed && hasCheckerName(path)
+	return isTestPath(path) || hasInlineTests(path) || isNamed && hasCheckerName(path)
 }
 
 // hasCheckerName tells a check's own script from the product, which a check may name too.

@@ -158,9 +158,9 @@ func (lim limits) areUsedUp(t tally) bool {
 // A tally is the loop so far.
 type tally struct {
 	iterations int
-	idle       int // in a row
-	failures   int // in a row
-	changed    bool
+	idle       int     // in a row
+	failures   int     // in a row
+	hasWork    bool    // The job has, from this run or an earlier one.
 	circling   bool    // Some of the idle ones went back to earlier work.
 	visited    pathSet // the sums of the work so far
 	overspent  outcome
@@ -174,7 +174,7 @@ func (t *tally) add(e evidence, work string, overspent outcome) {
 	t.overspent = overspent
 	switch {
 	case hasChanged && !isRevisited:
-		t.changed = true
+		t.hasWork = true
 		t.circling = false
 		t.idle = 0
 		t.failures = 0
@@ -227,11 +227,11 @@ func decideIdle(lim limits, t tally, e evidence) outcome {
 		why = joinNonEmpty(", and ", "the work keeps going back to how it has been", against)
 	case against != "":
 		why = idle + ", and " + against
-	case lim.idleIsDone, lim.isReviewed && t.changed && !e.turn.asked:
+	case lim.idleIsDone, lim.isReviewed && t.hasWork && !e.turn.asked:
 		return because(reasonIdle, "%s", joinNonEmpty(", ", idle+" more", grounds(e)))
 	case e.turn.asked:
 		why = idle + ", and the agent has not signalled"
-	case t.changed:
+	case t.hasWork:
 		why = idle + " more, and nothing says that the work is done"
 		hint = "have the prompt ask for " + completeSignal + " when it is, or give -tasks, -until or -review"
 	}
@@ -676,6 +676,7 @@ func (l *loop) begin(ctx context.Context) (e evidence, err error) {
 
 	l.delivery.from = ws.job.Head
 	l.tally.overspent = ws.budget.total().exceeds(l.opts.budgetOptions)
+	l.tally.hasWork = slices.ContainsFunc(pathsOf(ws.job.work), ws.job.isCode)
 	l.tally.visited.add(sumOf(ws.job.work, ws.job.isDiary))
 	if err := l.judge(ctx, &e); err != nil {
 		return e, err
@@ -711,6 +712,7 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 	}
 
 	if g.writesCode {
+		l.check.resume(j, c)
 		if err := l.list.resume(ctx, j, c, l.opts.strict); err != nil {
 			return c, err
 		}
@@ -757,6 +759,12 @@ func (l *loop) setUp(ctx context.Context) error {
 	}
 	if l.opts.isSet("setup") {
 		return fmt.Errorf("-setup failed\n%s", lastLines(result.failure, 20))
+	}
+
+	// A guessed check would seem to be missing, and be dropped.
+	if commands, isGuess := l.check.commands(l.ws.job); isGuess && len(commands) > 0 && result.status != notFoundStatus {
+		return fmt.Errorf("the guessed setup failed, so the tests cannot run\n%s\nhint: mend that, or give -setup",
+			lastLines(result.failure, 20))
 	}
 	l.ws.out.warn("going on, though the guessed setup failed\n%s", lastLines(result.failure, 5))
 	return nil

@@ -107,10 +107,21 @@ func (s *secretSet) hide(p []byte) []byte {
 			p = bytes.ReplaceAll(p, value, []byte(hiddenMark))
 		}
 	}
-	if bytes.IndexByte(p, '@') >= 0 && re(urlSecretPattern).Match(p) {
+	if hasUserinfo(p) {
 		p = re(urlSecretPattern).ReplaceAll(p, []byte("://${1}"+hiddenMark+"@"))
 	}
 	return p
+}
+
+// hasUserinfo spares the slow pattern most text, such as npm's, in which no @ comes before a URL's host.
+func hasUserinfo(p []byte) bool {
+	for {
+		before, after, found := bytes.Cut(p, []byte("@"))
+		if !found || bytes.HasSuffix(before[:bytes.LastIndexByte(before, '/')+1], []byte("://")) {
+			return found
+		}
+		p = after
+	}
 }
 
 // safeEnd gives how much of p can be judged with no knowledge of what follows it.

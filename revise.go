@@ -38,7 +38,7 @@ func revise(r *itemRun) error {
 		text := fmt.Sprintf("three revisions in a row have left %s red, so ralph has stopped trying\n"+
 			"hint: comment on the pull request, push to it, or give text to ralph revise %s -",
 			abbreviate(distinct(f.givenUp)), it.id)
-		if isIdle {
+		if isIdle || len(stories) == 0 && it.hasOpenStories() {
 			return halt{because(reasonStalled, "%s", text)}
 		}
 		out.warn("%s", text)
@@ -72,9 +72,6 @@ func revise(r *itemRun) error {
 		}
 	}
 	r.ws.announce(phaseRevise, r.opts, because(reasonDone, "new stories: %d", len(stories)))
-	if len(stories) == 0 {
-		f.tries = it.Tries
-	}
 	answered := append([]string{}, slices.Concat(it.Answered, answers)...)
 	return it.set(field("revising", true), field("answered", answered), field("tries", f.tries))
 }
@@ -165,6 +162,9 @@ func (f *feedback) addComments(answered []string) error {
 // addChecks takes the failures that are new, unless the check has had all its tries.
 func (f *feedback) addChecks(answered []string) {
 	t, _ := f.hub.remote.claimOn(f.item.name())
+	if f.item.Revising && f.item.hasOpenStories() { // The last revision was paid for, and mended nothing.
+		t.Tries = tries{f.item.Head, f.item.Tries}
+	}
 	before := t.Tries.Checks
 	if t.Tries.Commit != f.branch.pushedTip() || len(f.comments) > 0 { // A person has pushed or commented.
 		before = nil

@@ -121,7 +121,7 @@ func checkJudges(opts *options) error {
 	if err := opts.refuseInfallible(); err != nil || opts.reviewer == nil {
 		return err
 	}
-	_, err := opts.reviewer.agents()
+	_, err := agentsFor(opts.reviewer)
 	return err
 }
 

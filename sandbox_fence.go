@@ -50,11 +50,13 @@ const folderVariables = `TMPDIR TMP TEMP XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA
 	GOPATH GOBIN GOCACHE GOMODCACHE GOTMPDIR CARGO_HOME CARGO_TARGET_DIR RUSTUP_HOME CCACHE_DIR SCCACHE_DIR
 	NPM_CONFIG_CACHE PNPM_HOME YARN_CACHE_FOLDER BUN_INSTALL DENO_DIR COREPACK_HOME PLAYWRIGHT_BROWSERS_PATH
 	PIP_CACHE_DIR UV_CACHE_DIR UV_PROJECT_ENVIRONMENT POETRY_CACHE_DIR VIRTUAL_ENV CONDA_PREFIX PRE_COMMIT_HOME
+	NPM_CONFIG_PREFIX NPM_CONFIG_STORE_DIR YARN_GLOBAL_FOLDER CYPRESS_CACHE_FOLDER GOLANGCI_LINT_CACHE
+	WORKON_HOME PIPENV_CACHE_DIR POETRY_VIRTUALENVS_PATH UV_PYTHON_INSTALL_DIR MIX_HOME HEX_HOME MAVEN_USER_HOME
 	GRADLE_USER_HOME GEM_HOME BUNDLE_PATH COMPOSER_HOME NUGET_PACKAGES PUB_CACHE
 	CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME COPILOT_HOME QWEN_HOME OPENCODE_CONFIG_DIR CURSOR_CONFIG_DIR
 	PI_CODING_AGENT_DIR`
 
-const refusedWritePattern = `(?i)permission denied|\bEACCES\b|no new privileges|gpg failed to sign`
+const refusedWritePattern = `(?i)permission denied|\bEACCES\b|AccessDeniedException|no new privileges|gpg failed to sign`
 
 // wantsFence reports whether commands should run in the fence, which by default is for agents that skip their prompts.
 func (o sandboxOptions) wantsFence(skipsPrompts bool) bool {
@@ -147,25 +149,22 @@ func foldersOfTools(logins []login) (dirs []string) {
 	return slices.DeleteFunc(dirs, func(dir string) bool { return !filepath.IsAbs(dir) || holdsHome(dir) })
 }
 
-// hiddenFolders lists those of home, apart from the credentials' and links that lead to them or to home.
+// hiddenFolders lists those of home, apart from any that holds credentials, or that is a link to home.
 func hiddenFolders() (dirs []string) {
-	var credentials []os.FileInfo
+	var credentials []string
 	for _, name := range credentialFolders {
-		if info, err := os.Stat(expandHome("~/" + name)); err == nil {
-			credentials = append(credentials, info)
-		}
+		credentials = append(credentials, realPath(expandHome("~/"+name))+"/")
 	}
-	entries, _ := os.ReadDir(expandHome("~"))
+	home := realPath(expandHome("~"))
+	entries, _ := os.ReadDir(home)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") || entry.Type().IsRegular() {
-			continue
+		dir := filepath.Join(home, entry.Name())
+		if entry.Type()&os.ModeSymlink != 0 {
+			dir = realPath(dir)
 		}
-		dir := expandHome("~/" + entry.Name())
-		info, err := os.Stat(dir)
-		if err != nil || !info.IsDir() || !entry.IsDir() && holdsHome(dir) {
-			continue
-		}
-		if !slices.ContainsFunc(credentials, func(c os.FileInfo) bool { return os.SameFile(c, info) }) {
+		isInside := func(path string) bool { return strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/") }
+		isHidden := strings.HasPrefix(entry.Name(), ".") && !entry.Type().IsRegular() && isRealDir(dir)
+		if isHidden && !isInside(home+"/") && !slices.ContainsFunc(credentials, isInside) {
 			dirs = append(dirs, dir)
 		}
 	}

@@ -109,8 +109,10 @@ func parseTasks(path, text string) (*taskList, error) {
 	// Tasks that share a name are numbered, so that each can be followed through a run.
 	seen := map[string]int{}
 	for i, t := range l.tasks {
+		t.Title = hide(t.Title) // An agent may have written it.
 		seen[t.name()]++
-		l.tasks[i].key = fmt.Sprint(t.name(), "#", seen[t.name()])
+		t.key = fmt.Sprint(t.name(), "#", seen[t.name()])
+		l.tasks[i] = t
 		if seen[t.name()] == 2 && t.ID != "" {
 			l.warn("the id " + t.ID + " is used more than once")
 		}
@@ -290,9 +292,9 @@ var stateWords = map[taskState][]string{
 		"true", "yes", "1",
 	},
 	taskOpen: {
-		"open", "todo", "pending", "new", "ready", "backlog", "planned", "queued", "notstarted", "incomplete",
-		"inprogress", "started", "doing", "active", "wip", "hooked", "review", "inreview", "failing", "failed", "fail",
-		"false", "no", "0",
+		"open", "todo", "pending", "new", "ready", "backlog", "planned", "queued", "notstarted", "notdone",
+		"incomplete", "inprogress", "started", "doing", "active", "wip", "hooked", "review", "inreview", "failing",
+		"failed", "fail", "false", "no", "0",
 	},
 	taskBlocked:   {"blocked", "skipped"},
 	taskCancelled: {"cancelled", "canceled", "wontfix", "won'tfix", "wontdo", "won'tdo", "tombstone"},
@@ -510,6 +512,7 @@ func stateOf(f map[string]any) taskState {
 		said[state] = true
 	}
 	isTrue := func(key string) bool { return fold(scalar(f[key])) == "true" }
+	hasOpenParts := func(key string) bool { return unreadKey(f[key], key) != "" }
 	reason, _ := f["blockedreason"].(string)
 
 	switch {
@@ -519,7 +522,7 @@ func stateOf(f map[string]any) taskState {
 		return taskDeferred
 	case said[taskBlocked], slices.ContainsFunc(blockedKeys, isTrue):
 		return taskBlocked
-	case said[taskDone] && !said[taskOpen]:
+	case said[taskDone] && !said[taskOpen] && !slices.ContainsFunc(listKeys, hasOpenParts):
 		return taskDone
 	case !blank(reason):
 		return taskBlocked

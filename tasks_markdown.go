@@ -13,7 +13,7 @@ const (
 	boxPadding = `[\s\x{fe0f}]*`
 
 	// boxLead is an indent or quote, then a bullet, heading or number, which may be in a heading, then any emphasis.
-	boxLead = `^[\s>]*(?:#+ +)?(?:[-*+•–]|#+|\d[\d.]*[.)])` + boxPadding + `[*_]*`
+	boxLead = `^[\s>]*(?:#+ +)?(?:[-*+•–]|#+|\d[\d.]*\)?)` + boxPadding + `[*_]*`
 
 	// boxMark takes no digit and no letter but x, since [1] and [P] are labels.
 	boxMark = `([xX]|[^\]\d\s\pL]?)`
@@ -33,11 +33,16 @@ const (
 	// These match a box anywhere. A formatter may have escaped it.
 	openBoxPattern   = `\[\s+\\?\]`
 	tickedBoxPattern = `\[[xX]\\?\]`
+	anyBoxPattern    = `(?:` + openBoxPattern + `|` + tickedBoxPattern + `)`
+
+	// bareBoxPattern matches a box with no bullet, at the start of a line or in a table's row.
+	bareBoxPattern = `^\s*(\|.*)?` + anyBoxPattern + `[\s|]`
 
 	struckOutPattern = `^~~[^~]+~~$`
 
-	// codeOrCommentPattern matches code too, because a <!-- in code opens no comment.
-	codeOrCommentPattern = "`[^`]*`|<!--.*?-->|<!--.*"
+	// codeOrCommentPattern matches code too, because a <!-- in code opens no comment. Nor does
+	// one in the middle of a line that does not close it.
+	codeOrCommentPattern = "`[^`]*`|<!--.*?-->|^\\s*<!--.*"
 )
 
 // boxMarks has the marks that do not leave a task open.
@@ -144,7 +149,7 @@ func (r *markdownReader) take(line string, number int) {
 	}
 }
 
-// taskOn reads a checkbox or a labelled box. Any other open box is a task too, so that none is overlooked.
+// taskOn reads a checkbox, a labelled box or a bare one. Any other open box is a task too, so that none is overlooked.
 func (r *markdownReader) taskOn(line string, number int) (t task, isTask bool) {
 	if !strings.Contains(line, "[") {
 		return t, false
@@ -163,6 +168,14 @@ func (r *markdownReader) taskOn(line string, number int) (t task, isTask bool) {
 	if m := re(labelledBoxPattern).FindStringSubmatch(line); m != nil {
 		r.list.hasStates = true
 		return task{State: cmp.Or(boxMarks[m[1]], taskOpen), Title: cmp.Or(r.title, "untitled")}, true
+	}
+	if re(bareBoxPattern).MatchString(prose) {
+		r.list.hasStates = true
+		t = task{State: taskDone, Title: oneLine(re(anyBoxPattern).ReplaceAllString(line, ""))}
+		if hasOpenBox {
+			t.State = taskOpen
+		}
+		return t, true
 	}
 	if hasOpenBox {
 		r.list.warn(fmt.Sprintf("the [ ] on line %d counts as an open task (write - [ ] TASK, or `[ ]` if it is none)",
@@ -195,7 +208,7 @@ const (
 	// These match a heading in lower case. They are strict about what follows the
 	// word, because "Optional chaining" and "High scores" are features.
 	headingWordEnd = `( (tasks?|items?|work|features?|enhancements?|improvements?|extras?|goals?|ideas?|steps?))?` +
-		`($|\s*[^\pL\pN\s-]|\s+-)`
+		`(\s*\(.*\))?([^\pL\pN]*$|\s*[:,/–—]|\s+-)`
 	optionalPattern = `(^|: )(optional|nice[ -]to[ -]haves?|stretch|future)` + headingWordEnd + `|[(\[]optional[)\]]`
 	leftOutPattern  = `^(cancell?ed|deferred|won.?t (do|fix))` + headingWordEnd
 	rankPattern     = `^(?:priority:? *)?(critical|high|medium|low)(?:[ -]priority\b|` + headingWordEnd + `)` +
