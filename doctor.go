@@ -98,11 +98,7 @@ func examineGit(r *repo) error {
 	if err := r.refuseHalfDone(r.ctx); err != nil {
 		return err
 	}
-	if !r.ok("var", "GIT_COMMITTER_IDENT") {
-		return errors.New("git does not know who commits\n" +
-			"hint: git config --global user.name NAME, and user.email likewise")
-	}
-	return nil
+	return r.canCommit()
 }
 
 func examinePrompt(in *inputs) error {
@@ -208,7 +204,8 @@ func examineItem(b *backlog, it *item) diagnosis {
 		d.problem = fmt.Errorf("it is %s, but its files support only %s", it.State, supported)
 		d.fix = func() error {
 			backup := filepath.Join(b.dir, "backups", time.Now().Format("20060102-150405"), it.name(), "item.json")
-			if err := writeFile(unusedName(backup), []byte(it.text("item.json")), 0o644); err != nil {
+			data, err := readFile(it.path("item.json"))
+			if err := cmp.Or(err, writeFile(unusedName(backup), data, 0o644)); err != nil {
 				return err
 			}
 			return it.set(b.stateField(supported))

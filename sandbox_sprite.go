@@ -80,7 +80,7 @@ func checkSpriteOptions(p policy) error {
 	if shallow, _ := p.repo.git("rev-parse", "--is-shallow-repository"); shallow == "true" {
 		return errors.New("a Sprite cannot take a shallow clone\nhint: git fetch --unshallow, or use -sandbox docker")
 	}
-	if format, _ := p.repo.git("rev-parse", "--show-object-format"); format == "sha256" {
+	if p.repo.isSHA256 {
 		return errors.New("a Sprite cannot take a SHA-256 repository\nhint: use -sandbox docker")
 	}
 	return nil
