@@ -164,7 +164,7 @@ func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous
 
 	for _, other := range others {
 		if isCutOff := j.followsKilled(other); isCutOff || j.hasWorkOf(ctx, other, now) {
-			err := j.carryOn(ctx, other, isCutOff)
+			err := j.carryOn(ctx, other, now, isCutOff)
 			return j.jobRecord, cmp.Or(j.checkTrees(ctx, accept), err)
 		}
 	}
@@ -218,24 +218,31 @@ func (j *job) hasWorkOf(ctx context.Context, other *jobRecord, now *look) bool {
 	})
 }
 
-// carryOn makes another branch's job this branch's too. Unless it was cut off here, the agent's
-// last commits on that branch are its work, and all else that has happened since is the user's.
-func (j *job) carryOn(ctx context.Context, other *jobRecord, isCutOff bool) (err error) {
+// carryOn makes another branch's job this branch's too. If that one was killed, the agent's last commits
+// there are its work. Of what else has happened since, only an uncommitted edit of a test or a protected
+// file is, and only if the tree has come straight from that job, which isCutOff says.
+func (j *job) carryOn(ctx context.Context, other *jobRecord, now *look, isCutOff bool) (err error) {
 	tip := other.lastCommit(j.repo)
-	if unseen, _ := j.repo.diff(other.Head, tip); len(unseen) > 0 && !isCutOff {
-		other.Head = tip
-		other.Seen, err = j.store.overlay(ctx, other.Seen, unseen)
-		j.noteLeaks(other.Private, unseen)
-	}
 	if j.repo.resolve("refs/heads/"+other.Branch) == "" {
 		j.store.forgetJob(other.jobKey)
+		if isCutOff {
+			tip = now.head
+		}
 	}
-	if !isCutOff {
-		other.Holder = byUser
-	}
-	other.Branch = j.Branch
-	other.Settled = j.Settled
+	other.Holder, other.Branch, other.Settled = byUser, j.Branch, j.Settled
 	*j.jobRecord = *other
+
+	unseen, _ := j.repo.diff(j.Head, tip)
+	j.noteLeaks(unseen)
+	if isCutOff {
+		dirty, _ := j.store.diff(ctx, now.headTree, now.tree, j.repo.top)
+		protected, _ := j.protectedIn(ctx, now.headTree, now.tree)
+		unseen = append(unseen, keepIf(dirty, func(e diffEntry) bool {
+			return !e.isAddition() && (isTestPath(e.path) || slices.Contains(protected, e))
+		})...)
+	}
+	j.Head = tip
+	j.Seen, err = j.store.overlay(ctx, j.Seen, unseen)
 	return err
 }
 
@@ -355,7 +362,7 @@ func (j *job) look(ctx context.Context, who actor) (change, error) {
 	j.noteWhoseIsDirty(who, edits, moved.changes)
 	j.notePrivate(who, slices.Concat(edits, moved.changes))
 	j.noteHistory(who, &moved)
-	j.noteLeaks(j.Private, moved.changes)
+	j.noteLeaks(moved.changes)
 	j.isSeen = true
 	return c, nil
 }
@@ -931,11 +938,11 @@ func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 	return paths
 }
 
-// noteLeaks adds to p the private files among what the agent has committed.
-func (j *job) noteLeaks(p privateFiles, committed []diffEntry) {
+// noteLeaks remembers the private files among what the agent has committed.
+func (j *job) noteLeaks(committed []diffEntry) {
 	for _, e := range committed {
-		if p.has(e.path) && !e.isRemoval() {
-			p.Leaked.add(e.path)
+		if j.Private.has(e.path) && !e.isRemoval() {
+			j.Private.Leaked.add(e.path)
 		}
 	}
 }
