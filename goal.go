@@ -39,6 +39,7 @@ type goal struct {
 
 	writesCode      bool // and not a plan, a list or a verdict
 	isReviewedLater bool // The loop leaves the review and the doubts to whoever runs it.
+	replans         bool // The user has asked for a new list, so the old one's tasks are not missed.
 	idleIsDone      bool // Running out of things to change is success.
 	judgeOnly       bool // No agent is called.
 }

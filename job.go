@@ -285,6 +285,11 @@ func (j *job) begin(ctx context.Context, watch []string, previous *jobRecord) er
 	j.Start, j.Head = now.head, now.head
 	j.now = now
 	j.setWork(nil)
+	for _, e := range since {
+		if j.ToCommit[e.path] && len(now.stashes) > 0 { // The user may have stashed what the last job left.
+			j.Shelved.add(e.oldID + e.path)
+		}
+	}
 	j.noteWhoseIsDirty(byUser, since, nil)
 	j.notePrivate(byUser, since)
 	j.noteHistory(byUser, nil)
@@ -712,9 +717,9 @@ func (j *job) uncommitted() []string {
 	return keepIf(slices.Compact(paths), func(path string) bool { return j.now.isDirty(path) && !j.isPrivate(path) })
 }
 
-// unshipped is uncommitted without the list, the diaries and litter, which a push can do without.
+// unshipped is uncommitted without the lists, the diaries and litter, which a push can do without.
 func (j *job) unshipped() []string {
-	return keepIf(j.uncommitted(), func(path string) bool { return j.isCode(path) && !isLitter(path) })
+	return keepIf(j.uncommitted(), func(path string) bool { return j.isCode(path) && !j.Watch[path] && !isLitter(path) })
 }
 
 // leftovers lists the uncommitted files that could be why a check passes.
@@ -927,10 +932,10 @@ func (j *job) copiesIn(edits []diffEntry) (paths []string) {
 		stashed := byPath(j.stashed[commit])
 		for _, e := range edits {
 			s, isStashed := stashed[e.path]
-			if !isStashed || e.isRemoval() {
+			if !isStashed || e.isRemoval() || j.Shelved[s.newID+e.path] {
 				continue
 			}
-			if !isKept || s.isAddition() && e.isAddition() || j.repo.isApplied(commit, e.path) {
+			if !isKept || s.newID == e.newID || j.repo.isApplied(commit, e.path) {
 				paths = append(paths, e.path)
 			}
 		}
@@ -1107,6 +1112,11 @@ func (r *jobRecord) fillIn() {
 // findings are the doubts and the notes, with their levels, which JSON does not keep.
 func (r *jobRecord) findings() findings {
 	return slices.Concat(r.Doubts.as(levelDoubt), r.Notes.as(levelNote))
+}
+
+// owesList reports whether the agent has removed tasks or, if doubts count, changed them.
+func (r *jobRecord) owesList(doubtsCount bool) bool {
+	return len(r.List.lost()) > 0 || doubtsCount && slices.Contains(r.Doubts.paths(), r.List.Path)
 }
 
 // rejection is the last verdict, if that still stands against the work.

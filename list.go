@@ -244,7 +244,7 @@ func (t *tracker) resume(ctx context.Context, j *job, c change, strict bool) err
 	if filepath.IsAbs(j.List.Path) && !exists(filepath.Dir(path)) && t.place.required {
 		path = t.path // Its folder has moved.
 	}
-	isOwed := len(j.List.lost()) > 0 || strict && slices.Contains(j.Doubts.paths(), j.List.Path)
+	isOwed := j.owesList(strict)
 	isInPlace := slices.Contains(t.place.paths, path) || slices.Contains(t.place.named, path)
 	switch {
 	case j.List.Path != "" && (path == t.path || isInPlace && (isOwed || c.by == byAgent)):

@@ -576,6 +576,7 @@ func newLoop(ws *workspace, opts *options, g goal) *loop {
 	l.review = &reviewer{prompt: &l.prompt, list: l.list, doubts: l.doubts}
 	l.delivery = &deliverer{deliveryOptions: g.deliveryOptions, strict: opts.strict, out: ws.out}
 	l.delivery.publishes = g.publishes
+	l.delivery.autoPush = g.autoPush || !g.writesCode && opts.flagged("push") == "" // The config's is meant for builds.
 	l.account = &account{began: time.Now(), list: l.list}
 
 	judges := []gate{l.list.watch}
@@ -711,6 +712,9 @@ func (l *loop) resumeJob(ctx context.Context) (change, error) {
 			"-accept takes things as they stand", abbreviate(paths))
 	}
 
+	if g.replans && c.by == byUser && !j.owesList(true) {
+		j.List = listRecord{}
+	}
 	if g.writesCode {
 		l.check.resume(j, c)
 		if err := l.list.resume(ctx, j, c, l.opts.strict); err != nil {

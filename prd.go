@@ -47,6 +47,7 @@ func prdCommand(c *cli) error {
 	written := resultGate(relative(path)+" is written", func(*turn) string { return prdProblems(path) })
 	g := stepGoal(c.opts, phasePRD, fixedPrompt("built-in prd", text), written)
 	g.branch = ""
+	g.replans = true
 	g.watch = []string{path}
 	g.list = requiredList(path)
 	err = runHere(c, budget, g, func() error {

@@ -72,6 +72,7 @@ func runLoop(c *cli, asked loopMode) error {
 	if m == modePlan {
 		g := stepGoal(c.opts, phasePlan, p)
 		g.idleIsDone = true
+		g.replans = true
 		// A plan is free to write any list, and to rewrite it, so it follows none.
 		g.watch = slices.Concat(filesToWatch(c, in), usualLists())
 		return runGoal(c, budget, g)
