@@ -201,7 +201,7 @@ func (d *doubter) revisions(ctx context.Context, j *job) ([]*revision, error) {
 
 // findRemoved finds the lines that the job has removed or changed in the tests and check files that it began with.
 func (d *doubter) findRemoved(ctx context.Context, j *job) error {
-	commands, _ := d.check.commands(j)
+	commands := []string{d.check.check, d.check.until, j.Check.Guess}
 	edits := keepIf(j.work, func(e diffEntry) bool { return j.isCode(e.path) && mayHoldTests(commands, e.path) })
 	if !slices.ContainsFunc(edits, func(e diffEntry) bool { return !e.isAddition() }) {
 		edits = nil

@@ -70,8 +70,10 @@ func (l *loop) run(ctx context.Context, e evidence) (outcome, error) {
 func (l *loop) iterate(ctx context.Context, note string) (evidence, error) {
 	j := l.ws.job
 	e := evidence{task: l.list.current}
-	if err := j.handTo(byAgent); err != nil {
-		return e, err
+	if isOnDisk := j.Holder == byAgent && l.tally.idle > 0; !isOnDisk { // An idle turn leaves nothing new to save.
+		if err := j.handTo(byAgent); err != nil {
+			return e, err
+		}
 	}
 	branch, list, commits := j.now.branch, l.list.list, len(j.newCommits)
 	t, cutShort := l.ask(ctx, note)
