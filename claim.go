@@ -18,6 +18,7 @@ import (
 
 const (
 	claimRefs = "refs/ralph/claims/"
+	freshAge  = time.Minute
 	staleAge  = 24 * time.Hour
 )
 
@@ -213,10 +214,13 @@ type itemClaim struct {
 	isResumed bool // The claim was this clone's before this run.
 }
 
-// take claims the item or renews its claim.
+// take claims the item, or renews its claim unless that is fresh.
 func (c *itemClaim) take() error {
 	it := c.item
 	last, foreign := c.branch.remote.claimOn(it.name())
+	if c.isHeld && !foreign && last.isAtWork() && time.Since(last.At) < freshAge {
+		return nil
+	}
 	t := ticket{State: it.State}
 	if it.State == inPR {
 		t = ticket{State: inPR, URL: it.URL, Number: int(it.Number), Branch: c.branch.name, Revising: true}

@@ -116,11 +116,14 @@ func (s *secretSet) hide(p []byte) []byte {
 // hasUserinfo spares the slow pattern most text, such as npm's, in which no @ comes before a URL's host.
 func hasUserinfo(p []byte) bool {
 	for {
-		before, after, found := bytes.Cut(p, []byte("@"))
-		if !found || bytes.HasSuffix(before[:bytes.LastIndexByte(before, '/')+1], []byte("://")) {
-			return found
+		at := bytes.IndexByte(p, '@')
+		if at < 0 {
+			return false
 		}
-		p = after
+		if slash := bytes.LastIndexByte(p[:at], '/'); slash >= 2 && string(p[slash-2:slash]) == ":/" {
+			return true
+		}
+		p = p[at+1:]
 	}
 }
 
