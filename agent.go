@@ -166,6 +166,9 @@ func (a *agent) call(ctx context.Context, r request) *turn {
 	stderr := &tail{max: 4 << 10}
 	stdout := &tail{max: 16 << 10}
 	maskedOut := newMasker(io.MultiWriter(r.raw, stdout))
+	if a.isPlain() { // All its output is its words.
+		maskedOut = newMasker(io.MultiWriter(r.raw, stdout, sink(l.show)))
+	}
 	maskedErr := newMasker(io.MultiWriter(r.raw, stderr))
 	c := cmd{
 		argv:    a.argv,

@@ -60,7 +60,7 @@ type listener struct {
 	request request
 	reply   reply
 	watch   *watch
-	words   *masker    // It takes what the agent says.
+	words   *masker    // It takes what a preset says.
 	lines   lineWriter // It takes a preset's output.
 	plain   tail       // It takes a plain command's.
 
@@ -69,7 +69,8 @@ type listener struct {
 
 func newListener(p preset, r request) *listener {
 	w := &watch{timeout: r.timeout, silence: r.silence, began: awake(), lastOutput: awake()}
-	l := &listener{preset: p, request: r, watch: w, words: newMasker(sink(r.words))}
+	l := &listener{preset: p, request: r, watch: w}
+	l.words = newMasker(sink(l.show))
 	l.reset()
 	return l
 }
@@ -84,14 +85,13 @@ func (l *listener) reset() {
 // rewind forgets what was heard, before a Sprite sends the output again. The words are not shown twice.
 func (l *listener) rewind() {
 	l.reset()
-	l.words = newMasker(nil)
+	l.request.words = func([]byte) {}
 }
 
 func (l *listener) Write(p []byte) (int, error) {
 	if l.preset.decode != nil {
 		return l.lines.Write(p)
 	}
-	l.show(p)
 	return l.plain.Write(p)
 }
 
@@ -127,9 +127,10 @@ func (l *listener) line(line []byte, cut int) {
 	l.preset.decode(l, line)
 }
 
-func (l *listener) show(p []byte) { l.watch.excluding(func() { l.words.Write(p) }) }
+// show takes words that have been masked.
+func (l *listener) show(p []byte) { l.watch.excluding(func() { l.request.words(p) }) }
 
-func (l *listener) say(text string) { l.show([]byte(printable(text))) }
+func (l *listener) say(text string) { l.words.Write([]byte(printable(text))) }
 
 // doing puts text on the live line.
 func (l *listener) doing(text string) {

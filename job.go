@@ -689,7 +689,7 @@ func (j *job) lend(ctx context.Context, who actor, do func() error) (change, err
 
 // leave hands the tree back to the user. If ralph could not look at it after
 // the last turn, it leaves the job as a kill would.
-func (j *job) leave(ctx context.Context, isOver bool) error {
+func (j *job) leave(isOver bool) error {
 	const keptIDs = 50
 	if j.now == nil {
 		return nil
@@ -702,9 +702,7 @@ func (j *job) leave(ctx context.Context, isOver bool) error {
 		j.ToCommit.add(j.uncommitted()...)
 		j.Settled = append(j.Settled[max(0, len(j.Settled)-keptIDs):], j.ID)
 	}
-	err := j.handTo(byUser)
-	j.store.tidy(ctx)
-	return err
+	return j.handTo(byUser)
 }
 
 // uncommitted lists the files that -commit would take.

@@ -401,7 +401,10 @@ func (r *itemRun) promptValues() map[string]string {
 	const longestProgress = 64 << 10
 	it := r.item
 	m := r.worker.remote
-	start, _ := m.repo.git("merge-base", m.base, r.branch.ref())
+	var start string
+	if r.phase.loop == phaseCritique {
+		start, _ = m.repo.git("merge-base", m.base, r.branch.ref())
+	}
 	values := map[string]string{
 		"id":                it.id,
 		"title":             it.Title,

@@ -66,8 +66,11 @@ func (ws *workspace) pursue(ctx context.Context, opts *options, g goal, last boo
 
 	// A success ends the job too, unless the loop was only a step in it.
 	isOver := end.isSuccess() && !j.Disposable && (g.writesCode || !j.Builds)
-	if err := cmp.Or(j.leave(ctx, isOver), ws.journal.save()); err != nil && end.reason != reasonError {
+	if err := cmp.Or(j.leave(isOver), ws.journal.save()); err != nil && end.reason != reasonError {
 		end = because(reasonError, "%v", err)
+	}
+	if j.isSeen && (last || g.writesCode) { // An item's other phases store little.
+		j.store.tidy(ctx)
 	}
 	if !end.isSuccess() && len(l.objections()) > 0 && !strings.Contains(end.detail, "-accept") {
 		end.detail += "\nhint: that stands in the next run too; -accept takes things as they stand"
