@@ -298,7 +298,7 @@ func TestKillAtRandom(t *testing.T) {
 		t.Run(trial.name, func(t *testing.T) {
 			t.Parallel()
 			if isQuick() {
-				trial.kills = max(1, trial.kills/5)
+				trial.kills = max(1, trial.kills/10)
 			}
 			rng := rand.New(rand.NewPCG(uint64(seed), 5))
 			whole := trial.finish(trial.prepare(t))
