@@ -305,7 +305,7 @@ func (j *job) setWatch(paths []string) {
 	for _, path := range paths {
 		j.Watch.add(j.pathOf(path))
 	}
-	j.lens.setWatch(j.Watch.sorted())
+	j.lens.setWatch(j.Watch)
 }
 
 // pathOf gives the path by which a look knows the file that an absolute path leads to.

@@ -109,7 +109,7 @@ func stampOf(info fs.FileInfo) fileStamp {
 type lens struct {
 	store *store
 	repo  *repo
-	watch map[string]bool // files that count even if git ignores them; absolute if they are outside
+	watch pathSet // files that count even if git ignores them; absolute if they are outside
 
 	last  *look
 	known map[string]knownFile
@@ -124,14 +124,13 @@ func newLens(s *store) *lens {
 	return &lens{store: s, repo: s.project, known: map[string]knownFile{}}
 }
 
-// setWatch makes the next look ask git afresh.
-func (l *lens) setWatch(paths []string) {
-	l.watch = map[string]bool{}
-	for _, path := range paths {
-		l.watch[path] = true
-		delete(l.known, path)
+// setWatch makes the next look start afresh, if these are other files than before.
+func (l *lens) setWatch(paths pathSet) {
+	if !maps.Equal(paths, l.watch) {
+		l.watch = maps.Clone(paths)
+		l.last = nil
+		clear(l.known)
 	}
-	l.last = nil
 }
 
 func (l *lens) look(ctx context.Context) (*look, error) {
