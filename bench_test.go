@@ -141,6 +141,9 @@ func BenchmarkSize(b *testing.B) {
 			b.Fatal(err)
 		}
 		b.ReportMetric(float64(info.Size())/1e6, target+"-MB")
+		if info.Size() >= 6_500_000 {
+			b.Errorf("the binary for %s has %d bytes", target, info.Size())
+		}
 	}
 }
 

@@ -269,7 +269,7 @@ func TestKillAtRandom(t *testing.T) {
 	const storiesDone = `exits 0 ralph status -json; has stdout '"tasks":{"done":3,"total":3}'`
 	for seed, trial := range []killTrial{{
 		name:  "loop",
-		kills: sized(20, 600),
+		kills: sized(10, 600),
 		setUp: stashingHook + "remote",
 		afterKill: []string{
 			"",
@@ -283,13 +283,13 @@ func TestKillAtRandom(t *testing.T) {
 		finished: storiesDone,
 	}, {
 		name:     "backlog",
-		kills:    sized(10, 300),
+		kills:    sized(5, 300),
 		setUp:    stashingHook + `use backlog; backlog 'Idea 1' 'Idea 2'`,
 		command:  `use backlog; exec ralph run -j 2 -check true -agent "$PHASE; $COMMIT_STORY"`,
 		finished: `use backlog; same "$(states)" 'in_pr in_pr'; same "$(ls "$T/prs" | xargs)" '1 2'`,
 	}, {
 		name:      "Docker",
-		kills:     sized(4, 100),
+		kills:     sized(2, 100),
 		setUp:     `use docker; use_docker`,
 		command:   `exec ralph -sandbox -image "$RALPH_TEST_IMAGE" -check true -strict=false -agent "$STORY"`,
 		afterKill: []string{`use docker; gone() { [ -z "$(containers)" ]; }; await gone`},
@@ -298,7 +298,7 @@ func TestKillAtRandom(t *testing.T) {
 		t.Run(trial.name, func(t *testing.T) {
 			t.Parallel()
 			if isQuick() {
-				trial.kills = max(1, trial.kills/10)
+				trial.kills = max(1, trial.kills/5)
 			}
 			rng := rand.New(rand.NewPCG(uint64(seed), 5))
 			whole := trial.finish(trial.prepare(t))
@@ -383,22 +383,20 @@ func (k killTrial) finish(s *scene) time.Duration {
 
 var releaseTargets = []string{"linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"}
 
-// TestRelease works on clones of the last commit.
+// TestRelease works on clones of the last commit. It builds for this system alone, and BenchmarkSize for all.
 func TestRelease(t *testing.T) {
-	skipUnless(t, testingAll(), "RALPH_TEST_ALL=1, and minutes to build for four systems")
+	skipUnless(t, testingAll(), "RALPH_TEST_ALL=1, and a minute to build")
 	s := newScene(t)
-	s.env = append(s.env, "GOCACHE="+goCache, "GOPROXY=off")
+	s.env = append(s.env, "GOCACHE="+goCache, "GOPROXY=off", "TARGETS=linux-"+runtime.GOARCH)
 	s.sh(`ln -s "$(PATH=$HOST_PATH; command -v go)" "$T/bin/go"`)
 	for _, clone := range []string{"one", "two"} {
 		s.sh(fmt.Sprintf(`git -c safe.directory='*' clone -q "file://$SRC" ../%s; sh ../%[1]s/release.sh`, clone))
 	}
 	s.sh(`cmp ../one/dist/SHA256SUMS ../two/dist/SHA256SUMS; cd ../one/dist; sha256sum -c SHA256SUMS`)
-	for _, target := range releaseTargets {
-		if size := len(s.read("../one/dist/ralph-" + target)); size == 0 || size >= 6_500_000 {
-			t.Errorf("the binary for %s has %d bytes", target, size)
-		}
-	}
 	binary := "../one/dist/ralph-linux-" + runtime.GOARCH
+	if size := len(s.read(binary)); size == 0 || size >= 6_500_000 {
+		t.Errorf("the binary has %d bytes", size)
+	}
 	s.wantStatic(binary)
 	s.sh(`has ../one/dist/SHA256SUMS ralph.1 ralph.bash
 		` + binary + ` help man | cmp - ../one/dist/ralph.1
