@@ -157,10 +157,12 @@ func (j *job) takeUp(ctx context.Context, watch []string, accept bool) (previous
 		}
 		return j.jobRecord, j.checkTrees(ctx, accept)
 	}
-	if damage != nil && !accept {
-		return nil, damage
+	if damage != nil {
+		if !accept {
+			return nil, damage
+		}
+		j.store.forgetDamagedJobs()
 	}
-	j.store.forgetDamagedJobs()
 
 	for _, other := range others {
 		if isCutOff := j.followsKilled(other); isCutOff || j.hasWorkOf(ctx, other, now) {
@@ -182,10 +184,13 @@ func (j *job) isOnRemadeBranch() bool {
 
 // followsKilled reports whether this branch is that of a killed job, renamed since, or has been made from it.
 func (j *job) followsKilled(other *jobRecord) bool {
+	if other.Holder != byAgent {
+		return false
+	}
 	moves := j.repo.reflog("refs/heads/"+j.Branch, other.Looked)
 	isRenamed := strings.Contains(moves, "renamed refs/heads/"+other.Branch+" to ")
 	isMadeFrom := strings.Contains(moves, other.lastCommit(j.repo)+" branch: Created")
-	return other.Holder == byAgent && (isRenamed || isMadeFrom)
+	return isRenamed || isMadeFrom
 }
 
 // checkTrees fails if an open job's trees are gone. With accept, that ends the job.
@@ -881,8 +886,10 @@ func (j *job) findPrivate(who actor, edits []diffEntry) {
 			p.Contents.add(j.store.idOf(full))
 		}
 	}
-	leaks := j.leaks()
-	maps.DeleteFunc(p.Leaked, func(path string, _ bool) bool { return !slices.Contains(leaks, path) })
+	if len(p.Leaked) > 0 {
+		leaks := j.leaks()
+		maps.DeleteFunc(p.Leaked, func(path string, _ bool) bool { return !slices.Contains(leaks, path) })
+	}
 }
 
 // usersIgnored lists what git ignores, except what came in this job and was there at the last look.
