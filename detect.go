@@ -22,7 +22,7 @@ const (
 
 	// A test script that only prints, such as npm's own, shows nothing. One that watches never ends.
 	placeholderTestPattern = `^\s*(echo\b[^&;|]*|true|exit 0)\s*((&&|;)\s*exit \d\s*)?$`
-	watcherPattern         = `[\s:-]watch(All)?($|[\s=])|nodemon|(mocha|tsc|vitest|ava) (.* )?-w\b|vitest dev|` +
+	watcherPattern         = `[\s:-]watch(All)?($|[^\w.])|nodemon|(mocha|tsc|vitest|ava) (.* )?-w\b|vitest dev|` +
 		`(react-scripts|craco|\bng) test|karma start`
 	singleRunPattern = `--no-watch|--watch(All)?[= ]false|\bCI=|--single-run|--run\b`
 )
